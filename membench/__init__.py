@@ -1,0 +1,3 @@
+"""Cache and memory-bandwidth microbenchmarks."""
+
+__version__ = "0.1.0"

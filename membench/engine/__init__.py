@@ -1,0 +1,1 @@
+"""Declaring experiments and running them on pinned threads."""

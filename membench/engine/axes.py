@@ -1,0 +1,145 @@
+"""An experiment's axes: each is an option that takes a list, and a column of the samples."""
+
+from __future__ import annotations
+
+import numbers
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from membench.errors import BadInput
+from membench.units import format_size, geometric_range, parse_size
+
+if TYPE_CHECKING:
+    from membench.engine.site import Site
+
+Values = Sequence[Any] | Callable[["Site"], Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Axis:
+    """Names, unless a subclass says otherwise. `default` and `smoke` may be functions of the site."""
+
+    name: str
+    help: str
+    default: Values
+    smoke: Values | None = None
+    choices: Sequence[str] = ()  # empty: the default values
+
+    @property
+    def key(self) -> str:
+        return self.name.replace("-", "_")
+
+    @property
+    def column(self) -> str:
+        return self.key
+
+    @property
+    def metavar(self) -> str:
+        return ",".join(self._choices())
+
+    def defaults(self, site: Site, smoke: bool) -> list[Any]:
+        values = self.smoke if smoke and self.smoke is not None else self.default
+        return list(dict.fromkeys(values(site) if callable(values) else values))
+
+    def parse(self, given: object) -> list[Any]:
+        """The values in a command-line string, a Python value or a list of either."""
+        try:
+            values = [value for item in _items(given) for value in self._parse_item(item)]
+            if not values:
+                raise BadInput("no value given: name at least one")
+        except BadInput as error:
+            raise BadInput(f"--{self.name}: {error}") from None
+        return list(dict.fromkeys(values))
+
+    def describe(self, value: Any) -> str:
+        return str(value)
+
+    def _choices(self) -> Sequence[str]:
+        return self.choices or (() if callable(self.default) else self.default)
+
+    def _parse_item(self, item: str) -> list[Any]:
+        known = {choice.lower(): choice for choice in self._choices()}
+        if item.lower() not in known:
+            raise BadInput(f"{item!r} is unknown: choose from {', '.join(self._choices())}")
+        return [known[item.lower()]]
+
+
+@dataclass(frozen=True)
+class Count(Axis):
+    """Whole numbers. A range a..b doubles from a to b, `per_doubling` values at a time, or counts by one."""
+
+    least: int = 1
+    most: int = 1 << 31
+    multiple: int = 1
+    per_doubling: float = 1
+    consecutive: bool = False
+
+    @property
+    def metavar(self) -> str:
+        return "N,..."
+
+    def _parse_item(self, item: str) -> list[Any]:
+        ends = [self._checked(self._parse_number(end)) for end in item.split("..", 1)]
+        if ends[0] > ends[-1]:
+            raise BadInput(f"the range {item} runs backwards: put the smaller end first")
+        if self.consecutive:
+            return list(range(ends[0], ends[-1] + 1))
+        return geometric_range(ends[0], ends[-1], self.per_doubling, self._grain(ends[0]))
+
+    def _grain(self, first: int) -> int:
+        return self.multiple
+
+    def _parse_number(self, text: str) -> int:
+        if not re.fullmatch(r"-?\d{1,20}", text.strip(), re.ASCII):
+            raise BadInput(f"{text!r} is not a whole number: write it like 8, 1,2,4 or 1..16")
+        return int(text)
+
+    def _checked(self, value: int) -> int:
+        if not self.least <= value <= self.most:
+            allowed = f"{self.describe(self.least)} to {self.describe(self.most)}"
+            raise BadInput(f"{self.describe(value)} is out of range: give {allowed}")
+        if value % self.multiple:
+            nearest = value + -value % self.multiple
+            raise BadInput(f"{value} is not a multiple of {self.multiple}: try {nearest}")
+        return value
+
+
+@dataclass(frozen=True)
+class Bytes(Count):
+    """Byte counts; the column's name ends in `_bytes`."""
+
+    most: int = 1 << 46
+
+    @property
+    def column(self) -> str:
+        return f"{self.key}_bytes"
+
+    @property
+    def metavar(self) -> str:
+        return "SIZE,..."
+
+    def describe(self, value: Any) -> str:
+        return format_size(value)
+
+    def _grain(self, first: int) -> int:
+        return 64 * self.multiple if first % (64 * self.multiple) == 0 else self.multiple
+
+    def _parse_number(self, text: str) -> int:
+        return parse_size(text)
+
+
+def size_axis(default: Values, smoke: Values, least: int = 256, per_doubling: float = 1) -> Bytes:
+    help_text = "Bytes per thread, over all of its arrays: a list (32KiB,1MiB) or a range (4KiB..1GiB)."
+    return Bytes("size", help_text, default, smoke, least=least, per_doubling=per_doubling)
+
+
+def _items(given: object) -> list[str]:
+    if isinstance(given, str):
+        return [item.strip() for item in given.split(",")]
+    if isinstance(given, Iterable):
+        return [item for element in given for item in _items(element)]
+    if isinstance(given, numbers.Real) and not isinstance(given, bool) and float(given).is_integer():
+        return [str(int(given))]  # type: ignore[call-overload]
+    return [str(given)]

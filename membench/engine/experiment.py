@@ -1,0 +1,90 @@
+"""The declaration from which an experiment's command line, help, smoke run and figure all follow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol
+
+from membench.engine.axes import Axis
+from membench.engine.site import Point
+from membench.engine.steps import Plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from membench.machine import Machine
+
+# Best first, each with the CPU features that it needs, spelled as in /proc/cpuinfo.
+VECTOR_ISAS: Mapping[str, Sequence[str]] = {
+    "avx512": ("avx512f",),
+    "avx2": ("avx2", "fma"),
+    "sse2": ("sse2",),
+    "neon": ("asimd",),
+}
+COHERENCE_COUNTERS = ("cycles", "xsnp_fwd", "l1d_hwpf_miss", "l2_hwpf_miss", "rfo_hitm")
+
+
+@dataclass(frozen=True)
+class Threads:
+    """How many threads an experiment takes. `default` gives thread counts, cut down to the CPUs at hand."""
+
+    least: int = 1
+    most: int | None = None
+    default: Callable[[Machine], Sequence[int]] | None = None  # None: `least`
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How much is measured by default. A 95% interval needs six rounds."""
+
+    rounds: int = 9
+    round_seconds: float = 0.002  # sampling of one point in one round; at least one sample is taken
+    most_samples: int = 15  # of one point in one round
+    steady_seconds: float = 100e-6  # least duration of a steady phase
+    trial_passes: int = 3  # timings of each variant when the fastest is picked
+
+
+# One group of rows: a scalar or an array (one element per sample) by column. It has `thread`, `cpu`,
+# `start_ns`, `time_ns`, `bytes`, `ops` and `warnings`, and any labels, counters and further columns.
+Rows = dict[str, Any]
+
+
+class Producer(Protocol):
+    """Measures plans. The engine is one producer; an experiment on another device names its own."""
+
+    def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
+        """One round of one point. `start_ns` counts from the producer's creation."""
+
+    def describe(self) -> dict[str, Any]:
+        """What the sidecar should record, asked for after the last round."""
+
+
+@dataclass(frozen=True, eq=False)
+class Experiment:
+    """`plan` turns one point into phases, or raises Unavailable to skip the point with a reason."""
+
+    name: str
+    question: str
+    cases: Mapping[str, str]  # name: what it measures
+    plan: Callable[[Point], Plan | Sequence[Plan]]
+    unit: str = "GB/s"  # GB/s and GFLOP/s are rates; a unit that starts with "ns" is a time per op
+    axes: Sequence[Axis] = ()
+    labels: Sequence[str] = ()  # identifying columns that steps set
+    metrics: Sequence[str] = ()  # further numeric columns, whose medians the summary shows
+    threads: Threads = Threads()
+    isas: Mapping[str, Sequence[str]] = field(default_factory=lambda: VECTOR_ISAS)  # empty: scalar code
+    counters: Sequence[str] = ("cycles",)
+    effort: Effort = Effort()
+    method: int = 1  # raised when the figures change meaning
+    requires: Callable[[Machine], None] | None = None  # raises Unavailable
+
+    baseline: Mapping[str, Any] = field(default_factory=dict)  # {"case": "local"}: the table's ratios
+    figure: Callable[[pd.DataFrame], Figure] | None = None  # from the summary
+    meaning: Callable[[pd.DataFrame], str] | None = None  # from the summary; closes the table
+    table: Callable[[pd.DataFrame], pd.DataFrame] | None = None  # adds or drops columns for the terminal
+
+    # Another device: no --cpus, --threads, --pages, --isa, --counters or --prefetchers.
+    producer: Callable[[Effort], AbstractContextManager[Producer]] | None = None

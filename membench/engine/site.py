@@ -1,0 +1,78 @@
+"""Where a point runs, and the point itself as an experiment's plan function sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from membench.engine.steps import Buffer
+from membench.units import KiB, MiB
+
+if TYPE_CHECKING:
+    from membench.machine import Machine
+
+# Only for choosing default sizes where the OS reports none; never shown as this machine's.
+_ASSUMED_CACHE_BYTES = {1: 32 * KiB, 2: 512 * KiB}
+_ASSUMED_REACH_BYTES = 32 * MiB
+MEMORY_TO_CACHE_RATIO = 4
+
+
+@dataclass(frozen=True)
+class Site:
+    """The machine and the CPUs chosen on it. Thread t runs on cpus[t]."""
+
+    machine: Machine
+    cpus: tuple[int, ...]
+
+    @property
+    def threads(self) -> int:
+        return len(self.cpus)
+
+    @property
+    def line(self) -> int:
+        """The smallest line size of these CPUs."""
+        return min(self.machine.line_bytes(cpu) or 64 for cpu in self.cpus)
+
+    @property
+    def l1(self) -> int:
+        return self._smallest_cache(1)
+
+    @property
+    def l2(self) -> int:
+        return self._smallest_cache(2)
+
+    @property
+    def beyond_caches(self) -> int:
+        """Bytes per thread from which a working set counts as being in memory."""
+        reach = self.machine.cache_in_reach(self.cpus)
+        if any(self.machine.cache_bytes(cpu, 3) is None for cpu in self.cpus):
+            # Arm's system-level cache, and a guest's L3, often go unreported.
+            reach += _ASSUMED_REACH_BYTES
+        return -(-MEMORY_TO_CACHE_RATIO * reach // (self.threads * MiB)) * MiB
+
+    def _smallest_cache(self, level: int) -> int:
+        return min(self.machine.cache_bytes(cpu, level) or _ASSUMED_CACHE_BYTES[level] for cpu in self.cpus)
+
+
+@dataclass(frozen=True, eq=False)
+class Point(Site):
+    """One value of every axis, read as attributes: `point.case`, `point.size`, `point.isa`, `point.a_layout`."""
+
+    values: Mapping[str, Any]
+    smoke: bool = False
+    buffers: list[Buffer] = field(default_factory=list)
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return self.__dict__["values"][key]
+        except KeyError:
+            raise AttributeError(f"this experiment has no axis {key!r}") from None
+
+    def buffer(self, size: int, owner: int = 0, node: int | None = None) -> Buffer:
+        """Declares a buffer; nothing is allocated while planning."""
+        self.buffers.append(Buffer(size, owner, node))
+        return self.buffers[-1]
+
+    def buffer_per_thread(self, size: int) -> list[Buffer]:
+        return [self.buffer(size, thread) for thread in range(self.threads)]

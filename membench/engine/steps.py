@@ -1,0 +1,133 @@
+"""What an experiment declares for one point: buffers, steps, phases and the plan that orders them."""
+
+from __future__ import annotations
+
+import ctypes
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import DTypeLike, NDArray
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Page-aligned memory, first touched by thread `owner`. It exists only while its point is measured.
+
+    Its contents are unspecified until the plan's `prepare` or `setup` writes them.
+    """
+
+    size: int
+    owner: int = 0
+    node: int | None = None
+    mapped_at: int | None = field(default=None, repr=False)
+
+    @property
+    def address(self) -> int:
+        if self.mapped_at is None:
+            raise RuntimeError("a buffer has memory only inside its plan's prepare and check")
+        return self.mapped_at
+
+    def part(self, offset: int, size: int | None = None) -> Part:
+        return Part(self, offset, self.size - offset if size is None else size)
+
+    def array(self, dtype: DTypeLike = "uint8") -> NDArray[Any]:
+        return self.part(0).array(dtype)
+
+
+@dataclass(frozen=True)
+class Part:
+    """`size` bytes of a buffer, from `offset`."""
+
+    buffer: Buffer
+    offset: int
+    size: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.offset <= self.offset + self.size <= self.buffer.size:
+            raise ValueError(f"{self.size} bytes at {self.offset} lie outside a buffer of {self.buffer.size}")
+
+    @property
+    def address(self) -> int:
+        return self.buffer.address + self.offset
+
+    def array(self, dtype: DTypeLike = "uint8") -> NDArray[Any]:
+        """A view of the memory; it must not outlive the `prepare` or `check` that took it."""
+        import numpy as np
+
+        memory = (ctypes.c_char * self.size).from_address(self.address)
+        return np.frombuffer(memory, dtype, self.size // np.dtype(dtype).itemsize)
+
+
+Memory = Buffer | Part
+# A function is called after `prepare`, so that planning compiles and loads nothing.
+Address = Callable[[], int]
+
+
+@dataclass(frozen=True)
+class Step:
+    """`calls` calls of one kernel on one thread. `bytes` and `ops` are the work of one call."""
+
+    kernel: str | Address
+    pointers: Sequence[Memory | Address] = ()
+    integers: Sequence[int] = ()
+    bytes: int = 0
+    ops: int = 0
+    calls: int = 1
+    background: bool = False  # repeat until the phase's other steps end; gives no rows
+    labels: Mapping[str, Any] = field(default_factory=dict)  # identifying columns of this step's rows
+
+
+@dataclass(frozen=True, eq=False)
+class Phase:
+    """Steps that start together: a list by thread, or a mapping from thread. Other threads wait.
+
+    In a `timed` phase, each step that declares work gives one row per sample. A `steady` phase leaves
+    the caches as it found them, so its calls are multiplied until it lasts long enough to time well.
+    """
+
+    steps: Sequence[Step | None] | Mapping[int, Step]
+    timed: bool = False
+    steady: bool = False
+
+    def by_thread(self) -> dict[int, Step]:
+        pairs = self.steps.items() if isinstance(self.steps, Mapping) else enumerate(self.steps)
+        return {thread: step for thread, step in pairs if step is not None}
+
+
+@dataclass(frozen=True)
+class Timing:
+    """What one step did; each array has one element per sample."""
+
+    start_ns: NDArray[np.float64]
+    time_ns: NDArray[np.float64]
+    calls: NDArray[np.uint64]
+    result: NDArray[np.uint64]  # what the last call returned
+
+
+Timings = Mapping[tuple[Phase, int], Timing]  # by phase and thread
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """One point's measurement. Each round runs `prepare`, `setup`, `phases` once per sample, then `check`.
+
+    Unrecorded warm-up passes of `phases` may come before the samples.
+    """
+
+    phases: Sequence[Phase]
+    setup: Sequence[Phase] = ()
+    prepare: Callable[[], None] | None = None
+    check: Callable[[Timings], None] | None = None  # raises CheckFailed
+    # Further columns of a thread's rows, one value per sample; may replace `bytes` and `ops`.
+    derive: Callable[[Timings, int], Mapping[str, Any]] | None = None
+    release: Callable[[], None] | None = None  # undoes `prepare`
+    warm_up: bool = True  # False where `setup` warms everything, or a pass can happen only once
+    samples: int | None = None  # per round; by default as many as fit the experiment's effort
+    variant: str = ""  # of several plans for one point, a short trial picks the fastest
+    columns: Mapping[str, Any] = field(default_factory=dict)  # replaces `size_bytes`, `unit`, ... in the rows
+    cpus: Sequence[int] | None = None  # runs here instead of on the point's CPUs
+    seconds: float | None = None  # expected time of one round, where the estimate from bytes is poor
+    host_bytes: int = 0  # memory that `prepare` and `check` need beside the buffers

@@ -1,0 +1,34 @@
+#ifndef MB_X86_64_H
+#define MB_X86_64_H
+
+/* Earlier instructions finish before the clock is read, and later ones start after. */
+MB_INLINE uint64_t mb_ticks(void) {
+    uint32_t low, high;
+    __asm__ volatile("lfence; rdtsc; lfence" : "=a"(low), "=d"(high) : : "memory");
+    return (uint64_t)high << 32 | low;
+}
+
+/* Waits for earlier loads, stores and flushes. It does not wait for prefetches. */
+MB_INLINE void mb_fence(void) { __asm__ volatile("mfence" ::: "memory"); }
+
+MB_INLINE void mb_spin_hint(void) { __asm__ volatile("pause" ::: "memory"); }
+
+/* One cycle. Register to register, since recent cores fold immediates at rename. */
+MB_INLINE uint64_t mb_dependent_add(uint64_t value) {
+    __asm__ volatile("add %0, %0" : "+r"(value) : : "cc");
+    return value;
+}
+
+#define MB_LINE_INSTRUCTION(name, text) \
+    MB_INLINE void mb_##name(const void *line) { __asm__ volatile(text " (%0)" : : "r"(line) : "memory"); }
+
+MB_LINE_INSTRUCTION(line_clflush, "clflush")
+MB_LINE_INSTRUCTION(line_clflushopt, "clflushopt")
+MB_LINE_INSTRUCTION(line_clwb, "clwb")
+MB_LINE_INSTRUCTION(hint_t0, "prefetcht0")
+MB_LINE_INSTRUCTION(hint_t1, "prefetcht1")
+MB_LINE_INSTRUCTION(hint_t2, "prefetcht2")
+MB_LINE_INSTRUCTION(hint_nta, "prefetchnta")
+MB_LINE_INSTRUCTION(hint_write, "prefetchw")
+
+#endif

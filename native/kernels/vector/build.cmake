@@ -1,0 +1,8 @@
+file(GLOB vector_sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_LIST_DIR}/*.c)
+if(MB_ARCH STREQUAL x86_64)
+  mb_instantiate(vector sse2 SOURCES ${vector_sources})
+  mb_instantiate(vector avx2 SOURCES ${vector_sources} FLAGS -mavx2 -mfma)
+  mb_instantiate(vector avx512 SOURCES ${vector_sources} FLAGS -mavx512f -mfma)
+else()
+  mb_instantiate(vector neon SOURCES ${vector_sources})
+endif()
