@@ -1,0 +1,133 @@
+"""What this process may use: its CPUs, its CPU quota and its memory."""
+
+import os
+import re
+import resource
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from membench.machine.sysfs import NODE_DIR, parse_list, read_amounts, read_int, read_list, read_text
+
+# cgroup v1 writes "no limit" as a number just under 2**63.
+NO_LIMIT = 1 << 62
+
+
+@dataclass(frozen=True)
+class _Mount:
+    subtree: PurePosixPath  # the part of the hierarchy that is mounted: a container sees only its own
+    point: str
+    kind: str
+    options: list[str]
+
+
+def _mounts(root: Path) -> Iterator[_Mount]:
+    def unescape(path: str) -> str:
+        return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
+
+    detailed = re.findall(
+        r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)",
+        read_text(root / "proc/self/mountinfo"),
+        re.MULTILINE,
+    )
+    plain = (
+        [] if detailed else re.findall(r"^\S+ (\S+) (cgroup2?) (\S+)", read_text(root / "proc/mounts"), re.M)
+    )
+    for subtree, point, kind, options in detailed or [("/", *fields) for fields in plain]:
+        yield _Mount(PurePosixPath(unescape(subtree)), unescape(point), kind, options.split(","))
+    # For captures without a mount table.
+    yield _Mount(PurePosixPath("/"), "/sys/fs/cgroup", "cgroup2", [])
+    for controller in ("cpu", "cpuset", "memory"):
+        yield _Mount(PurePosixPath("/"), f"/sys/fs/cgroup/{controller}", "cgroup", [controller])
+
+
+def cgroup_folders(root: Path, controller: str) -> list[Path]:
+    """This process's group for a controller, then its ancestors, each of which may set a limit."""
+    groups = {
+        name: PurePosixPath(path)
+        for names, path in re.findall(r"^\d+:([^:\n]*):(.*?)\r?$", read_text(root / "proc/self/cgroup"), re.M)
+        for name in names.split(",")
+    }
+    version_1 = controller in groups
+    group = groups.get(controller if version_1 else "", PurePosixPath("/"))
+    for mount in _mounts(root):
+        if controller in mount.options if version_1 else mount.kind == "cgroup2":
+            visible = group.is_relative_to(mount.subtree) and ".." not in group.parts
+            inside = group.relative_to(mount.subtree) if visible else PurePosixPath()
+            return [root / mount.point.lstrip("/") / folder for folder in (inside, *inside.parents)]
+    return []
+
+
+def cpu_quotas(root: Path) -> dict[Path, float]:
+    """Each group that limits this process's CPU time, and its limit in CPUs."""
+    quotas = {}
+    for folder in cgroup_folders(root, "cpu"):
+        words = read_text(folder / "cpu.max").split() or [
+            read_text(folder / "cpu.cfs_quota_us"),
+            read_text(folder / "cpu.cfs_period_us"),
+        ]
+        if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
+            quotas[folder] = int(words[0]) / int(words[1])
+    return quotas
+
+
+def allowed_cpus(root: Path, live: bool) -> frozenset[int]:
+    """Empty where nothing restricts them."""
+    return frozenset(os.sched_getaffinity(0)) if live else _allowed(root, "Cpus", "cpus")
+
+
+def allowed_nodes(root: Path) -> frozenset[int]:
+    """Empty where nothing restricts them."""
+    return _allowed(root, "Mems", "mems")
+
+
+def _allowed(root: Path, status_name: str, cpuset_name: str) -> frozenset[int]:
+    if match := re.search(
+        rf"^{status_name}_allowed_list:\s*(\S+)", read_text(root / "proc/self/status"), re.M
+    ):
+        return parse_list(match[1])
+    names = (f"cpuset.{cpuset_name}.effective", f"cpuset.effective_{cpuset_name}", f"cpuset.{cpuset_name}")
+    sets = (read_list(folder / name) for folder in cgroup_folders(root, "cpuset") for name in names)
+    return next(filter(None, sets), frozenset())
+
+
+def memory_headrooms(root: Path, live: bool, usable_nodes: list[int], all_nodes: int) -> dict[str, int]:
+    """Bytes that can be allocated now under each limit that applies, by the limit's name."""
+    headrooms = {}
+    system = read_amounts(root / "proc/meminfo")
+    if "MemFree" in system or "MemAvailable" in system:
+        headrooms["free memory"] = system.get("MemAvailable", _reclaimable(system))
+    if not headrooms or len(usable_nodes) < all_nodes:
+        nodes = [read_amounts(root / NODE_DIR / f"node{node}/meminfo") for node in usable_nodes]
+        if any("MemFree" in node for node in nodes):
+            headrooms["free memory on the allowed nodes"] = sum(map(_reclaimable, nodes))
+    if in_cgroups := [room for folder in cgroup_folders(root, "memory") for room in _cgroup_headroom(folder)]:
+        headrooms["the cgroup memory limit"] = min(in_cgroups)
+    if live:
+        used = read_amounts(root / "proc/self/status")
+        for name, which, usage in (
+            ("ulimit -v", resource.RLIMIT_AS, "VmSize"),
+            ("ulimit -d", resource.RLIMIT_DATA, "VmData"),
+        ):
+            if (limit := resource.getrlimit(which)[0]) != resource.RLIM_INFINITY:
+                headrooms[name] = max(0, limit - used.get(usage, 0))
+    return headrooms
+
+
+def _reclaimable(meminfo: dict[str, int]) -> int:
+    files = meminfo.get("Active(file)", 0) + meminfo.get("Inactive(file)", 0)
+    return meminfo.get("MemFree", 0) + (files or meminfo.get("Cached", 0))
+
+
+def _cgroup_headroom(folder: Path) -> Iterator[int]:
+    # Above memory.high the kernel stalls the process, which would be measured as slow memory.
+    for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+        limit = read_int(folder / name)
+        if limit is None or not 0 <= limit < NO_LIMIT:
+            continue
+        usage = read_int(folder / "memory.current") or read_int(folder / "memory.usage_in_bytes") or 0
+        stat = read_amounts(folder / "memory.stat")
+        page_cache = sum(
+            stat.get(f"total_{key}", stat.get(key, 0)) for key in ("active_file", "inactive_file")
+        )
+        yield max(0, limit - max(0, usage - page_cache))

@@ -1,0 +1,226 @@
+"""The one description of a machine that `info` and all planning use."""
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from membench.errors import BadInput, Unavailable
+from membench.machine import limits, topology
+from membench.machine.processor import Signature, read_cpuinfo, running_features
+from membench.machine.sysfs import CPU_DIR, read_amounts, read_int, read_text
+from membench.machine.topology import Cache, Cpu, Node
+from membench.units import KiB, format_cpus
+
+_THP_DIR = "sys/kernel/mm/transparent_hugepage"
+
+
+@dataclass(frozen=True)
+class Machine:
+    root: Path
+    live: bool  # False for a capture, on which one can plan but not measure
+    host: str
+    arch: str
+    model_name: str
+    features: frozenset[str]  # spelled as in /proc/cpuinfo
+    cpus: tuple[Cpu, ...]  # the online ones
+    caches: tuple[Cache, ...]
+    nodes: tuple[Node, ...]
+    allowed_cpus: tuple[int, ...]
+    allowed_nodes: tuple[int, ...]  # those that have memory which this process may use
+    cpu_quota: float | None  # in CPUs
+    memory_bytes: int  # what may be allocated now; limits.NO_LIMIT if a capture does not say
+    memory_limited_by: str
+    page_bytes: int
+    huge_page_bytes: int | None  # None where transparent huge pages are off
+    signatures: Mapping[int, Signature] = field(compare=False, repr=False)
+
+    def cpu(self, cpu: int) -> Cpu:
+        return self._cpus_by_id[cpu]
+
+    def signature(self, cpu: int) -> Signature:
+        return self.signatures.get(cpu, Signature())
+
+    def cache(self, cpu: int, level: int) -> Cache | None:
+        return self._caches_by_cpu.get(cpu, {}).get(level)
+
+    def cache_bytes(self, cpu: int, level: int) -> int | None:
+        cache = self.cache(cpu, level)
+        return cache.size_bytes if cache else None
+
+    def line_bytes(self, cpu: int) -> int | None:
+        """The line size of the innermost cache that reports one."""
+        sizes = (cache.line_bytes for cache in self._caches_by_cpu.get(cpu, {}).values())
+        return next(filter(None, sizes), None)
+
+    def cache_in_reach(self, cpus: Iterable[int]) -> int:
+        """Bytes in all the caches that these CPUs use. Levels add up, since many are exclusive."""
+        used = {id(cache): cache for cpu in cpus for cache in self._caches_by_cpu.get(cpu, {}).values()}
+        return sum(cache.size_bytes or 0 for cache in used.values())
+
+    @property
+    def usable_cpu_count(self) -> int:
+        """How many threads can spin at once without being throttled by the CPU quota."""
+        within_quota = max(1, math.floor(self.cpu_quota)) if self.cpu_quota else len(self.allowed_cpus)
+        return min(len(self.allowed_cpus), within_quota)
+
+    def choose_cpus(self, count: int) -> tuple[int, ...]:
+        """Allowed CPUs: distinct cores first, then big cores, then distinct L2s, then close together."""
+        if count > len(self.allowed_cpus):
+            restricted = len(self.allowed_cpus) < len(self.cpus)
+            fix = "widen the affinity mask (taskset, cpuset)" if restricted else "use a larger machine"
+            raise Unavailable(
+                f"this needs {count} CPUs and only {len(self.allowed_cpus)} can be used "
+                f"(CPU {format_cpus(self.allowed_cpus)}): {fix}"
+            )
+        return self._preferred_cpus[:count]
+
+    def shares_core(self, cpus: Iterable[int]) -> bool:
+        """Whether any two of these CPUs are SMT siblings."""
+        distinct = set(cpus)
+        return len({self.cpu(cpu).core for cpu in distinct}) < len(distinct)
+
+    def throttle_count(self, cpus: Iterable[int]) -> int:
+        """Read afresh. It grows whenever the CPU quota or heat slows these CPUs."""
+        by_quota = sum(
+            read_amounts(folder / "cpu.stat").get("nr_throttled", 0) for folder in self._quota_folders
+        )
+        by_heat = sum(
+            read_int(self.root / CPU_DIR / f"cpu{cpu}/thermal_throttle/{scope}_throttle_count") or 0
+            for cpu in cpus
+            for scope in ("core", "package")
+        )
+        return by_quota + by_heat
+
+    def describe(self) -> dict[str, Any]:
+        """A summary for a result's JSON file, whose size does not grow with the number of CPUs."""
+        kinds = Counter(
+            (cache.level, cache.size_bytes, cache.line_bytes, len(cache.cpus)) for cache in self.caches
+        )
+        return {
+            "host": self.host,
+            "arch": self.arch,
+            "model_name": self.model_name,
+            "kernel": read_text(self.root / "proc/sys/kernel/osrelease") or None,
+            "online_cpus": format_cpus(cpu.cpu for cpu in self.cpus),
+            "allowed_cpus": format_cpus(self.allowed_cpus),
+            "cores": len({cpu.core for cpu in self.cpus}),
+            "packages": len({cpu.package for cpu in self.cpus}),
+            "caches": [
+                {"level": level, "size_bytes": size, "line_bytes": line, "shared_by": sharers, "count": count}
+                for (level, size, line, sharers), count in kinds.items()
+            ],
+            "nodes": [
+                {"id": node.id, "cpus": format_cpus(node.cpus), "memory_bytes": node.memory_bytes}
+                for node in self.nodes
+            ],
+            "cpu_quota": self.cpu_quota,
+            "memory_bytes": self.memory_bytes if self.memory_bytes < limits.NO_LIMIT else None,
+            "memory_limited_by": self.memory_limited_by,
+            "page_bytes": self.page_bytes,
+            "huge_page_bytes": self.huge_page_bytes,
+            "features": sorted(self.features),
+        }
+
+    @cached_property
+    def _cpus_by_id(self) -> dict[int, Cpu]:
+        return {cpu.cpu: cpu for cpu in self.cpus}
+
+    @cached_property
+    def _caches_by_cpu(self) -> dict[int, dict[int, Cache]]:
+        by_cpu: dict[int, dict[int, Cache]] = {}
+        for cache in self.caches:
+            for cpu in cache.cpus:
+                by_cpu.setdefault(cpu, {})[cache.level] = cache
+        return by_cpu
+
+    @cached_property
+    def _quota_folders(self) -> list[Path]:
+        return list(limits.cpu_quotas(self.root))
+
+    @cached_property
+    def _preferred_cpus(self) -> tuple[int, ...]:
+        on_core: Counter[int] = Counter()
+        on_l2: Counter[int] = Counter()
+        rank = {}
+        for cpu in map(self.cpu, self.allowed_cpus):
+            l2, l3 = self.cache(cpu.cpu, 2), self.cache(cpu.cpu, 3)
+            l2_id, l3_id = l2.cpus[0] if l2 else cpu.cpu, l3.cpus[0] if l3 else 0
+            rank[cpu.cpu] = (
+                on_core[cpu.core],
+                -cpu.capacity,
+                on_l2[l2_id],
+                cpu.package,
+                cpu.node or 0,
+                l3_id,
+            )
+            on_core[cpu.core] += 1
+            on_l2[l2_id] += 1
+        return tuple(sorted(rank, key=rank.__getitem__))
+
+
+def read_machine(sysroot: Path | None = None) -> Machine:
+    """This machine, or the one whose /sys and /proc were copied under `sysroot`."""
+    root = Path(sysroot or "/")
+    live = os.path.realpath(root) == "/"
+    if not os.path.isdir(root):
+        raise BadInput(f"the sysroot {str(root)!r} is not a folder: unpack the capture and name its folder")
+    cpuinfo = read_cpuinfo(root)
+    restriction = limits.allowed_cpus(root, live)
+    online = topology.online_cpus(root) or frozenset(cpuinfo.signatures)
+    if live:
+        online |= restriction  # sandboxes hide or fake /sys, but not the affinity mask
+    if not online:
+        raise BadInput(f"{str(root)!r} holds no CPUs: name the folder that contains sys/ and proc/")
+    nodes = topology.read_nodes(root, online)
+    cpus = topology.read_cpus(root, online, nodes)
+    with_memory = {node.id for node in nodes if node.memory_bytes != 0}
+    allowed_nodes = sorted(with_memory & limits.allowed_nodes(root) or with_memory)
+    headrooms = limits.memory_headrooms(root, live, allowed_nodes, len(with_memory))
+    tightest = min(headrooms, key=headrooms.__getitem__, default="nothing known")
+    arch = os.uname().machine if live else cpuinfo.arch
+    return Machine(
+        root=root,
+        live=live,
+        host=os.uname().nodename
+        if live
+        else read_text(root / "proc/sys/kernel/hostname") or root.resolve().name,
+        arch=arch,
+        model_name=cpuinfo.model_name,
+        features=(running_features() if live else None) or cpuinfo.features,
+        cpus=cpus,
+        caches=topology.read_caches(root, cpus),
+        nodes=nodes,
+        allowed_cpus=tuple(sorted(online & restriction or online)),
+        allowed_nodes=tuple(allowed_nodes),
+        cpu_quota=min(limits.cpu_quotas(root).values(), default=None),
+        memory_bytes=headrooms.get(tightest, limits.NO_LIMIT),
+        memory_limited_by=tightest,
+        page_bytes=os.sysconf("SC_PAGE_SIZE") if live else _captured_page_bytes(root, arch),
+        huge_page_bytes=None if "[never]" in read_text(root / _THP_DIR / "enabled") else _pmd_bytes(root),
+        # Under an emulator /proc/cpuinfo describes the host, whose event codes do not apply.
+        signatures=cpuinfo.signatures if arch == cpuinfo.arch else {},
+    )
+
+
+def _pmd_bytes(root: Path) -> int | None:
+    """The size of a transparent huge page."""
+    meminfo = read_amounts(root / "proc/meminfo")
+    # Hugepagesize is the reserved pages' size, which a boot option can raise to 1 GiB.
+    default = meminfo.get("Hugepagesize", 0) if "AnonHugePages" in meminfo else 0
+    return read_int(root / _THP_DIR / "hpage_pmd_size") or (default if 0 < default < 1 << 30 else None)
+
+
+def _captured_page_bytes(root: Path, arch: str) -> int:
+    if stated := read_amounts(root / "proc/self/smaps").get("KernelPageSize"):
+        return stated
+    # A huge page spans one page of 8-byte entries, so its size gives the base page's away.
+    huge = read_int(root / _THP_DIR / "hpage_pmd_size") or read_amounts(root / "proc/meminfo").get(
+        "Hugepagesize"
+    )
+    larger = {page * page // 8: page for page in (16 * KiB, 64 * KiB)} if arch == "aarch64" else {}
+    return larger.get(huge or 0, 4 * KiB)
