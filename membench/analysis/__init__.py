@@ -1,0 +1,1 @@
+"""Saving, loading, summarising and comparing samples. Nothing here needs the native library."""

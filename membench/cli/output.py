@@ -1,0 +1,103 @@
+"""Data on stdout, as a table for people or as CSV or JSON for programs."""
+
+from __future__ import annotations
+
+import json
+import math
+import numbers
+import re
+import sys
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from membench.units import format_size
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+format_option = click.option(
+    "--format",
+    "output_format",
+    type=click.Choice(["table", "csv", "json"], case_sensitive=False),
+    default="table",
+    show_default=True,
+    help="How to print the data.",
+)
+
+# Control characters, line separators, marks that reorder text, and bytes that were not UTF-8.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def plain_text(text: object) -> str:
+    """One line that a terminal shows and does not act on: ESC becomes `\\x1b`."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
+
+
+def format_number(value: float) -> str:
+    """Three significant digits, or every digit before the point."""
+    if value == 0 or not math.isfinite(value) or abs(value) < 1e-4:
+        return f"{value:.3g}"
+    return f"{value:.{max(0, 2 - math.floor(math.log10(abs(float(f'{value:.3g}')))))}f}"
+
+
+def print_frame(frame: pd.DataFrame, output_format: str) -> None:
+    """CSV and JSON keep every column and digit; the table rounds, and leaves out empty columns."""
+    from membench.analysis.tables import csv_text
+
+    if output_format == "json":
+        text = json.dumps(_records(frame), indent=2, default=str) + "\n"
+    elif output_format == "csv":
+        text = csv_text(frame.map(lambda cell: plain_text(cell) if isinstance(cell, str) else cell))
+    else:
+        text = table_text(frame)
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(text.encode(encoding, "backslashreplace").decode(encoding), nl=False)
+
+
+def table_text(frame: pd.DataFrame) -> str:
+    """Aligned columns. No line is wrapped or cut, so that a row stays one line for grep."""
+    from rich.cells import cell_len
+
+    columns = []
+    for name, values in _columns(frame).items():
+        is_numeric = all(isinstance(value, numbers.Real | None) for value in values)
+        cells = [_cell_text(name, value) for value in values]
+        if values and not any(cells):
+            continue
+        cells.insert(0, plain_text(name.removesuffix("_bytes") if is_numeric else name))
+        width = max(map(cell_len, cells))
+        cells.insert(1, "-" * width)
+        gaps = [" " * (width - cell_len(cell)) for cell in cells]
+        columns.append([g + c if is_numeric else c + g for g, c in zip(gaps, cells, strict=True)])
+    return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
+
+
+def _columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
+    """Python values, with None for whatever is missing or infinite."""
+    from membench.analysis.tables import whole_numbers
+
+    return {
+        str(name): [
+            None if missing or (isinstance(value, float) and math.isinf(value)) else value
+            for value, missing in zip(whole_numbers(cells).tolist(), cells.isna(), strict=True)
+        ]
+        for name, cells in frame.items()
+    }
+
+
+def _records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    columns = _columns(frame)
+    return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+
+
+def _cell_text(column: str, value: Any) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    if isinstance(value, int | float) and column.endswith("_bytes"):
+        return format_size(value)
+    if isinstance(value, float):
+        return format_number(value)
+    return plain_text(",".join(map(str, value)) if isinstance(value, list | tuple) else value)
