@@ -45,6 +45,12 @@ class Machine:
     def signature(self, cpu: int) -> Signature:
         return self.signatures.get(cpu, Signature())
 
+    def core_kind(self, cpu: int) -> str | None:
+        """On Alder and Raptor Lake, "cpu_core" or "cpu_atom". A guest's CPU may be either at any moment."""
+        if self.signature(cpu).vendor != "intel" or "hypervisor" in self.features:
+            return None
+        return {48 * KiB: "cpu_core", 32 * KiB: "cpu_atom"}.get(self.cache_bytes(cpu, 1) or 0)
+
     def cache(self, cpu: int, level: int) -> Cache | None:
         return self._caches_by_cpu.get(cpu, {}).get(level)
 

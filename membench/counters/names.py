@@ -1,0 +1,140 @@
+"""What may be written after --counters. A counter's column has the name's canonical spelling."""
+
+import re
+from collections.abc import Iterable
+
+from membench.errors import BadInput
+
+MAX_COUNTERS = 128
+
+# A role is a question; each CPU model's table says which of its events answers it.
+ROLES = {
+    "cycles": "core cycles while not halted",
+    "xsnp_fwd": "loads whose data came from another core of the socket",
+    "xsnp_no_fwd": "loads whose snoop found a clean copy in another core",
+    "xsnp_miss": "loads that hit L3 after a snoop that found nothing",
+    "xsnp_none": "loads that hit L3 with no snoop",
+    "read_hitm": "read requests that took a modified line from another core",
+    "read_clean_fwd": "read requests that got a clean line from another core",
+    "rfo_hitm": "ownership requests (stores) that took a modified line from another core",
+    "remote_hitm": "loads that took a modified line from another socket",
+    "l1d_hwpf_miss": "L1D hardware prefetches that missed L1D",
+    "l2_hwpf_miss": "hardware prefetches that missed L2",
+    "hwpf_l2": "L2 hardware prefetches sent beyond the core",
+    "useless_hwpf": "prefetched lines that left L2 without being used",
+    "l1_hit": "loads served by L1D",
+    "l1_miss": "loads that missed L1D",
+    "l2_hit": "loads served by L2",
+    "l2_miss": "loads that missed L2",
+    "l3_hit": "loads served by L3",
+    "l3_miss": "loads that missed L3",
+    "fb_hit": "loads that missed L1D when their line was already on its way",
+    "rfo_hit": "ownership requests served by L2",
+    "rfo_miss": "ownership requests that missed L2",
+    "rfo_all": "ownership requests that reached L2",
+    "all_loads": "load instructions",
+    "all_stores": "store instructions",
+    "llc_miss": "requests of any kind that missed the last cache level",
+    "uops_executed_core": "micro-ops executed on the core, by either SMT thread",
+    "swpf_any": "prefetch instructions",
+    "swpf_t0": "PREFETCHT0 instructions",
+    "swpf_t1_t2": "PREFETCHT1 and PREFETCHT2 instructions",
+    "swpf_nta": "PREFETCHNTA instructions",
+    "swpf_w": "PREFETCHW instructions",
+    "dtlb_load_walk": "page walks finished for loads",
+    "dtlb_store_walk": "page walks finished for stores",
+    "llc_loads_generic": "loads that reached the last cache level, by the kernel's choice of event",
+    "llc_load_misses_generic": "loads that missed the last cache level, by the kernel's choice of event",
+}
+
+# The numbers are those of linux/perf_event.h.
+GENERIC = {
+    "cycles": 0,
+    "instructions": 1,
+    "cache-references": 2,
+    "cache-misses": 3,
+    "branches": 4,
+    "branch-misses": 5,
+    "bus-cycles": 6,
+    "stalled-cycles-frontend": 7,
+    "stalled-cycles-backend": 8,
+    "ref-cycles": 9,
+}
+SOFTWARE = {
+    "cpu-clock": 0,
+    "task-clock": 1,
+    "page-faults": 2,
+    "context-switches": 3,
+    "cpu-migrations": 4,
+    "minor-faults": 5,
+    "major-faults": 6,
+    "alignment-faults": 7,
+    "emulation-faults": 8,
+}
+GENERIC_CACHE = {
+    f"{cache}-{f'{one}-misses' if missed else many}": cache_id | operation << 8 | missed << 16
+    for cache_id, cache in enumerate(("L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"))
+    for operation, (one, many) in enumerate(
+        (("load", "loads"), ("store", "stores"), ("prefetch", "prefetches"))
+    )
+    for missed in (0, 1)
+}
+GENERIC_CACHE["llc_loads_generic"] = GENERIC_CACHE["LLC-loads"]
+GENERIC_CACHE["llc_load_misses_generic"] = GENERIC_CACHE["LLC-load-misses"]
+
+# A digit is required, or the word "read" would be the raw code 0xead.
+RAW = re.compile(r"r(?:0x)?((?=[a-f]*[0-9])[0-9a-f]{1,16})")
+WATCHPOINT = re.compile(r"mem:(0x[0-9a-f]{1,16})(?::(w|rw))?")
+
+_NAMED = frozenset([*ROLES, *GENERIC, *SOFTWARE, *GENERIC_CACHE])
+_SPELLINGS = {name.lower().replace("_", "-"): name for name in _NAMED} | {
+    "cpu-cycles": "cycles",
+    "branch-instructions": "branches",
+    "faults": "page-faults",
+    "cs": "context-switches",
+    "migrations": "cpu-migrations",
+}
+
+
+def is_counter_name(column: str) -> bool:
+    return column in _NAMED or bool(RAW.fullmatch(column) or WATCHPOINT.fullmatch(column))
+
+
+def watchpoint(address: int, access: str = "w") -> str:
+    """The counter of writes ("w") or all accesses ("rw") to one aligned 8-byte word. It needs no PMU."""
+    return f"mem:{address:#x}:{access}"
+
+
+def parse_names(names: str | Iterable[str]) -> tuple[str, ...]:
+    """Canonical names, each once, from a list or from text with commas. "none" is the empty list."""
+    words = [
+        word.strip() for text in ([names] if isinstance(names, str) else names) for word in text.split(",")
+    ]
+    if [word.lower() for word in words] == ["none"]:
+        return ()
+    parsed = tuple(dict.fromkeys(map(_canonical, words)))
+    if len(parsed) > MAX_COUNTERS:
+        raise BadInput(f"{len(parsed)} counters are past the limit of {MAX_COUNTERS}: name fewer")
+    return parsed
+
+
+def _canonical(word: str) -> str:
+    # Only user mode is ever counted, so perf's :u changes nothing.
+    key = word.lower().removesuffix(":u").replace("_", "-")
+    if key in _SPELLINGS:
+        return _SPELLINGS[key]
+    if RAW.fullmatch(key):
+        return key
+    if match := WATCHPOINT.fullmatch(key):
+        if int(match[1], 16) % 8:
+            raise BadInput(f"the watchpoint {word!r} is misaligned: give an address that is a multiple of 8")
+        return key
+    if key == "none":
+        raise BadInput("the counter list has 'none' beside other names: give either 'none' or the names")
+    import difflib
+
+    close = difflib.get_close_matches(key[:64], _SPELLINGS, n=1)
+    hint = f"did you mean {_SPELLINGS[close[0]]}? " if close else ""
+    raise BadInput(
+        f"unknown counter {word!r}: {hint}'membench info' lists the names; a raw code looks like r04d2"
+    )

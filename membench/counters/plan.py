@@ -1,0 +1,163 @@
+"""Splits the counters asked for into passes, each of which fits every chosen CPU's PMU at once."""
+
+import contextlib
+import os
+import resource
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from membench.counters import syscall
+from membench.counters.group import Group
+from membench.counters.names import parse_names
+from membench.counters.pmu import MAX_EVENTS, Counter, Pmu, find_pmus
+from membench.counters.reasons import explain
+from membench.counters.syscall import Event
+from membench.machine import Machine
+from membench.units import format_cpus
+
+_SPARE_DESCRIPTORS = 256
+
+
+class CounterPlan:
+    """On a live machine every event and every group has been tried; on a capture the table alone decides."""
+
+    def __init__(self, names: Sequence[str], machine: Machine, cpus: Iterable[int]) -> None:
+        self.names = tuple(names)
+        # Why a column is empty on some or all CPUs. It grows if a group fails during the run.
+        self.missing: dict[str, str] = {}
+        self._machine = machine
+        self._pmus = find_pmus(machine, dict.fromkeys(cpus)) if names else []
+        self._pmu_of = {cpu: pmu for pmu in self._pmus for cpu in pmu.cpus}
+        found = {pmu: self._find_counters(pmu) for pmu in self._pmus}
+        self._counters = {
+            pmu: {name: each for name, each in outcomes.items() if isinstance(each, Counter)}
+            for pmu, outcomes in found.items()
+        }
+        for name in self.names:
+            reasons = {pmu: each for pmu in self._pmus if isinstance(each := found[pmu][name], str)}
+            if reasons:
+                lacking = format_cpus(sorted(cpu for pmu in reasons for cpu in pmu.cpus))
+                where = f"on CPU {lacking}, " if len(reasons) < len(self._pmus) else ""
+                self.missing[name] = where + next(iter(reasons.values()))
+        self.groups = self._split()
+
+    @property
+    def passes(self) -> int:
+        return len(self.groups)
+
+    @property
+    def approximate(self) -> dict[str, str]:
+        """What is counted in place of each role that these CPUs cannot answer exactly."""
+        counters = (item for by_name in self._counters.values() for item in by_name.items())
+        return {name: counter.approximate for name, counter in counters if counter.approximate}
+
+    @property
+    def notice(self) -> str | None:
+        """One line on the empty columns."""
+        by_reason: dict[str, list[str]] = {}
+        for name, reason in self.missing.items():
+            by_reason.setdefault(reason, []).append(name)
+        return (
+            "; ".join(f"not counted ({', '.join(names)}): {why}" for why, names in by_reason.items()) or None
+        )
+
+    def describe(self) -> dict[str, Any]:
+        """For a result's JSON file."""
+        return {
+            "names": list(self.names),
+            "passes": [list(group) for group in self.groups],
+            "missing": dict(self.missing),
+            "approximate": self.approximate,
+        }
+
+    def open(self, pass_index: int, cpu: int, tid: int) -> Group:
+        """Starts one pass's counters for the thread `tid`, which is pinned to `cpu`."""
+        counters = self._in_group(self._pmu_of[cpu], self.groups[pass_index]) if self.names else {}
+        try:
+            return Group(self.names, counters, tid, self._report_missing)
+        except OSError as error:
+            # The timings are worth having without their counters.
+            for name, counter in counters.items():
+                self._report_missing(name, explain(error, counter.events[0], self._machine))
+            return Group(self.names, {}, tid, self._report_missing)
+
+    def _report_missing(self, name: str, reason: str) -> None:
+        self.missing.setdefault(name, reason)
+
+    def _in_group(self, pmu: Pmu, names: Iterable[str]) -> dict[str, Counter]:
+        present = {name: self._counters[pmu][name] for name in names if name in self._counters[pmu]}
+        # Hardware first, so that the group's leader is on the PMU.
+        return dict(sorted(present.items(), key=lambda item: not item[1].events[0].on_pmu))
+
+    def _find_counters(self, pmu: Pmu) -> dict[str, Counter | str]:
+        """Each name's counter, or the reason why it has none."""
+        found: dict[str, Counter | str] = {}
+        for name in self.names:
+            counter = pmu.counter(name)
+            if counter and not counter.events[0].on_pmu:
+                found[name] = self._refusal(pmu, counter) or counter
+            # Where not even cycles can be counted, that one cause is all the user needs to hear.
+            elif blocked := self._refusal(pmu, pmu.counter("cycles")):
+                found[name] = blocked
+            else:
+                found[name] = self._refusal(pmu, counter) or counter or pmu.why_not(name)
+        return found
+
+    def _refusal(self, pmu: Pmu, counter: Counter | None) -> str | None:
+        if counter and self._machine.live:
+            try:
+                syscall.gets_scheduled(counter.events)
+            except OSError as error:
+                return explain(error, counter.events[0], self._machine)
+        return None
+
+    def _split(self) -> tuple[tuple[str, ...], ...]:
+        groups: list[list[str]] = []
+        for name in self.names:
+            if any(name in counters for counters in self._counters.values()):
+                with_room = (
+                    group for group in groups if all(self._fits(pmu, [*group, name]) for pmu in self._pmus)
+                )
+                if group := next(with_room, None):
+                    group.append(name)
+                else:
+                    groups.append([name])
+        return tuple(map(tuple, groups)) or ((),)
+
+    def _fits(self, pmu: Pmu, names: Sequence[str]) -> bool:
+        events = [event for counter in self._in_group(pmu, names).values() for event in counter.events]
+        return pmu.fits(events) and (not self._machine.live or not events or _run_together(pmu, events))
+
+
+def plan_counters(names: str | Iterable[str], machine: Machine, cpus: Iterable[int]) -> CounterPlan:
+    """`names` are roles, perf's generic and software names, raw codes, watchpoints, or "none"."""
+    cpus = tuple(cpus)
+    plan = CounterPlan(parse_names(names), machine, cpus)
+    if machine.live and any(plan.groups):
+        _allow_descriptors(len(cpus) * MAX_EVENTS + _SPARE_DESCRIPTORS)
+    return plan
+
+
+def _run_together(pmu: Pmu, events: Sequence[Event]) -> bool:
+    """A guest may have fewer counters than its model, and another profiler may hold some."""
+    try:
+        with _pinned(pmu.cpus[0]):
+            return syscall.gets_scheduled(events)
+    except OSError:
+        return False
+
+
+@contextlib.contextmanager
+def _pinned(cpu: int) -> Iterator[None]:
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {cpu})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def _allow_descriptors(count: int) -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if soft < count:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))

@@ -1,0 +1,131 @@
+"""The PMU of one kind of core: what a counter's name means there, and what fits on it at once."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from membench.counters import names, syscall
+from membench.counters.syscall import Event
+from membench.counters.table import Model, find_model
+from membench.machine import Machine
+from membench.machine.processor import Signature
+from membench.machine.sysfs import read_int, read_list
+
+DEVICES_DIR = "sys/bus/event_source/devices"
+MAX_EVENTS = 16  # MB_MAX_EVENTS in counters.h
+_WATCHPOINT_SLOTS = 4
+_OFFCORE_REGISTERS = 2
+_ASSUMED_COUNTERS = 4
+_WATCH_TYPES = {"w": 2, "rw": 3}
+_ARM_USER_ACCESS = 0b10
+_ARM_CYCLES = 0x11  # the same on every Arm core
+
+
+@dataclass(frozen=True)
+class Counter:
+    """One column: the sum of its events."""
+
+    events: tuple[Event, ...]
+    approximate: str | None = None  # what is counted in place of what the name says
+
+
+@dataclass(frozen=True, eq=False)
+class Pmu:
+    cpus: tuple[int, ...]
+    signature: Signature
+    model: Model | None
+    raw_type: int
+    hybrid: bool
+    watchdog: bool  # the NMI watchdog keeps one cycle counter for itself
+    config1: int
+
+    def counter(self, name: str) -> Counter | None:
+        """None where this CPU has no event for a role."""
+        if name in names.SOFTWARE:
+            in_kernel = name in ("context-switches", "cpu-migrations")
+            return Counter((Event(syscall.SOFTWARE, names.SOFTWARE[name], in_kernel=in_kernel),))
+        if watched := names.WATCHPOINT.fullmatch(name):
+            access = _WATCH_TYPES[watched[2] or "rw"]
+            return Counter((Event(syscall.BREAKPOINT, 0, int(watched[1], 16), 8, access),))
+        if raw := names.RAW.fullmatch(name):
+            return Counter((Event(self.raw_type, int(raw[1], 16), self.config1),))
+        is_cycles = name == "cycles"
+        if entry := self.model and self.model.events.get(name):
+            events = tuple(
+                Event(
+                    self.raw_type,
+                    code,
+                    entry.offcore | self.config1,
+                    is_cycles=is_cycles,
+                    offcore=bool(entry.offcore),
+                    any_counter=is_cycles or entry.any_counter,
+                )
+                for code in entry.codes
+            )
+            return Counter(events, entry.approximate)
+        if is_cycles and self.signature.vendor == "arm":
+            # Before Linux 6.6 a generic event cannot name one of big.LITTLE's PMUs.
+            return Counter((Event(self.raw_type, _ARM_CYCLES, self.config1, is_cycles=True),))
+        which_pmu = self.raw_type << 32 if self.hybrid else 0
+        if name in names.GENERIC:
+            config = names.GENERIC[name] | which_pmu
+            event = Event(syscall.HARDWARE, config, self.config1, is_cycles=is_cycles, any_counter=True)
+            counts_l2 = self.signature.vendor == "amd" and name.startswith("cache-")
+            return Counter((event,), "L2, not the last level" if counts_l2 else None)
+        if name in names.GENERIC_CACHE:
+            config = names.GENERIC_CACHE[name] | which_pmu
+            offcore = self.signature.vendor == "intel" and name.lower().startswith(("llc", "node"))
+            event = Event(syscall.HARDWARE_CACHE, config, self.config1, offcore=offcore)
+            return Counter((event,), "whichever event the kernel picks" if name in names.ROLES else None)
+        return None
+
+    def why_not(self, name: str) -> str:
+        if self.model:
+            return f"{self.model.name} has no such event ('membench info' lists those it has)"
+        return f"the event table does not cover this CPU ({self.signature}): use generic names or raw codes"
+
+    def fits(self, events: Sequence[Event]) -> bool:
+        hardware = [event for event in events if event.on_pmu]
+        general = self.model.counters if self.model else _ASSUMED_COUNTERS
+        low = (self.model and self.model.low_counters) or general
+        cycle_events = self.watchdog + sum(event.is_cycles for event in hardware)
+        on_own_counter = bool(cycle_events and self.model and self.model.cycle_counter)
+        return (
+            len(events) <= MAX_EVENTS
+            and len(hardware) + self.watchdog - on_own_counter <= general
+            and sum(not event.any_counter for event in hardware) <= low
+            and sum(event.offcore for event in hardware) <= _OFFCORE_REGISTERS
+            and sum(event.type == syscall.BREAKPOINT for event in events) <= _WATCHPOINT_SLOTS
+        )
+
+
+def find_pmus(machine: Machine, cpus: Iterable[int]) -> list[Pmu]:
+    """One for each kind of core among `cpus`."""
+    # A PMU that serves only some cores lists them in `cpus`; x86's usual single one does not.
+    listed = {path.parent: read_list(path) for path in (machine.root / DEVICES_DIR).glob("*/cpus")}
+    kinds: dict[tuple[Signature, str | None, int], list[int]] = {}
+    for cpu in cpus:
+        device = next((folder for folder, members in listed.items() if cpu in members), None)
+        core_kind = device.name if device else machine.core_kind(cpu)
+        raw_type = (device and read_int(device / "type")) or syscall.RAW
+        kinds.setdefault((machine.signature(cpu), core_kind, raw_type), []).append(cpu)
+    settings = machine.root / "proc/sys/kernel"
+    return [
+        Pmu(
+            tuple(members),
+            signature,
+            find_model(signature, core_kind),
+            raw_type,
+            hybrid=len(listed) > 1,
+            watchdog=bool(read_int(settings / "nmi_watchdog")),
+            config1=_ARM_USER_ACCESS if read_int(settings / "perf_user_access") else 0,
+        )
+        for (signature, core_kind, raw_type), members in kinds.items()
+    ]
+
+
+def has_pmu(machine: Machine) -> bool | None:
+    """Whether the kernel shows a core PMU; None where /sys does not say."""
+    devices = machine.root / DEVICES_DIR
+    if not (devices / "software").exists():
+        return None
+    return (devices / "cpu").exists() or any(devices.glob("*/cpus"))

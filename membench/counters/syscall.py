@@ -1,0 +1,103 @@
+"""perf_event_open(2) itself."""
+
+import ctypes
+import errno
+import fcntl
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+HARDWARE, SOFTWARE, HARDWARE_CACHE, RAW, BREAKPOINT = 0, 1, 3, 4, 5
+
+_NUMBERS = {"x86_64": 298, "aarch64": 241}
+_DISABLED, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1 << 0, 1 << 5, 1 << 6
+_READ_GROUP_WITH_TIMES = 0b1011
+_CLOSE_ON_EXEC = 8
+_ENABLE, _WHOLE_GROUP = 0x2400, 1
+
+libc = ctypes.CDLL(None, use_errno=True)
+
+
+@dataclass(frozen=True)
+class Event:
+    """One event as the kernel wants it, and what it occupies on the PMU."""
+
+    type: int
+    config: int = 0
+    config1: int = 0  # an offcore mask, Arm's flags or a watchpoint's address
+    config2: int = 0
+    breakpoint_type: int = 0
+    in_kernel: bool = False  # it happens only in kernel mode, so excluding that would always give 0
+    is_cycles: bool = False
+    offcore: bool = False
+    any_counter: bool = False
+
+    @property
+    def on_pmu(self) -> bool:
+        return self.type not in (SOFTWARE, BREAKPOINT)
+
+
+class _Attribute(ctypes.Structure):
+    _fields_ = (
+        ("type", ctypes.c_uint32),
+        ("size", ctypes.c_uint32),
+        ("config", ctypes.c_uint64),
+        ("sample_period", ctypes.c_uint64),
+        ("sample_type", ctypes.c_uint64),
+        ("read_format", ctypes.c_uint64),
+        ("flags", ctypes.c_uint64),
+        ("wakeup_events", ctypes.c_uint32),
+        ("bp_type", ctypes.c_uint32),
+        ("config1", ctypes.c_uint64),
+        ("config2", ctypes.c_uint64),
+    )
+
+
+def open_event(event: Event, tid: int, leader: int, only_on_cpu: int = -1) -> int:
+    number = _NUMBERS.get(os.uname().machine)
+    if number is None:
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+    user_only = 0 if event.in_kernel else _EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR
+    attribute = _Attribute(
+        type=event.type,
+        size=ctypes.sizeof(_Attribute),
+        config=event.config,
+        read_format=_READ_GROUP_WITH_TIMES,
+        flags=user_only | (_DISABLED if leader < 0 else 0),
+        bp_type=event.breakpoint_type,
+        config1=event.config1,
+        config2=event.config2,
+    )
+    arguments = map(ctypes.c_long, (tid, only_on_cpu, leader, _CLOSE_ON_EXEC))
+    descriptor: int = libc.syscall(ctypes.c_long(number), ctypes.byref(attribute), *arguments)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return descriptor
+
+
+def open_group(events: Sequence[Event], tid: int) -> list[int]:
+    """Starts counting for a thread of this process (0: the caller). The first descriptor is the leader's."""
+    descriptors: list[int] = []
+    try:
+        for event in events:
+            descriptors.append(open_event(event, tid, descriptors[0] if descriptors else -1))
+        fcntl.ioctl(descriptors[0], _ENABLE, _WHOLE_GROUP)
+    except BaseException:
+        close_group(descriptors)
+        raise
+    return descriptors
+
+
+def close_group(descriptors: Sequence[int]) -> None:
+    for descriptor in reversed(descriptors):
+        os.close(descriptor)
+
+
+def gets_scheduled(events: Sequence[Event]) -> bool:
+    """Whether these events really count together on the calling thread. Raises OSError if refused."""
+    descriptors = open_group(events, 0)
+    try:
+        _, _, running, *_ = memoryview(os.read(descriptors[0], 8 * (3 + len(events)))).cast("Q")
+        return running > 0
+    finally:
+        close_group(descriptors)
