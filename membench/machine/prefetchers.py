@@ -1,0 +1,256 @@
+"""Switches the hardware prefetchers through the msr device, and always puts them back."""
+
+import contextlib
+import errno
+import fcntl
+import json
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from types import FrameType
+
+from membench.errors import BadInput, MembenchError, Unavailable
+from membench.machine.model import Machine
+from membench.machine.sysfs import read_text
+from membench.units import format_cpus
+
+# Like the registers, /run is shared by all users and reset by a reboot.
+RECORD = "run/membench/prefetchers.json"
+_BOOT_ID = "proc/sys/kernel/random/boot_id"
+_RESTORE = "run 'sudo membench info --restore-prefetchers'"
+_FATAL_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGXCPU")
+
+
+@dataclass(frozen=True)
+class Control:
+    register: int
+    bits: int  # a set bit turns one prefetcher off
+
+
+_INTEL_CORE = Control(0x1A4, 0b1111)
+_INTEL_GOLDEN_COVE = Control(0x1A4, 0b10_1111)
+_INTEL_GRACEMONT = Control(0x1A4, 0b11_1101)
+_INTEL_GOLDMONT = Control(0x1A4, 0b101)
+_AMD_ZEN = Control(0xC0000108, 0b10_1111)
+
+_NEHALEM_TO_BROADWELL = bytes.fromhex("1a 1e 1f 2e 25 2c 2f 2a 2d 3a 3e 3c 3f 45 46 3d 47 4f 56")
+_SKYLAKE_TO_ROCKET_LAKE = bytes.fromhex("4e 5e 55 8e 9e a5 a6 66 6a 6c 7d 7e 8c 8d a7")
+_ALDER_AND_RAPTOR_LAKE = bytes.fromhex("97 9a b7 ba bf")
+_INTEL_MODELS = {
+    **dict.fromkeys(_NEHALEM_TO_BROADWELL + _SKYLAKE_TO_ROCKET_LAKE, _INTEL_CORE),
+    **dict.fromkeys(bytes.fromhex("8f cf ad ae"), _INTEL_GOLDEN_COVE),
+    **dict.fromkeys(bytes.fromhex("5c 5f 7a 86 96 9c"), _INTEL_GOLDMONT),
+    0xBE: _INTEL_GRACEMONT,
+}
+
+
+def require_control(machine: Machine, cpus: Iterable[int]) -> None:
+    """Raises Unavailable, with the fix, unless `switched` can be expected to work. It changes nothing."""
+    for cpu in cpus:
+        _read(machine, cpu)
+    if read_text(machine.root / "sys/module/msr/parameters/allow_writes") == "off":
+        raise Unavailable("the msr driver forbids writes: reload it with 'sudo modprobe msr allow_writes=on'")
+    lockdown = read_text(machine.root / "sys/kernel/security/lockdown")
+    if lockdown and "[none]" not in lockdown:
+        raise Unavailable("kernel lockdown forbids switching prefetchers: boot without Secure Boot")
+    if message := leftover(machine.root):
+        raise Unavailable(message)
+
+
+@contextlib.contextmanager
+def switched(machine: Machine, cpus: Iterable[int], state: str) -> Iterator[None]:
+    """Inside the block every known prefetcher of these CPUs is "on", or "off"."""
+    if state not in ("on", "off"):
+        raise BadInput(f"prefetchers cannot be {state!r}: choose on or off")
+    cpus = sorted(set(cpus))
+    require_control(machine, cpus)
+    with _sole_owner(machine.root):
+        # Siblings share one register, so every value is saved before any is changed.
+        saved = {cpu: _read(machine, cpu) for cpu in cpus}
+        with _also_on_signals(lambda: _restore(machine, saved)):
+            _write_record(machine.root, saved)
+            for cpu in cpus:
+                _set_bits(machine, cpu, -1 if state == "off" else 0)
+            yield
+
+
+def leftover(root: Path = Path("/")) -> str | None:
+    """A message if a run was killed while it had the prefetchers switched."""
+    if not (saved := _read_record(root)):
+        return None
+    with contextlib.suppress(Unavailable), _sole_owner(root):
+        return f"a killed run left the prefetchers of CPU {format_cpus(sorted(saved))} switched: {_RESTORE}"
+    return None
+
+
+def restore_leftover(machine: Machine) -> list[int]:
+    """Undoes what a killed run left, and returns the CPUs concerned."""
+    if not _read_record(machine.root):
+        return []
+    with _sole_owner(machine.root):
+        saved = _read_record(machine.root)
+        for cpu in saved:
+            _read(machine, cpu)
+        _restore(machine, saved)
+    return sorted(saved)
+
+
+def control(machine: Machine, cpu: int) -> Control:
+    signature = machine.signature(cpu)
+    found = None
+    if (signature.vendor, signature.family) == ("intel", 6):
+        by_kind = {"cpu_core": _INTEL_GOLDEN_COVE, "cpu_atom": _INTEL_GRACEMONT}
+        hybrid = signature.model in _ALDER_AND_RAPTOR_LAKE
+        found = by_kind.get(machine.core_kind(cpu) or "") if hybrid else _INTEL_MODELS.get(signature.model)
+    elif signature.vendor == "amd" and (
+        signature.family in (25, 26) or "prefetch_ctl_msr" in machine.features
+    ):
+        found = _AMD_ZEN
+    if found is None:
+        raise Unavailable(
+            f"no prefetcher control is known for this CPU ({signature}): "
+            "drop --prefetchers and switch them in the firmware's set-up"
+        )
+    return found
+
+
+@contextlib.contextmanager
+def _device(machine: Machine, cpu: int) -> Iterator[int]:
+    path = machine.root / f"dev/cpu/{cpu}/msr"
+    try:
+        with open(path, "r+b", buffering=0) as device:
+            yield device.fileno()
+    except FileNotFoundError:
+        raise Unavailable(
+            f"switching prefetchers needs {path}, which is absent: run 'sudo modprobe msr', then run as root"
+        ) from None
+    except PermissionError:
+        raise Unavailable(
+            f"switching prefetchers needs write access to {path}: run as root, or with CAP_SYS_RAWIO"
+        ) from None
+    except OSError as error:
+        raise Unavailable(
+            f"the prefetcher register of CPU {cpu} is out of reach ({error.strerror}), "
+            "as in most virtual machines: run on bare metal"
+        ) from None
+
+
+def _read(machine: Machine, cpu: int) -> int:
+    register = control(machine, cpu).register
+    with _device(machine, cpu) as device:
+        value = os.pread(device, 8, register)
+        if len(value) != 8:
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+    return int.from_bytes(value, "little")
+
+
+def _set_bits(machine: Machine, cpu: int, wanted: int) -> None:
+    """Gives the prefetchers' bits the values that they have in `wanted`, and keeps all others."""
+    known = control(machine, cpu)
+    before = _read(machine, cpu)
+    after = before & ~known.bits | wanted & known.bits
+    if after == before:
+        return
+    with _device(machine, cpu) as device:
+        os.pwrite(device, after.to_bytes(8, "little"), known.register)
+    if (_read(machine, cpu) ^ after) & known.bits:
+        raise Unavailable(f"CPU {cpu} ignored the prefetcher setting, as guests do: run on bare metal")
+
+
+def _restore(machine: Machine, saved: Mapping[int, int]) -> None:
+    """Safe to repeat, and to call again from a signal that interrupts it."""
+    failures = {}
+    for cpu, value in saved.items():
+        try:
+            _set_bits(machine, cpu, value)
+        except Unavailable as error:
+            failures[cpu] = error
+    if failures:
+        raise MembenchError(
+            f"the prefetchers of CPU {format_cpus(failures)} were not restored "
+            f"({next(iter(failures.values()))}): {_RESTORE}, or reboot"
+        )
+    with contextlib.suppress(OSError):
+        (machine.root / RECORD).unlink()
+
+
+def _write_record(root: Path, saved: Mapping[int, int]) -> None:
+    draft = (root / RECORD).with_suffix(".new")
+    try:
+        draft.write_text(json.dumps({"boot": read_text(root / _BOOT_ID), "saved": saved}), "utf-8")
+        draft.chmod(0o644)  # the next run may be anyone's
+        draft.replace(root / RECORD)
+    except OSError as error:
+        raise _cannot_record(root, error) from None
+
+
+def _read_record(root: Path) -> dict[int, int]:
+    try:
+        record = json.loads(read_text(root / RECORD))
+        saved = {int(cpu): int(value) for cpu, value in record["saved"].items()}
+        return saved if record["boot"] == read_text(root / _BOOT_ID) else {}
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return {}
+
+
+def _cannot_record(root: Path, error: OSError) -> Unavailable:
+    return Unavailable(
+        f"the prefetchers' settings cannot be saved in {(root / RECORD).parent} ({error.strerror}): "
+        "run as root, or make that folder writable"
+    )
+
+
+@contextlib.contextmanager
+def _sole_owner(root: Path) -> Iterator[None]:
+    """A second run would save the first one's setting as the original."""
+    folder = (root / RECORD).parent
+    try:
+        if not folder.exists():
+            folder.mkdir(parents=True, exist_ok=True)
+            folder.chmod(0o755)
+        lock = os.open(folder, os.O_RDONLY)
+    except OSError as error:
+        raise _cannot_record(root, error) from None
+    try:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise Unavailable("another run is switching the prefetchers: wait until it ends") from None
+        yield
+    finally:
+        os.close(lock)
+
+
+@contextlib.contextmanager
+def _also_on_signals(clean_up: Callable[[], None]) -> Iterator[None]:
+    """Cleans up at the end of the block, and before any signal ends the process or unwinds its stack."""
+    numbers = [signal.Signals[name] for name in _FATAL_SIGNALS]
+    on_main_thread = threading.current_thread() is threading.main_thread()
+    handlers = {number: signal.getsignal(number) for number in numbers if on_main_thread}
+    previous = {int(number): each for number, each in handlers.items() if each not in (None, signal.SIG_IGN)}
+
+    def handle(number: int, frame: FrameType | None) -> None:
+        if not callable(handler := previous[number]):
+            clean_up()
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
+            return
+        try:
+            handler(number, frame)
+        except BaseException:
+            clean_up()
+            raise
+
+    try:
+        for number in previous:
+            signal.signal(number, handle)
+        yield
+    finally:
+        try:
+            clean_up()
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
