@@ -96,13 +96,13 @@ def parse_samples(data: bytes, name: str) -> pd.DataFrame:
         raise
     _refuse_newer(samples, name)
     for column in ("schema", *schema.REQUIRED):
-        _refuse_rows(samples, name, samples[column].isna(), f"has no {column}, so it is truncated or edited")
+        _refuse_rows(name, samples[column].isna(), f"has no {column}, so it is truncated or edited")
     for column in ("time_ns", "bytes", "ops"):
-        _refuse_rows(samples, name, samples[column] < 0, f"has a negative {column}")
+        _refuse_rows(name, samples[column] < 0, f"has a negative {column}")
     for column in ("bytes", "ops", "size_bytes"):
         if column in samples and samples[column].dtype.kind == "O":
             is_text = samples[column].notna() & pd.to_numeric(samples[column], errors="coerce").isna()
-            _refuse_rows(samples, name, is_text, f"has a {column} that is not a plain number")
+            _refuse_rows(name, is_text, f"has a {column} that is not a plain number")
     last = samples["warnings"].iloc[-1].rpartition(";")[2]
     names = ("ok", *schema.KNOWN_WARNINGS)
     if not data.endswith((b"\n", b"\r")) and last not in names and any(n.startswith(last) for n in names):
@@ -110,9 +110,9 @@ def parse_samples(data: bytes, name: str) -> pd.DataFrame:
     return samples.reset_index(drop=True)
 
 
-def _refuse_rows(samples: pd.DataFrame, name: str, bad: pd.Series, why: str) -> None:
+def _refuse_rows(name: str, bad: pd.Series, why: str) -> None:
     if bad.any():
-        raise BadInput(f"{name}, line {samples.index[np.argmax(bad)]} {why}: mend or delete that line")
+        raise BadInput(f"{name}, line {bad.idxmax()} {why}: mend or delete that line")
 
 
 def _refuse_newer(samples: pd.DataFrame, name: str) -> None:

@@ -46,7 +46,9 @@ def summarize(samples: pd.DataFrame) -> pd.DataFrame:
     }
     if "variant" in samples:
         columns["variant"] = _variants(samples["variant"], measured)
-    columns |= {name: medians[name].to_numpy() for name in medians if name not in ("samples", "value")}
+    columns |= {
+        name: medians[name].to_numpy() for name in medians.columns if name not in ("samples", "value")
+    }
     summary = pd.DataFrame(columns)
     summary.attrs = samples.attrs
     return summary
@@ -60,7 +62,7 @@ def round_values(samples: pd.DataFrame) -> pd.DataFrame:
     columns |= {name: measured.rounds[name].to_numpy() for name in ("samples", "value")}
     columns |= _cells(samples, ["unit"], rows)
     columns["warnings"] = _warning_text(measured.warned, len(rows))
-    columns |= {name: measured.rounds[name].to_numpy() for name in measured.rounds}
+    columns |= {name: measured.rounds[name].to_numpy() for name in measured.rounds.columns}
     order = np.argsort(measured.point_of_round, kind="stable")
     return pd.DataFrame(columns).iloc[order[columns["samples"][order] > 0]].reset_index(drop=True)
 

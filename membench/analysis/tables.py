@@ -213,8 +213,7 @@ def _parse_cells(
         cells = np.array([*(cell.strip(" \u00a0") for cell in distinct), ""], object)
         factors[column] = codes, cells
         blank &= (cells == "")[codes]
-        if column in required:
-            header &= (cells == column)[codes]
+        header &= (cells == column)[codes]
     rows = ~blank & ~header  # `cat` of two files repeats the header
     lines = table.index[rows]
     for column, (codes, cells) in factors.items():
@@ -233,7 +232,7 @@ def _parse_cells(
                 )
             except _BadCell as bad:
                 if column in required:
-                    line = lines[np.argmax(cells[codes] == bad.cell)]
+                    line = lines[cells[codes] == bad.cell][0]
                     raise BadInput(f"{name}, line {line}: {column} is {bad.cell[:40]!r}, {bad.why}") from None
         columns[column] = values[codes]
     parsed = pd.DataFrame(columns, lines)

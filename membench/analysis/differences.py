@@ -1,0 +1,65 @@
+"""What, beside the thing under test, differs between two sides of a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from membench.analysis.points import point_keys
+from membench.units import format_cpus
+
+
+def differences(before: pd.DataFrame, after: pd.DataFrame, old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
+    """Sentences about two sets of samples; `old` and `new` are their summaries, paired row by row."""
+    notes = [
+        f"the machines differ: {column} {_change(_values(before, column), _values(after, column))}"
+        for column in ("host", "cpu_model")
+        if _values(before, column) != _values(after, column)
+    ]
+    isas = zip(point_keys(old, ["isa"]), point_keys(new, ["isa"]), strict=True)
+    notes += [f"the options differ: isa {_change(a, b)}" for a, b in dict.fromkeys(isas) if a != b]
+    for experiment in new["experiment"].unique():
+        notes += _experiment_notes(experiment, before, after)
+    return list(dict.fromkeys(notes))
+
+
+def _experiment_notes(experiment: str, before: pd.DataFrame, after: pd.DataFrame) -> Iterator[str]:
+    sides = [side.loc[side["experiment"] == experiment] for side in (before, after)]
+    old, new = (_values(side, "method") for side in sides)
+    if old != new:
+        yield f"the methods differ: {experiment} changed meaning; method {_change(old, new)}"
+    old, new = (_values(side, "cpu") for side in sides)
+    if old != new and old and new and all(isinstance(cpu, int) for cpu in old + new):
+        yield f"the options differ: CPUs {_change([format_cpus(old)], [format_cpus(new)])}"
+
+    first, second = (_sidecar(side, experiment) for side in (before, after))
+    for section, subject in (("options", "options"), ("versions", "versions")):
+        old_part, new_part = first.get(section), second.get(section)
+        if isinstance(old_part, Mapping) and isinstance(new_part, Mapping):
+            for name in dict.fromkeys([*old_part, *new_part]):
+                a, b = (part.get(name, "default") for part in (old_part, new_part))
+                if a != b:
+                    yield f"the {subject} differ: {name} {_change([a], [b])}"
+
+
+def _sidecar(samples: pd.DataFrame, experiment: str) -> Mapping[str, Any]:
+    sidecars = samples.attrs.get("sidecars") or [samples.attrs.get("membench", {})]
+    return next((s for s in sidecars if s.get("experiment", experiment) == experiment), {})
+
+
+def _values(samples: pd.DataFrame, column: str) -> list[Any]:
+    if column not in samples:
+        return []
+    distinct = point_keys(pd.DataFrame({column: samples[column].dropna().unique()}), [column])
+    return sorted((key[0] for key in distinct), key=lambda value: (isinstance(value, str), value))
+
+
+def _change(old: Iterable[Any], new: Iterable[Any]) -> str:
+    return f"{_listed(old)} before, {_listed(new)} after"
+
+
+def _listed(values: Iterable[Any]) -> str:
+    text = ", ".join(map(str, values)) or "unknown"
+    return text if len(text) <= 80 else f"{text[:77]}..."

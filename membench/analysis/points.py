@@ -1,0 +1,89 @@
+"""Points of a summary by name, and the same point found in two summaries."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pandas as pd
+
+from membench.analysis import schema
+from membench.units import format_size, parse_size
+
+_BARE = ("experiment", "case")
+_WIDEST_FIRST = ("avx512", "avx2", "sse2", "neon", "scalar")
+
+Key = tuple[Any, ...]
+
+
+def point_keys(frame: pd.DataFrame, columns: Sequence[str]) -> list[Key]:
+    """Each row's cells, equal wherever they mean the same: 4, 4.0 and "4", or empty and absent."""
+    cells = [_plain_cells(frame[column]) if column in frame else [None] * len(frame) for column in columns]
+    return list(zip(*cells, strict=True)) if cells else [()] * len(frame)
+
+
+def point_names(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+    """Such as `bandwidth read size=32KiB threads=2`."""
+    return [point_name(dict(zip(columns, key, strict=True))) for key in point_keys(frame, columns)]
+
+
+def point_name(cells: Mapping[str, Any]) -> str:
+    words = []
+    for column, value in cells.items():
+        if column.endswith("_bytes") and isinstance(value, int):
+            words.append(f"{column.removesuffix('_bytes')}={_exact_size(value)}")
+        elif value is not None:
+            words.append(str(value) if column in _BARE else f"{column}={value}")
+    return " ".join(words)
+
+
+def varying_columns(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
+    return [column for column in columns if frame[column].nunique(dropna=False) > 1]
+
+
+def shared_columns(*frames: pd.DataFrame) -> list[str]:
+    """What identifies a point on any machine, in any of the frames."""
+    columns = dict.fromkeys(
+        c for frame in frames for c in schema.point_columns(frame) if c not in schema.ORIGIN
+    )
+    return sorted(columns, key=lambda column: column in schema.PLACEMENT)
+
+
+def pair_points(before: pd.DataFrame, after: pd.DataFrame) -> list[tuple[int, int]]:
+    """Row numbers of the same point on both sides. Sides with no `isa` in common pair their widest."""
+    columns = [*(column for column in shared_columns(before, after) if column != "isa"), "unit"]
+    old, new = _rows_by_isa(before, columns), _rows_by_isa(after, columns)
+    pairs = []
+    for key in old.keys() & new.keys():
+        same = [(row, new[key][isa]) for isa, row in old[key].items() if isa in new[key]]
+        pairs += same or [(old[key][min(old[key], key=isa_rank)], new[key][min(new[key], key=isa_rank)])]
+    return sorted(pairs)
+
+
+def isa_rank(isa: object) -> int:
+    return _WIDEST_FIRST.index(isa) if isa in _WIDEST_FIRST else len(_WIDEST_FIRST)
+
+
+def _rows_by_isa(frame: pd.DataFrame, columns: list[str]) -> dict[Key, dict[Any, int]]:
+    rows: dict[Key, dict[Any, int]] = {}
+    for row, key in enumerate(point_keys(frame, ["isa", *columns])):
+        rows.setdefault(key[1:], {})[key[0]] = row
+    return rows
+
+
+def _plain_cells(cells: pd.Series) -> list[Any]:
+    codes, distinct = pd.factorize(cells)
+    plain = [*map(_plain, distinct.tolist()), None]
+    return [plain[code] for code in codes.tolist()]
+
+
+def _plain(cell: Any) -> Any:
+    is_whole = isinstance(cell, float) and cell.is_integer()
+    is_digits = isinstance(cell, str) and cell.isascii() and cell.isdigit() and len(cell) < 20
+    return int(cell) if is_whole or is_digits else cell
+
+
+def _exact_size(size: int) -> str:
+    """Two sizes never share a name."""
+    short = format_size(size).replace(" ", "")
+    return short if 0 <= size < 1 << 49 and parse_size(short) == size else f"{size}B"

@@ -1,0 +1,184 @@
+"""`membench compare`: what changed between results, or which hosts are slow."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from membench.cli.output import format_number, format_option, plain_text, print_frame
+from membench.errors import BadInput
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_REGRESSION = 4
+_MOST_LISTED = 200
+_FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
+_THRESHOLD = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(%?)", re.ASCII)
+
+
+@click.command("compare", short_help="Compare results point by point, or find the slow hosts.")
+@click.argument("paths", nargs=-1, required=True, metavar="BASE NEW...")
+@click.option("--outliers", is_flag=True, help="Each path is a host's results: name the slow hosts.")
+@click.option(
+    "--threshold",
+    default="10%",
+    show_default=True,
+    metavar="PERCENT",
+    help="The least change that counts. Without the % sign, a number below 1 is a fraction.",
+)
+@click.option("-o", "--output", metavar="FILE.png", help="Draw the overlay plot, as PNG, SVG or PDF.")
+@click.option("--force", is_flag=True, help="Replace an existing plot.")
+@format_option
+def command(
+    paths: Sequence[str], outliers: bool, threshold: str, output: str | None, force: bool, output_format: str
+) -> None:
+    """Compare each NEW with BASE, point by point. Each is a CSV of samples or a survey's folder.
+
+    A ratio above 1 is better. The exit status is 4 if a point is worse, or a host slow.
+    """
+    fraction = parse_threshold(threshold)
+    if outliers and output:
+        raise BadInput("--outliers draws no plot: drop -o, or compare a slow host with a healthy one")
+    if outliers:
+        status = _name_slow_hosts(_without_sidecars(paths), fraction, output_format)
+    else:
+        status = _compare(_without_sidecars(paths), fraction, output, force, output_format)
+    if status:
+        click.get_current_context().exit(status)
+
+
+def parse_threshold(text: str) -> float:
+    match = _THRESHOLD.fullmatch(text.strip())
+    if not match:
+        raise BadInput(f"--threshold: {text!r} is not a percentage: write it like 10% or 2.5%")
+    number = float(match[1])
+    return number / 100 if match[2] or number >= 1 else number
+
+
+def _without_sidecars(paths: Sequence[str]) -> list[str]:
+    """`runs/*` also matches the sidecar and the plot beside each CSV."""
+    tables = {stem for stem, suffix in map(os.path.splitext, paths) if suffix == ".csv"}
+    beside = {stem + suffix for stem in tables for suffix in (".json", ".png")}
+    return [path for path in paths if path not in beside]
+
+
+def _compare(paths: list[str], threshold: float, output: str | None, force: bool, output_format: str) -> int:
+    if len(paths) < 2:
+        raise BadInput("there is nothing to compare with: give BASE and at least one NEW")
+    import pandas as pd
+
+    from membench.analysis.compare import compare_samples
+    from membench.analysis.files import load_all
+
+    figure_path = _figure_path(output, force) if output else None
+    base, names = paths[0], list(dict.fromkeys(paths[1:]))
+    before = load_all([base])
+    comparisons = {name: compare_samples(before, load_all([name]), threshold) for name in names}
+    compared = {name: comparison.points for name, comparison in comparisons.items()}
+
+    if output_format == "table":
+        for name, points in compared.items():
+            for experiment, rows in points.groupby("experiment", sort=False):
+                _print_experiment(f"{experiment}: {name} against {base}", rows)
+    elif len(compared) == 1:
+        print_frame(compared[names[0]], output_format)
+    else:
+        print_frame(pd.concat(compared, names=["new"]).reset_index(0), output_format)
+
+    for name, comparison in comparisons.items():
+        prefix = f"{name}: " if len(names) > 1 else ""
+        for note in comparison.notes:
+            _tell(f"warning: {prefix}{note}")
+        _list_unpaired(f"{prefix}only in {base}", comparison.only_before)
+        _list_unpaired(f"{prefix}only in {name}", comparison.only_after)
+        _tell(prefix + _tally(comparison.points, threshold))
+    if figure_path:
+        _save_figure(figure_path, force, base, compared, threshold)
+    return _REGRESSION if any((points["verdict"] == "worse").any() for points in compared.values()) else 0
+
+
+def _print_experiment(title: str, rows: pd.DataFrame) -> None:
+    from membench.analysis.points import point_keys, point_name, varying_columns
+
+    named = [c for c in rows.columns[: rows.columns.tolist().index("before")] if c != "experiment"]
+    shown = varying_columns(rows, named) or ["case"]
+    fixed = [column for column in named if column not in shown]
+    common = point_name(dict(zip(fixed, point_keys(rows, fixed)[0], strict=True)))
+    click.echo(plain_text(f"{title} ({common})" if common else title))
+    table = rows[[*shown, "before", "after", "unit", "ratio", "low", "high", "verdict", "warnings"]]
+    print_frame(table, "table")
+    click.echo()
+
+
+def _list_unpaired(title: str, names: list[str]) -> None:
+    if names:
+        _tell(f"{title}, so not compared:")
+    for name in names[:_MOST_LISTED]:
+        _tell(f"  {name}")
+    if len(names) > _MOST_LISTED:
+        _tell(f"  and {len(names) - _MOST_LISTED} more")
+
+
+def _tally(points: pd.DataFrame, threshold: float) -> str:
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in points["verdict"].value_counts().items())
+    text = f"{counts}, at a threshold of {100 * threshold:g}%."
+    worse = points.loc[points["verdict"] == "worse", "ratio"]
+    if len(worse):
+        text += f" The worst ratio is {format_number(worse.min())}."
+    if points["low"].isna().any():
+        text += " Some points have too few rounds for an interval: measure with more --rounds."
+    return text
+
+
+def _figure_path(output: str, force: bool) -> Path:
+    from membench.analysis.destinations import check_writable, expand_path
+
+    path = expand_path(output)
+    if path.suffix.lower() not in _FIGURE_SUFFIXES:
+        raise BadInput(f"-o names the plot, so {path} must end in .png, .svg or .pdf; data goes to stdout")
+    check_writable([path], force)
+    return path
+
+
+def _save_figure(
+    path: Path, force: bool, base: str, compared: Mapping[str, pd.DataFrame], threshold: float
+) -> None:
+    from membench.analysis.destinations import write_files
+    from membench.present.comparison import comparison_figure
+
+    image = io.BytesIO()
+    comparison_figure(base, compared, threshold).savefig(image, format=path.suffix[1:].lower(), dpi=110)
+    write_files({path: image.getvalue()}, force)
+    _tell(f"Saved {path}")
+
+
+def _name_slow_hosts(paths: list[str], threshold: float, output_format: str) -> int:
+    from membench.analysis.fleet import read_fleet
+    from membench.analysis.outliers import find_outliers, slow_by_experiment
+
+    fleet = read_fleet(paths)
+    for reason in fleet.unreadable:
+        _tell(f"warning: left out: {reason}")
+    found = find_outliers(fleet.points, threshold)
+    if output_format != "table":
+        print_frame(found.slow, output_format)
+    elif len(found.slow):
+        print_frame(slow_by_experiment(found.slow, fleet.points), output_format)
+    for note in found.notes:
+        _tell(f"warning: {note}")
+    slow = len(found.slow.drop_duplicates(["host", "path"]))
+    _tell(f"Slow hosts: {slow} of {found.hosts}, at a threshold of {100 * threshold:g}%.")
+    if slow:
+        return _REGRESSION
+    return BadInput.exit_status if fleet.unreadable else 0
+
+
+def _tell(text: str) -> None:
+    click.echo(plain_text(text), err=True)
