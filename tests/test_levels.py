@@ -101,12 +101,12 @@ def test_a_slow_last_cache_is_not_memory_until_the_curve_is_past_it():
     caches = [*CACHES[:2], (300 * MiB, 50.0, "sharp")]
     latency, reported = latency_curve(SIZES, caches, 140), {1: 32 * KiB, 2: 2 * MiB, 3: 300 * MiB}
     assert names(find_levels(SIZES, latency)) == ["L1", "L2", "L3", "memory"]
-    short = SIZES <= 128 * MiB
+    short = 128 * MiB >= SIZES
     assert find_levels(SIZES[short], latency[short], reported=reported).memory is None
 
 
 def test_a_curve_that_starts_past_l1_is_not_misnamed():
-    sizes = SIZES[SIZES >= 256 * KiB]
+    sizes = SIZES[256 * KiB <= SIZES]
     latency = latency_curve(sizes, CACHES, 90)
     assert names(find_levels(sizes, latency)) == ["memory"]
     assert names(find_levels(sizes, latency, reported={1: 32 * KiB, 2: 2 * MiB})) == ["L2", "L3", "memory"]
@@ -119,7 +119,7 @@ def test_a_slow_shared_l2_stays_one_level():
 
 def test_gpu_levels_are_closer_together():
     caches = [(224 * KiB, 20.0, "sharp"), (24 * MiB, 150.0, "sharp"), (50 * MiB, 240.0, "sharp")]
-    sizes = SIZES[SIZES <= GiB]
+    sizes = SIZES[GiB >= SIZES]
     found = find_levels(sizes, latency_curve(sizes, caches, 350), gpu=True)
     assert names(found) == ["L1", "L2", "L2-far", "memory"]
     assert found.memory.latency_ns == pytest.approx(350, rel=0.02)
