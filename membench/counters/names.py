@@ -43,8 +43,8 @@ ROLES = {
     "swpf_w": "PREFETCHW instructions",
     "dtlb_load_walk": "page walks finished for loads",
     "dtlb_store_walk": "page walks finished for stores",
-    "llc_loads_generic": "loads that reached the last cache level, by the kernel's choice of event",
-    "llc_load_misses_generic": "loads that missed the last cache level, by the kernel's choice of event",
+    "llc_loads_generic": "loads that reached the last cache level",
+    "llc_load_misses_generic": "loads that missed the last cache level",
 }
 
 # The numbers are those of linux/perf_event.h.
@@ -85,6 +85,9 @@ GENERIC_CACHE["llc_load_misses_generic"] = GENERIC_CACHE["LLC-load-misses"]
 # A digit is required, or the word "read" would be the raw code 0xead.
 RAW = re.compile(r"r(?:0x)?((?=[a-f]*[0-9])[0-9a-f]{1,16})")
 WATCHPOINT = re.compile(r"mem:(0x[0-9a-f]{1,16})(?::(w|rw))?")
+# perf's spelling of an event by its fields, and the most bits that each may have.
+FIELDS = re.compile(r"cpu/([^/]*)/")
+_FIELD_BITS = {"event": 16, "umask": 8, "edge": 1, "inv": 1, "cmask": 8, "offcore_rsp": 64}
 
 _NAMED = frozenset([*ROLES, *GENERIC, *SOFTWARE, *GENERIC_CACHE])
 _SPELLINGS = {name.lower().replace("_", "-"): name for name in _NAMED} | {
@@ -97,7 +100,7 @@ _SPELLINGS = {name.lower().replace("_", "-"): name for name in _NAMED} | {
 
 
 def is_counter_name(column: str) -> bool:
-    return column in _NAMED or bool(RAW.fullmatch(column) or WATCHPOINT.fullmatch(column))
+    return column in _NAMED or any(form.fullmatch(column) for form in (RAW, FIELDS, WATCHPOINT))
 
 
 def watchpoint(address: int, access: str = "w") -> str:
@@ -107,9 +110,8 @@ def watchpoint(address: int, access: str = "w") -> str:
 
 def parse_names(names: str | Iterable[str]) -> tuple[str, ...]:
     """Canonical names, each once, from a list or from text with commas. "none" is the empty list."""
-    words = [
-        word.strip() for text in ([names] if isinstance(names, str) else names) for word in text.split(",")
-    ]
+    text = names if isinstance(names, str) else ",".join(names)
+    words = [word.strip() for word in re.findall(r"(?:/[^/]*/|[^,])+", text) if word.strip()]
     if [word.lower() for word in words] == ["none"]:
         return ()
     parsed = tuple(dict.fromkeys(map(_canonical, words)))
@@ -118,7 +120,25 @@ def parse_names(names: str | Iterable[str]) -> tuple[str, ...]:
     return parsed
 
 
+def parse_fields(name: str) -> dict[str, int]:
+    fields = {}
+    for term in name.removeprefix("cpu/").removesuffix("/").split(","):
+        match = re.fullmatch(r"\s*(\w+)(?:=(0x[0-9a-f]{1,16}|[1-9][0-9]{0,19}|0))?\s*", term)
+        if not match or match[1] not in _FIELD_BITS or match[1] in fields:
+            raise BadInput(
+                f"{term!r} is not a field of an event: give each of {', '.join(_FIELD_BITS)} at most once"
+            )
+        fields[match[1]] = int(match[2] or "1", 0)
+        if fields[match[1]] >> _FIELD_BITS[match[1]]:
+            raise BadInput(f"{term!r} is too large: this field has {_FIELD_BITS[match[1]]} bits")
+    if "event" not in fields:
+        raise BadInput(f"{name!r} names no event: write it like cpu/event=0xd2,umask=0x04/")
+    return fields
+
+
 def _canonical(word: str) -> str:
+    if FIELDS.fullmatch(word.lower()):
+        return f"cpu/{','.join(f'{key}={value:#x}' for key, value in parse_fields(word.lower()).items())}/"
     # Only user mode is ever counted, so perf's :u changes nothing.
     key = word.lower().removesuffix(":u").replace("_", "-")
     if key in _SPELLINGS:

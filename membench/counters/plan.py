@@ -28,13 +28,14 @@ class CounterPlan:
         self._machine = machine
         self._pmus = find_pmus(machine, dict.fromkeys(cpus)) if names else []
         self._pmu_of = {cpu: pmu for pmu in self._pmus for cpu in pmu.cpus}
-        found = {pmu: self._find_counters(pmu) for pmu in self._pmus}
-        self._counters = {
-            pmu: {name: each for name, each in outcomes.items() if isinstance(each, Counter)}
-            for pmu, outcomes in found.items()
-        }
+        self._counters: dict[Pmu, dict[str, Counter]] = {pmu: {} for pmu in self._pmus}
         for name in self.names:
-            reasons = {pmu: each for pmu in self._pmus if isinstance(each := found[pmu][name], str)}
+            reasons = {}
+            for pmu in self._pmus:
+                if reason := why_uncountable(name, pmu, machine):
+                    reasons[pmu] = reason
+                elif counter := pmu.counter(name):
+                    self._counters[pmu][name] = counter
             if reasons:
                 lacking = format_cpus(sorted(cpu for pmu in reasons for cpu in pmu.cpus))
                 where = f"on CPU {lacking}, " if len(reasons) < len(self._pmus) else ""
@@ -89,28 +90,6 @@ class CounterPlan:
         # Hardware first, so that the group's leader is on the PMU.
         return dict(sorted(present.items(), key=lambda item: not item[1].events[0].on_pmu))
 
-    def _find_counters(self, pmu: Pmu) -> dict[str, Counter | str]:
-        """Each name's counter, or the reason why it has none."""
-        found: dict[str, Counter | str] = {}
-        for name in self.names:
-            counter = pmu.counter(name)
-            if counter and not counter.events[0].on_pmu:
-                found[name] = self._refusal(pmu, counter) or counter
-            # Where not even cycles can be counted, that one cause is all the user needs to hear.
-            elif blocked := self._refusal(pmu, pmu.counter("cycles")):
-                found[name] = blocked
-            else:
-                found[name] = self._refusal(pmu, counter) or counter or pmu.why_not(name)
-        return found
-
-    def _refusal(self, pmu: Pmu, counter: Counter | None) -> str | None:
-        if counter and self._machine.live:
-            try:
-                syscall.gets_scheduled(counter.events)
-            except OSError as error:
-                return explain(error, counter.events[0], self._machine)
-        return None
-
     def _split(self) -> tuple[tuple[str, ...], ...]:
         groups: list[list[str]] = []
         for name in self.names:
@@ -136,6 +115,19 @@ def plan_counters(names: str | Iterable[str], machine: Machine, cpus: Iterable[i
     if machine.live and any(plan.groups):
         _allow_descriptors(len(cpus) * MAX_EVENTS + _SPARE_DESCRIPTORS)
     return plan
+
+
+def why_uncountable(name: str, pmu: Pmu, machine: Machine) -> str | None:
+    counter = pmu.counter(name)
+    is_hardware = not counter or counter.events[0].on_pmu
+    # Where not even cycles can be counted, that one cause is all that the user needs to hear.
+    for tried in filter(None, (pmu.counter("cycles") if is_hardware else None, counter)):
+        try:
+            if machine.live:
+                syscall.gets_scheduled(tried.events)
+        except OSError as error:
+            return explain(error, tried.events[0], machine)
+    return None if counter else pmu.why_not(name)
 
 
 def _run_together(pmu: Pmu, events: Sequence[Event]) -> bool:

@@ -16,6 +16,7 @@ _WATCHPOINT_SLOTS = 4
 _OFFCORE_REGISTERS = 2
 _ASSUMED_COUNTERS = 4
 _WATCH_TYPES = {"w": 2, "rw": 3}
+_SELECT_BITS = {"intel": 8, "amd": 12, "arm": 16}
 _ARM_USER_ACCESS = 0b10
 _ARM_CYCLES = 0x11  # the same on every Arm core
 
@@ -48,6 +49,8 @@ class Pmu:
             return Counter((Event(syscall.BREAKPOINT, 0, int(watched[1], 16), 8, access),))
         if raw := names.RAW.fullmatch(name):
             return Counter((Event(self.raw_type, int(raw[1], 16), self.config1),))
+        if names.FIELDS.fullmatch(name):
+            return self._from_fields(**names.parse_fields(name))
         is_cycles = name == "cycles"
         if entry := self.model and self.model.events.get(name):
             events = tuple(
@@ -78,7 +81,22 @@ class Pmu:
             return Counter((event,), "whichever event the kernel picks" if name in names.ROLES else None)
         return None
 
+    def _from_fields(
+        self, event: int, umask: int = 0, edge: int = 0, inv: int = 0, cmask: int = 0, offcore_rsp: int = 0
+    ) -> Counter | None:
+        vendor = self.signature.vendor
+        modifiers = umask << 8 | edge << 18 | inv << 23 | cmask << 24
+        if event >> _SELECT_BITS.get(vendor, 0) or (offcore_rsp and vendor != "intel"):
+            return None
+        if vendor == "arm":
+            return None if modifiers else Counter((Event(self.raw_type, event, self.config1),))
+        # The top four bits of AMD's 12-bit select lie apart from the rest.
+        config = event & 0xFF | event >> 8 << 32 | modifiers
+        return Counter((Event(self.raw_type, config, offcore_rsp, offcore=bool(offcore_rsp)),))
+
     def why_not(self, name: str) -> str:
+        if names.FIELDS.fullmatch(name):
+            return f"this CPU ({self.signature}) has no such fields: check the event against its manual"
         if self.model:
             return f"{self.model.name} has no such event ('membench info' lists those it has)"
         return f"the event table does not cover this CPU ({self.signature}): use generic names or raw codes"

@@ -67,11 +67,17 @@ def models(vendor: str) -> dict[str, Model]:
     sections = tomllib.loads((Path(__file__).parent / "tables" / f"{vendor}.toml").read_text("utf-8"))
     found: dict[str, Model] = {}
     for name, section in sections.items():
-        inherited = vars(found[section.pop("like")]) if "like" in section else {"events": {}}
+        inherited: dict[str, Any] = vars(found[section.pop("like")]) if "like" in section else {"events": {}}
         without = section.pop("without", ())
         events = {role: entry for role, entry in inherited["events"].items() if role not in without}
         events |= {role: _entry(**fields) for role, fields in section.get("events", {}).items()}
-        own = {"steppings": None, "core_kind": None, **section, "name": name, "events": events}
+        own: dict[str, Any] = {
+            "steppings": None,
+            "core_kind": None,
+            **section,
+            "name": name,
+            "events": events,
+        }
         found[name] = Model(**inherited | own)
     return found
 

@@ -26,15 +26,17 @@ def _mounts(root: Path) -> Iterator[_Mount]:
         return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
 
     detailed = re.findall(
-        r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?) \S* (\S+)",
+        r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?|cpuset) \S* (\S+)",
         read_text(root / "proc/self/mountinfo"),
         re.MULTILINE,
     )
     plain = (
-        [] if detailed else re.findall(r"^\S+ (\S+) (cgroup2?) (\S+)", read_text(root / "proc/mounts"), re.M)
+        []
+        if detailed
+        else re.findall(r"^\S+ (\S+) (cgroup2?|cpuset) (\S+)", read_text(root / "proc/mounts"), re.M)
     )
     for subtree, point, kind, options in detailed or [("/", *fields) for fields in plain]:
-        yield _Mount(PurePosixPath(unescape(subtree)), unescape(point), kind, options.split(","))
+        yield _Mount(PurePosixPath(unescape(subtree)), unescape(point), kind, [kind, *options.split(",")])
     # For captures without a mount table.
     yield _Mount(PurePosixPath("/"), "/sys/fs/cgroup", "cgroup2", [])
     for controller in ("cpu", "cpuset", "memory"):
@@ -48,6 +50,8 @@ def cgroup_folders(root: Path, controller: str) -> list[Path]:
         for names, path in re.findall(r"^\d+:([^:\n]*):(.*?)\r?$", read_text(root / "proc/self/cgroup"), re.M)
         for name in names.split(",")
     }
+    if controller == "cpuset" and (legacy := read_text(root / "proc/self/cpuset")) and not groups:
+        groups = {controller: PurePosixPath(legacy)}
     version_1 = controller in groups
     group = groups.get(controller if version_1 else "", PurePosixPath("/"))
     for mount in _mounts(root):
@@ -86,7 +90,12 @@ def _allowed(root: Path, status_name: str, cpuset_name: str) -> frozenset[int]:
         rf"^{status_name}_allowed_list:\s*(\S+)", read_text(root / "proc/self/status"), re.M
     ):
         return parse_list(match[1])
-    names = (f"cpuset.{cpuset_name}.effective", f"cpuset.effective_{cpuset_name}", f"cpuset.{cpuset_name}")
+    names = (
+        f"cpuset.{cpuset_name}.effective",
+        f"cpuset.effective_{cpuset_name}",
+        f"cpuset.{cpuset_name}",
+        cpuset_name,
+    )
     sets = (read_list(folder / name) for folder in cgroup_folders(root, "cpuset") for name in names)
     return next(filter(None, sets), frozenset())
 

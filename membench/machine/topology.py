@@ -117,7 +117,7 @@ def read_caches(root: Path, cpus: tuple[Cpu, ...]) -> tuple[Cache, ...]:
 
 
 def _cache_bytes(folder: Path) -> int | None:
-    match = re.fullmatch(r"(\d+) ?([KMG]?)B?", read_text(folder / "size"), re.ASCII | re.IGNORECASE)
+    match = re.fullmatch(r"(\d{1,18}) ?([KMG]?)B?", read_text(folder / "size"), re.ASCII | re.IGNORECASE)
     if not match:
         return None
     return int(match[1]) * 1024 ** " KMG".index(match[2].upper() or " ") or None
