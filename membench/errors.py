@@ -21,3 +21,7 @@ class Unavailable(MembenchError):
     """This machine cannot run what was asked for."""
 
     exit_status = 3
+
+
+class Inapplicable(Unavailable):
+    """A point that means nothing here, and whose absence from a default run needs no remark."""

@@ -7,9 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from membench.errors import BadInput
+
 if TYPE_CHECKING:
     import numpy as np
     from numpy.typing import DTypeLike, NDArray
+
+MOST_POINTERS, MOST_INTEGERS = 8, 16  # the size of mb_args in membench.h
 
 
 @dataclass(eq=False)
@@ -78,6 +82,17 @@ class Step:
     calls: int = 1
     background: bool = False  # repeat until the phase's other steps end; gives no rows
     labels: Mapping[str, Any] = field(default_factory=dict)  # identifying columns of this step's rows
+
+    def __post_init__(self) -> None:
+        if len(self.pointers) > MOST_POINTERS or len(self.integers) > MOST_INTEGERS or self.calls < 1:
+            raise BadInput(
+                f"a step takes at most {MOST_POINTERS} pointers and {MOST_INTEGERS} integers, "
+                "and makes at least one call"
+            )
+
+    @property
+    def gives_rows(self) -> bool:
+        return bool(self.bytes or self.ops) and not self.background
 
 
 @dataclass(frozen=True, eq=False)

@@ -19,6 +19,13 @@ MB_INLINE uint64_t mb_dependent_add(uint64_t value) {
     return value;
 }
 
+/* Arm has no non-temporal store this narrow. */
+MB_INLINE void mb_stream_32(void *to, uint32_t value) { *(volatile uint32_t *)to = value; }
+
+MB_INLINE void mb_stream_64(void *to, uint64_t value) {
+    __asm__ volatile("stnp %w1, %w2, [%0]" : : "r"(to), "r"(value), "r"(value >> 32) : "memory");
+}
+
 #define MB_LINE_INSTRUCTION(name, text) \
     MB_INLINE void mb_##name(const void *line) { __asm__ volatile(text : : "r"(line) : "memory"); }
 

@@ -19,6 +19,14 @@ MB_INLINE uint64_t mb_dependent_add(uint64_t value) {
     return value;
 }
 
+MB_INLINE void mb_stream_32(void *to, uint32_t value) {
+    __asm__ volatile("movnti %1, (%0)" : : "r"(to), "r"(value) : "memory");
+}
+
+MB_INLINE void mb_stream_64(void *to, uint64_t value) {
+    __asm__ volatile("movnti %1, (%0)" : : "r"(to), "r"(value) : "memory");
+}
+
 #define MB_LINE_INSTRUCTION(name, text) \
     MB_INLINE void mb_##name(const void *line) { __asm__ volatile(text " (%0)" : : "r"(line) : "memory"); }
 

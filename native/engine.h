@@ -1,0 +1,55 @@
+/* What membench/engine/team.py and the engine share. The engine knows no kernel by name. */
+#ifndef MB_ENGINE_H
+#define MB_ENGINE_H
+
+#include "counters.h"
+#include "membench.h"
+
+/* A step's record of one sample; the counter differences follow. */
+enum { MB_START, MB_END, MB_CALLS, MB_RESULT, MB_RECORD_WORDS };
+/* What a thread notes between samples, to show whether it lost its CPU. */
+enum { MB_WALL_TICKS, MB_CPU_NS, MB_SWITCHES, MB_USAGE_WORDS };
+
+typedef struct {
+    mb_kernel *kernel;
+    mb_args args;
+    uint64_t calls;
+    int32_t phase;
+    int32_t background;
+    uint64_t *records; /* one for each sample */
+} mb_step;
+
+typedef struct {
+    int32_t timed;
+    int32_t foreground_steps; /* how many steps the background ones wait for; 0 if none do */
+} mb_phase;
+
+typedef struct {
+    const mb_step *steps; /* in phase order */
+    int64_t step_count;
+    const mb_counters *counters; /* NULL when nothing is counted */
+    uint64_t *usage;             /* one entry before the first sample and one after each */
+} mb_lane;
+
+typedef struct {
+    const mb_phase *phases;
+    int64_t phase_count;
+    const mb_lane *lanes; /* one for each thread */
+    int64_t least_samples, most_samples;
+    uint64_t budget_ticks; /* no sample beyond the least starts after this long */
+    uint64_t lead_ticks;   /* how far ahead the barrier sets a timed phase's start */
+    int64_t samples_done;  /* written by the engine */
+} mb_program;
+
+typedef struct mb_team mb_team;
+
+/* One sleeping thread pinned to each CPU; NULL, with errno set, on failure.
+ * The eventfd `done` is signalled each time a program ends. */
+MB_EXPORT mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done);
+MB_EXPORT int32_t mb_team_tid(const mb_team *team, int64_t thread);
+MB_EXPORT void mb_team_start(mb_team *team, mb_program *program);
+/* Ends the running program as soon as its kernels return. The team runs no other afterwards. */
+MB_EXPORT void mb_team_cancel(mb_team *team);
+MB_EXPORT void mb_team_destroy(mb_team *team);
+
+#endif

@@ -1,0 +1,139 @@
+/* Loads and stores over a buffer, over rows, and tile by tile. */
+#include <stdbool.h>
+#include <string.h>
+
+#include "arch/vector.h"
+#include "kernel.h"
+
+#define UNROLL 4
+#define PREFETCH_STEP 64   /* no CPU that we run on has a shorter line */
+#define PREFETCH_AHEAD 1024 /* where a buffer has no rows of its own */
+
+typedef enum { PLAIN, STREAM, PREFETCH_NTA, PREFETCH_WRITE } store_kind;
+
+/* The wrapping sum of n[0] bytes at p[0], as 64-bit words and then single bytes. */
+MB_ISA_KERNEL(read) {
+    const unsigned char *from = args->p[0], *end = from + args->n[0];
+    vec_words sums[UNROLL] = {0};
+    for (; end - from >= UNROLL * VEC_BYTES; from += UNROLL * VEC_BYTES) {
+#pragma GCC unroll 4
+        for (int i = 0; i < UNROLL; i++) sums[i] += (vec_words)vec_load(from + i * VEC_BYTES);
+    }
+    vec_words lanes = sums[0] + sums[1] + sums[2] + sums[3];
+    uint64_t sum = 0;
+    for (int lane = 0; lane < VEC_BYTES / 8; lane++) sum += lanes[lane];
+    for (uint64_t word; end - from >= 8; from += 8) {
+        memcpy(&word, from, 8);
+        sum += word;
+    }
+    while (from < end) sum += *from++;
+    return sum;
+}
+
+MB_INLINE void put(char *to, vec value, bool stream) {
+    if (stream) vec_stream(to, value);
+    else vec_store(to, value);
+}
+
+/* Fills a multiple of 8 bytes, with the widest stores that fit. */
+MB_INLINE void fill(char *to, int64_t bytes, vec value, uint64_t word, bool stream) {
+    char *end = to + bytes;
+    if (stream)
+        for (; to < end && (uintptr_t)to % VEC_BYTES; to += 8) mb_stream_64(to, word);
+    for (; end - to >= UNROLL * VEC_BYTES; to += UNROLL * VEC_BYTES) {
+#pragma GCC unroll 4
+        for (int i = 0; i < UNROLL; i++) {
+            put(to + i * VEC_BYTES, value, stream);
+            MB_COMPILER_BARRIER(); /* keeps the stores in address order */
+        }
+    }
+    for (; end - to >= VEC_BYTES; to += VEC_BYTES) put(to, value, stream);
+    if (stream) {
+        for (; to < end; to += 8) mb_stream_64(to, word);
+        return;
+    }
+#pragma GCC unroll 3
+    for (int piece = VEC_BYTES / 2; piece >= 8; piece /= 2)
+        if (bytes & piece) {
+            memcpy(to, &value, piece);
+            to += piece;
+        }
+}
+
+MB_INLINE void fill_rows(char *to, int64_t rows, int64_t width, int64_t stride, uint64_t word, store_kind kind) {
+    const vec value = vec_opaque((vec)((vec_words){0} + word));
+    for (int64_t row = 0; row < rows; row++, to += stride) {
+        if (kind >= PREFETCH_NTA && row + 1 < rows)
+            for (int64_t offset = 0; offset < width; offset += PREFETCH_STEP) {
+                if (kind == PREFETCH_NTA) mb_hint_nta(to + stride + offset);
+                else mb_hint_write(to + stride + offset);
+            }
+        fill(to, width, value, word, kind == STREAM);
+    }
+}
+
+MB_INLINE void fill_buffer(char *to, int64_t bytes, uint64_t word, store_kind kind) {
+    int64_t rows = kind >= PREFETCH_NTA ? bytes / PREFETCH_AHEAD : 0;
+    int64_t done = rows * PREFETCH_AHEAD, whole_words = bytes & ~(int64_t)7;
+    fill_rows(to, rows, PREFETCH_AHEAD, PREFETCH_AHEAD, word, kind);
+    fill_rows(to + done, 1, whole_words - done, 0, word, kind);
+    for (volatile char *byte = to + whole_words; byte < to + bytes; word >>= 8) *byte++ = (char)word;
+}
+
+/* write_*: the word n[1] over n[0] bytes at p[0].
+ * write_rows_*: the word n[3] over n[0] rows of n[1] bytes, n[2] bytes apart. */
+#define WRITE_KERNELS(name, kind)                                                  \
+    MB_ISA_KERNEL(write_##name) {                                                  \
+        fill_buffer(args->p[0], args->n[0], args->n[1], kind);                     \
+        return 0;                                                                  \
+    }                                                                              \
+    MB_ISA_KERNEL(write_rows_##name) {                                             \
+        fill_rows(args->p[0], args->n[0], args->n[1], args->n[2], args->n[3], kind); \
+        return 0;                                                                  \
+    }
+
+WRITE_KERNELS(plain, PLAIN)
+WRITE_KERNELS(stream, STREAM)
+WRITE_KERNELS(prefetch_nta, PREFETCH_NTA)
+WRITE_KERNELS(prefetch_write, PREFETCH_WRITE)
+
+MB_INLINE void copy_element(uint32_t *to, const uint32_t *from, bool stream) {
+    if (stream) mb_stream_32(to, *from);
+    else *(volatile uint32_t *)to = *from;
+}
+
+MB_INLINE void copy_elements(uint32_t *to, const uint32_t *from, int64_t count, bool stream) {
+    uint32_t *end = to + count;
+    if (stream)
+        while (to < end && (uintptr_t)to % VEC_BYTES) copy_element(to++, from++, stream);
+    for (; end - to >= VEC_BYTES / 4; to += VEC_BYTES / 4, from += VEC_BYTES / 4)
+        put((char *)to, vec_opaque(vec_load(from)), stream);
+    while (to < end) copy_element(to++, from++, stream);
+}
+
+/* From the tile-ordered p[1] into the n[0] x n[1] matrix p[0], whose rows are n[2] elements
+ * apart, in tiles of n[3] x n[4]. Edge tiles are smaller, and as densely packed. */
+MB_INLINE void copy_out(const mb_args *args, bool stream) {
+    uint32_t *matrix = args->p[0];
+    const uint32_t *from = args->p[1];
+    const int64_t rows = args->n[0], cols = args->n[1], stride = args->n[2];
+    const int64_t tile_rows = args->n[3], tile_cols = args->n[4];
+    for (int64_t top = 0; top < rows; top += tile_rows) {
+        int64_t bottom = top + tile_rows < rows ? top + tile_rows : rows;
+        for (int64_t left = 0; left < cols; left += tile_cols) {
+            int64_t width = left + tile_cols < cols ? tile_cols : cols - left;
+            for (int64_t row = top; row < bottom; row++, from += width)
+                copy_elements(matrix + row * stride + left, from, width, stream);
+        }
+    }
+}
+
+MB_ISA_KERNEL(copy_out_plain) {
+    copy_out(args, false);
+    return 0;
+}
+
+MB_ISA_KERNEL(copy_out_stream) {
+    copy_out(args, true);
+    return 0;
+}
