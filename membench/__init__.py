@@ -1,3 +1,56 @@
-"""Cache and memory-bandwidth microbenchmarks."""
+"""Cache and memory-bandwidth microbenchmarks.
+
+samples = membench.run("cross-core-write", size="256KiB", cpus=[0, 1])
+membench.summarize(samples)
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from membench.errors import BadInput, CheckFailed, Interrupted, MembenchError, Unavailable
+
+if TYPE_CHECKING:
+    from membench.analysis.compare import compare
+    from membench.analysis.files import load, save
+    from membench.analysis.summary import summarize
+    from membench.api import plot, run
+    from membench.suite.own_kernel import Operand, kernel_experiment
 
 __version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "CheckFailed",
+    "Interrupted",
+    "MembenchError",
+    "Operand",
+    "Unavailable",
+    "compare",
+    "kernel_experiment",
+    "load",
+    "plot",
+    "run",
+    "save",
+    "summarize",
+]
+
+# Imported on first use, so that `membench --help` does not wait for pandas.
+_HOMES = {
+    "run": "api",
+    "plot": "api",
+    "save": "analysis.files",
+    "load": "analysis.files",
+    "summarize": "analysis.summary",
+    "compare": "analysis.compare",
+    "kernel_experiment": "suite.own_kernel",
+    "Operand": "suite.own_kernel",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'membench' has no attribute {name!r}")
+    return getattr(import_module(f"membench.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

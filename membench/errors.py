@@ -1,10 +1,13 @@
 """Failures that reach the user as one line: the cause, then the fix."""
 
+from typing import Any
+
 
 class MembenchError(Exception):
     """Something failed that is neither bad input nor a limit of this machine."""
 
     exit_status = 1
+    samples: Any = None  # of a run that failed part-way: what it had finished, as a DataFrame
 
 
 class CheckFailed(MembenchError):
@@ -25,3 +28,11 @@ class Unavailable(MembenchError):
 
 class Inapplicable(Unavailable):
     """A point that means nothing here, and whose absence from a default run needs no remark."""
+
+
+class Interrupted(KeyboardInterrupt):
+    """A run was stopped. `samples` holds what it had finished, marked partial, or None."""
+
+    def __init__(self, samples: Any) -> None:
+        super().__init__()
+        self.samples = samples

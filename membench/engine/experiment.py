@@ -45,6 +45,7 @@ class Effort:
     most_samples: int = 15  # of one point in one round
     steady_seconds: float = 100e-6  # least duration of a steady phase
     trial_passes: int = 3  # timings of each variant when the fastest is picked
+    span_seconds: float = 0.8  # rounds are spread over at least this long, to see the machine in more moods
 
 
 # One group of rows: a scalar or an array (one element per sample) by column. It has `thread`, `cpu`,

@@ -61,6 +61,7 @@ class Point(Site):
 
     values: Mapping[str, Any]
     smoke: bool = False
+    given: frozenset[str] = frozenset()  # the options that the user named
     buffers: list[Buffer] = field(default_factory=list)
 
     def __getattr__(self, key: str) -> Any:

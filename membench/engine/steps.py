@@ -127,13 +127,15 @@ Timings = Mapping[tuple[Phase, int], Timing]  # by phase and thread
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """One point's measurement. Each round runs `prepare`, `setup`, `phases` once per sample, then `check`.
+    """One point's measurement. A round runs `prepare`, `setup`, `phases` once per sample, `finish`, `check`.
 
-    Unrecorded warm-up passes of `phases` may come before the samples.
+    `check` and `derive` see the timings and results of all three lists. Unrecorded warm-up
+    passes of `phases` may come before the samples.
     """
 
     phases: Sequence[Phase]
     setup: Sequence[Phase] = ()
+    finish: Sequence[Phase] = ()
     prepare: Callable[[], None] | None = None
     check: Callable[[Timings], None] | None = None  # raises CheckFailed
     # Further columns of a thread's rows, one value per sample; may replace `bytes` and `ops`.

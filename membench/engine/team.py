@@ -108,6 +108,11 @@ class Team:
     def tid(self, thread: int) -> int:
         return int(_engine().mb_team_tid(self._handle, thread))
 
+    @property
+    def abandoned(self) -> bool:
+        """Whether a kernel is still running after an interruption."""
+        return self._handle is None
+
     def close(self) -> None:
         handle, self._handle = self._handle, None
         if handle:

@@ -1,0 +1,44 @@
+"""Running and plotting from Python."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from membench import suite
+from membench.engine.experiment import Experiment
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+
+def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
+    """Measures an experiment and returns its samples; writes no file.
+
+    Options are those of the command line, with `_` for `-`: size="256KiB", cpus=[0, 1], smoke=True.
+    What was skipped or could not be counted is in `samples.attrs["membench"]`.
+    """
+    from membench.engine.request import make_request
+    from membench.engine.runner import run_request
+    from membench.machine import read_machine
+
+    if not isinstance(experiment, Experiment):
+        experiment = suite.named(experiment)
+    return run_request(make_request(experiment, options, read_machine()))
+
+
+def plot(samples: pd.DataFrame) -> Figure:
+    """The figure of the samples' experiment, or one above another if there are several."""
+    from membench.analysis.summary import summarize
+
+    return plot_summary(summarize(samples))
+
+
+def plot_summary(summary: pd.DataFrame, experiment: Experiment | None = None) -> Figure:
+    from membench.present import figures
+
+    drawn = []
+    for name, part in suite.by_experiment(summary):
+        declared = experiment or suite.find(name)
+        drawn.append(declared.figure(part) if declared and declared.figure else figures.any_result(part))
+    return drawn[0] if len(drawn) == 1 else figures.stacked(drawn)

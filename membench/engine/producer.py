@@ -1,0 +1,261 @@
+"""One round of one point on the CPU: fresh buffers, the variant trial, the samples and their evidence."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from membench.counters import CounterPlan, plan_counters
+from membench.engine.clock import clock, now_ticks
+from membench.engine.experiment import VECTOR_ISAS, Effort, Rows
+from membench.engine.harness import Harness, measure_harness
+from membench.engine.layout import Layout, lay_out
+from membench.engine.memory import Arena
+from membench.engine.site import Point
+from membench.engine.steps import Phase, Plan, Step, Timing, Timings
+from membench.engine.team import Job, Outcome, Sampling, Team
+from membench.machine import Machine, prefetchers
+from membench.units import MiB
+
+_LEAST_HUGE_SHARE = 0.9
+_FLOOR_MULTIPLE = 10  # below this many floors, over a tenth of a time is the harness's own
+_RETIRED_BYTES = 40 * MiB
+_MOST_REPEATS = 1 << 24
+
+
+class CpuProducer:
+    def __init__(self, machine: Machine, effort: Effort, counters: Sequence[Any]) -> None:
+        self._machine, self._effort, self._counter_names = machine, effort, counters
+        self._best_isa = next(n for n, needs in VECTOR_ISAS.items() if machine.features.issuperset(needs))
+        self._origin = now_ticks()
+        self._team: Team | None = None
+        self._arena: Arena | None = None
+        self._arena_round = -1
+        self._retired: deque[Arena] = deque()
+        self._retired_room = min(_RETIRED_BYTES, machine.memory_bytes // 20)
+        self._harness: Harness | None = None
+        self._counter_plans: dict[tuple[int, ...], CounterPlan] = {}
+        self._uncounted: dict[str, bool] = {}
+        self._chosen: dict[Point, Plan] = {}
+        self._repeats: dict[Phase, int] = {}
+
+    def __enter__(self) -> CpuProducer:
+        clock()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._team:
+            self._team.close()
+        self._arena = None
+        self._retired.clear()
+
+    def describe(self) -> dict[str, Any]:
+        plans = self._counter_plans.values()
+        missing = {name: "the group never ran" for name, never in self._uncounted.items() if never}
+        missing |= {name: reason for plan in plans for name, reason in plan.missing.items()}
+        counters = {
+            "asked": list(dict.fromkeys(name for plan in plans for name in plan.names)),
+            "missing": missing,
+            "notice": next((plan.notice for plan in plans if plan.notice), None),
+        }
+        return {"harness": vars(self._harness) if self._harness else None, "counters": counters}
+
+    def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
+        cpus = tuple(plans[0].cpus or point.cpus)
+        self._gather(cpus)
+        if cpus not in self._counter_plans:
+            self._counter_plans[cpus] = plan_counters(self._counter_names, self._machine, cpus)
+        rows: list[Rows] = []
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._buffers(point, cpus, round_id))
+            if "prefetchers" in point.values:
+                stack.enter_context(prefetchers.switched(self._machine, cpus, point.prefetchers))
+            if point not in self._chosen:
+                self._chosen[point] = self._fastest(point, plans) if len(plans) > 1 else plans[0]
+            # Events that do not fit together are counted in turn, each pass with samples of its own.
+            for counter_pass in range(self._counter_plans[cpus].passes):
+                first_sample = int(rows[-1]["sample_id"][-1]) + 1 if rows else 0
+                rows += self._sample(point, self._chosen[point], counter_pass, first_sample)
+        return rows
+
+    @property
+    def team(self) -> Team:
+        assert self._team
+        return self._team
+
+    def _gather(self, cpus: tuple[int, ...]) -> None:
+        if self._team and self._team.cpus == cpus:
+            return
+        if self._team:
+            self._team.close()
+        self._team = Team(cpus, self._origin)
+        if not self._harness or len(cpus) > self._harness.threads:
+            self._harness = measure_harness(self._team)
+
+    @contextlib.contextmanager
+    def _buffers(self, point: Point, cpus: tuple[int, ...], round_id: int) -> Iterator[None]:
+        layout = lay_out(point.buffers, cpus, point.pages == "huge", self._machine)
+        if not (self._arena and self._arena.layout == layout and self._arena_round == round_id):
+            self._retire()
+            self._allocate(layout, cpus)
+            self._arena_round = round_id
+        assert self._arena
+        self._arena.lend(point.buffers)
+        try:
+            yield
+        finally:
+            for buffer in point.buffers:
+                buffer.mapped_at = None
+
+    def _retire(self) -> None:
+        """Linux hands the pages freed last straight back, so small buffers are kept for a while."""
+        arena, self._arena = self._arena, None
+        if arena and arena.layout.memory_bytes <= self._retired_room:
+            self._retired.append(arena)
+            while sum(held.layout.memory_bytes for held in self._retired) > self._retired_room:
+                self._retired.popleft()
+
+    def _allocate(self, layout: Layout, cpus: tuple[int, ...]) -> None:
+        self._arena = arena = Arena(layout, bind_nodes=len(self._machine.nodes) > 1)
+        phases: list[dict[int, Step]] = []
+        for mapping in arena.mappings:
+            thread = cpus.index(mapping.region.cpu)
+            if not phases or thread in phases[-1]:
+                phases.append({})
+            pointers = [mapping.address.__int__]
+            phases[-1][thread] = Step("touch", pointers, [mapping.region.size, self._machine.page_bytes])
+        self.team.run(Job([Phase(steps) for steps in phases], keep_alive=arena))
+        arena.inspect()
+
+    def _job(self, point: Point, phases: Sequence[Phase], sampling: Sampling = Sampling()) -> Job:
+        isas = (*filter(None, [point.values.get("isa")]), self._best_isa)
+        return Job(phases, isas, sampling, self._repeats, keep_alive=(self._arena, point))
+
+    def _once(self, point: Point, phases: Sequence[Phase]) -> dict[tuple[Phase, int], Timing]:
+        return self.team.run(self._job(point, phases)).timings if phases else {}
+
+    @contextlib.contextmanager
+    def _prepared(self, point: Point, plan: Plan) -> Iterator[Timings]:
+        if plan.prepare:
+            plan.prepare()
+        try:
+            yield self._once(point, plan.setup)
+        finally:
+            if plan.release and not self.team.abandoned:
+                plan.release()
+
+    def _run_long_enough(self, job: Job) -> Outcome:
+        """Runs the job, again with more calls for as long as a steady phase is too short to time well."""
+        wanted_ns = max(self._effort.steady_seconds * 1e9, 4 * _FLOOR_MULTIPLE * clock().step_ns)
+        while True:
+            outcome, settled = self.team.run(job), True
+            for phase in (phase for phase in job.phases if phase.steady):
+                took_ns, repeats = _span_ns(outcome.timings, phase).min(), self._repeats.get(phase, 1)
+                if took_ns < 0.7 * wanted_ns and repeats < _MOST_REPEATS:
+                    growth = min(wanted_ns / max(took_ns, 1), 1000)
+                    self._repeats[phase], settled = min(math.ceil(repeats * growth), _MOST_REPEATS), False
+            if settled:
+                return outcome
+
+    def _fastest(self, point: Point, plans: Sequence[Plan]) -> Plan:
+        """A trial whose timings are dropped, so that picking the best does not bias the samples."""
+        cost = dict.fromkeys(plans, math.inf)
+        for _, alike in groupby(plans, lambda plan: (plan.prepare, tuple(plan.setup))):
+            rivals = list(alike)
+            with self._prepared(point, rivals[0]):
+                for plan in rivals * self._effort.trial_passes:
+                    sampling = Sampling(1, 3, self._effort.round_seconds / 4, plan.warm_up)
+                    timings = self._run_long_enough(self._job(point, plan.phases, sampling)).timings
+                    timed = [phase for phase in plan.phases if phase.timed]
+                    spans_ns = np.sum([_span_ns(timings, phase) for phase in timed], axis=0)
+                    work = sum(
+                        (step.ops or step.bytes) * step.calls * self._repeats.get(phase, 1)
+                        for phase in timed
+                        for step in phase.by_thread().values()
+                        if step.gives_rows
+                    )
+                    cost[plan] = min(cost[plan], float(np.median(spans_ns)) / work)
+        return min(cost, key=cost.__getitem__)
+
+    def _sample(self, point: Point, plan: Plan, counter_pass: int, first_sample: int) -> list[Rows]:
+        team, effort = self.team, self._effort
+        counter_plan = self._counter_plans[team.cpus]
+        sampling = Sampling(plan.samples or 1, plan.samples or effort.most_samples, effort.round_seconds, plan.warm_up)
+        with contextlib.ExitStack() as stack:
+            from_setup = stack.enter_context(self._prepared(point, plan))
+            groups = [
+                stack.enter_context(counter_plan.open(counter_pass, cpu, team.tid(thread)))
+                for thread, cpu in enumerate(team.cpus)
+            ]
+            job = replace(self._job(point, plan.phases, sampling), counters=[g.native for g in groups])
+            throttles = self._machine.throttle_count(team.cpus)
+            outcome = self._run_long_enough(job)
+            throttled = self._machine.throttle_count(team.cpus) > throttles
+            timings = {**from_setup, **self._once(point, plan.finish), **outcome.timings}
+            if plan.check:
+                plan.check(timings)
+
+            assert self._arena
+            assert self._harness
+            huge_share, lost_cpu = self._arena.huge_share, outcome.preempted
+            of_point = {
+                "preempted": lost_cpu & (not throttled),
+                # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
+                "throttled": throttled & (lost_cpu if lost_cpu.any() else True),
+                "no-huge-pages": point.pages == "huge" and huge_share is not None and huge_share < _LEAST_HUGE_SHARE,
+                "smt-siblings": self._machine.shares_core(team.cpus),
+                "clocks-disagree": not self._harness.clocks_agree and len(team.cpus) > 1,
+            }
+            all_rows = []
+            for phase in (phase for phase in plan.phases if phase.timed):
+                for thread, step in phase.by_thread().items():
+                    if not step.gives_rows:
+                        continue
+                    timing = timings[phase, thread]
+                    rows = _step_rows(step, timing, first_sample) | dict.fromkeys(counter_plan.names)
+                    rows |= {"thread": thread, "cpu": team.cpus[thread], "huge_share": huge_share}
+                    rows |= {"variant": plan.variant} if plan.variant else {}
+                    flags = {"near-clock-floor": timing.time_ns < _FLOOR_MULTIPLE * self._harness.resolution_ns}
+                    if (phase, thread) in outcome.counts:
+                        counts, counter_flags = groups[thread].decode(outcome.counts[phase, thread])
+                        rows |= counts
+                        flags |= counter_flags
+                        for name, values in counts.items():
+                            self._uncounted[name] = self._uncounted.get(name, True) and np.isnan(values).all()
+                    derived = dict(plan.derive(timings, thread)) if plan.derive else {}
+                    flags |= derived.pop("warnings", {})
+                    all_rows.append(rows | derived | {"warnings": _warning_text(of_point | flags, len(lost_cpu))})
+        return all_rows
+
+
+def _span_ns(timings: Timings, phase: Phase) -> Any:
+    """By sample, from the earliest start to the latest end."""
+    steps = [timings[phase, thread] for thread, step in phase.by_thread().items() if not step.background]
+    ends = np.max([step.start_ns + step.time_ns for step in steps], axis=0)
+    return ends - np.min([step.start_ns for step in steps], axis=0)
+
+
+def _step_rows(step: Step, timing: Timing, first_sample: int) -> Rows:
+    calls = timing.calls.astype(np.int64)
+    return {
+        **step.labels,
+        "sample_id": first_sample + np.arange(len(calls)),
+        "start_ns": timing.start_ns,
+        "time_ns": timing.time_ns,
+        "bytes": step.bytes * calls,
+        "ops": step.ops * calls,
+    }
+
+
+def _warning_text(flags: dict[str, Any], samples: int) -> Any:
+    raised = {name: np.broadcast_to(flag, samples) for name, flag in flags.items() if np.any(flag)}
+    if not raised:
+        return "ok"
+    return np.array([";".join(n for n, flag in raised.items() if flag[i]) or "ok" for i in range(samples)], object)

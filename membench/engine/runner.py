@@ -1,0 +1,169 @@
+"""The run loop: rounds over all the points, more rounds for the noisy ones, and the record of the run."""
+
+from __future__ import annotations
+
+import platform
+import random
+import secrets
+import sys
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from membench import __version__
+from membench.engine.compiling import notice_edits
+from membench.engine.experiment import Producer
+from membench.engine.options import MOST_ROUNDS
+from membench.engine.producer import CpuProducer
+from membench.engine.request import MOST_ROWS, Planned, Request, rows_per_round
+from membench.engine.results import Results
+from membench.errors import BadInput, Interrupted, MembenchError
+from membench.native_library import library
+from membench.columns import KNOWN_AXES, KNOWN_METRICS, PLACEMENT, SCHEMA
+
+Progress = Callable[[float], None]  # the share of the planned rounds that is done
+_EXTRA_TIME_SHARE = 0.2  # what noisy points may add to a run without --max-time
+
+
+def run_request(request: Request, on_progress: Progress | None = None) -> pd.DataFrame:
+    """The samples. If the run stops early, what it finished is on the exception, as `samples`."""
+    if not request.machine.live:
+        raise BadInput("--sysroot describes another machine, which can only be planned for: add --dry-run")
+    notice_edits()
+    run = _Run(request, on_progress)
+    try:
+        with _producer(request) as producer:
+            try:
+                run.measure(producer)
+            finally:
+                run.described = producer.describe()
+        samples = run.samples(partial=False)
+    except KeyboardInterrupt:
+        raise Interrupted(run.samples(partial=True)) from None
+    except MembenchError as error:
+        error.samples = run.samples(partial=True)
+        raise
+    assert samples is not None
+    return samples
+
+
+def _producer(request: Request) -> AbstractContextManager[Producer]:
+    if request.experiment.producer:
+        return request.experiment.producer(request.effort)
+    return CpuProducer(request.machine, request.effort, request.counters)
+
+
+class _Run:
+    def __init__(self, request: Request, on_progress: Progress | None) -> None:
+        self._request, self._on_progress = request, on_progress
+        self._results = Results(request)
+        self._notes = list(request.notes)
+        self._started_at, self._began = datetime.now(UTC), time.monotonic()
+        self._visits = 0
+        self.described: dict[str, Any] = {}
+
+    def measure(self, producer: Producer) -> None:
+        request, effort = self._request, self._request.effort
+        fixed_rounds = "rounds" in request.options
+        budget = None if fixed_rounds else request.max_time
+        span = effort.span_seconds if budget is None else min(effort.span_seconds, budget * 0.8)
+        groups = request.groups()
+        self._began = time.monotonic()
+        for round_id in range(effort.rounds):
+            if round_id and budget is not None and self._elapsed * (round_id + 1) / round_id > budget:
+                self._notes.append(f"--max-time ended the run after {round_id} of {effort.rounds} rounds")
+                return
+            time.sleep(max(0, span * round_id / max(effort.rounds - 1, 1) - self._elapsed))
+            self._round(producer, groups, round_id)
+        if request.max_time is not None:
+            self._further_rounds(producer, request.max_time, MOST_ROUNDS)
+        elif not (fixed_rounds or request.options.get("smoke")):
+            self._further_rounds(producer, self._elapsed * (1 + _EXTRA_TIME_SHARE), 2 * effort.rounds)
+
+    def _further_rounds(self, producer: Producer, until: float, most_rounds: int) -> None:
+        request, effort = self._request, self._request.effort
+        groups, took = request.groups(), 0.0
+        pause = effort.span_seconds / effort.rounds
+        for round_id in range(effort.rounds, most_rounds):
+            # A noisy point's whole group goes on, so that cases are still compared over the same moments.
+            groups = [group for group in groups if any(map(self._results.is_noisy, group))]
+            rows = sum(rows_per_round(planned, effort) for group in groups for planned in group)
+            wait = max(0, pause - took)
+            if not groups or self._elapsed + wait >= until or self._results.row_count + rows > MOST_ROWS:
+                return
+            time.sleep(wait)
+            began = self._elapsed
+            self._round(producer, groups, round_id, until)
+            took = self._elapsed - began
+
+    def _round(
+        self, producer: Producer, groups: Sequence[Sequence[Planned]], round_id: int, until: float = np.inf
+    ) -> None:
+        """In a new order each time, so that no case always follows the same other."""
+        shuffled = random.Random(round_id).sample
+        planned_visits = len(self._request.points) * self._request.effort.rounds
+        for group in shuffled(groups, len(groups)):
+            if self._elapsed >= until:
+                return
+            for planned in shuffled(group, len(group)):
+                self._results.add(planned, round_id, producer.measure(planned.point, planned.plans, round_id))
+                self._visits += 1
+                if self._on_progress:
+                    self._on_progress(min(1, self._visits / planned_visits))
+
+    @property
+    def _elapsed(self) -> float:
+        return time.monotonic() - self._began
+
+    def samples(self, partial: bool) -> pd.DataFrame | None:
+        experiment, machine = self._request.experiment, self._request.machine
+        run_id = f"{self._started_at:%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
+        origin = {"schema": SCHEMA, "method": experiment.method, "run": run_id, "host": machine.host}
+        origin |= {"cpu_model": machine.model_name, "experiment": experiment.name}
+        frame = self._results.frame(origin, partial)
+        if frame is None:
+            return None
+        axes = [*(axis.column for axis in experiment.axes), *experiment.labels]
+        for column, names, known in (
+            ("extra_axes", axes, (*KNOWN_AXES, *PLACEMENT)),
+            ("extra_metrics", experiment.metrics, KNOWN_METRICS),
+        ):
+            if extra := [name for name in names if name not in known]:
+                frame.insert(len(frame.columns) - 1, column, ";".join(extra))
+        frame.attrs["membench"] = self._sidecar(run_id, partial)
+        return frame
+
+    def _sidecar(self, run_id: str, partial: bool) -> dict[str, Any]:
+        request = self._request
+        versions = {"membench": __version__, "python": platform.python_version()}
+        versions |= {"numpy": np.__version__, "pandas": pd.__version__}
+        return {
+            "schema": SCHEMA,
+            "run": run_id,
+            "experiment": request.experiment.name,
+            "started": self._started_at.isoformat(timespec="seconds"),
+            "seconds": round(self._elapsed, 2),
+            "partial": partial,
+            "command": ["membench", *sys.argv[1:]] if _is_command_line() else None,
+            "options": {key: _plain(value) for key, value in request.options.items()},
+            "notes": self._notes,
+            "versions": versions,
+            "compiler": None if request.experiment.producer else library().mb_compiler().decode(),
+            "machine": request.machine.describe(),
+            **self.described,
+        }
+
+
+def _is_command_line() -> bool:
+    return sys.argv[0].endswith(("membench", "membench/__main__.py"))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, list | tuple | range | np.ndarray):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, str | int | float) else str(value)
