@@ -47,7 +47,7 @@ static void run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
     const mb_args *args = &step->args;
     uint64_t before[READING_WORDS], after[READING_WORDS];
     uint64_t calls = step->calls, result = 0, start, end;
-    bool counted = counters && mb_counters_read(counters, before) == 0;
+    if (counters) mb_counters_read(counters, before);
 
     mb_fence();
     if (step->background) {
@@ -65,7 +65,7 @@ static void run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
     mb_fence(); /* buffered stores belong to the step */
     end = mb_ticks();
 
-    counted = counted && mb_counters_read(counters, after) == 0;
+    if (counters) mb_counters_read(counters, after);
     if (phase.foreground_steps && !step->background) atomic_fetch_add(&team->foreground_ended, 1);
 
     int64_t reading_words = counters ? 2 + counters->events : 0;
@@ -74,9 +74,8 @@ static void run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
     record[MB_END] = end;
     record[MB_CALLS] = calls;
     record[MB_RESULT] = result;
-    /* A failed reading is recorded as no time running, which means "not counted". */
     for (int64_t word = 0; word < reading_words; word++)
-        record[MB_RECORD_WORDS + word] = counted ? after[word] - before[word] : 0;
+        record[MB_RECORD_WORDS + word] = after[word] - before[word];
 }
 
 static bool run_sample(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample) {

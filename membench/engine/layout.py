@@ -11,6 +11,9 @@ from membench.engine.steps import Buffer
 if TYPE_CHECKING:
     from membench.machine import Machine
 
+# Beside 64 KiB base pages a huge one is 512 MiB, too much to spend on a small buffer.
+_MOST_PADDING = 32 << 20
+
 
 @dataclass(frozen=True)
 class Region:
@@ -43,6 +46,8 @@ def lay_out(buffers: Sequence[Buffer], cpus: Sequence[int], huge: bool, machine:
         places.append((index, offset))
         used[index] = offset + _round_up(max(buffer.size, 1), machine.page_bytes)
     page_bytes = (huge and machine.huge_page_bytes) or machine.page_bytes
+    if page_bytes > max(_MOST_PADDING, 2 * max(used.values(), default=0)):
+        page_bytes = machine.page_bytes
     regions = [Region(*key, _round_up(used[index], page_bytes)) for key, index in index_of.items()]
     return Layout(huge, page_bytes, tuple(regions), tuple(places))
 

@@ -29,7 +29,7 @@ class Mapping:
             self._memory = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
         except OSError as error:
             raise Unavailable(
-                f"cannot map {format_size(length)} ({error.strerror}): use a smaller size, or raise 'ulimit -v'"
+                f"cannot map {format_size(length)} ({error.strerror}): use less, or raise 'ulimit -v'"
             ) from None
         base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
         lead = alignment - base % alignment

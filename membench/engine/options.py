@@ -18,7 +18,9 @@ MOST_SECONDS = 7 * 24 * 3600
 
 ROUNDS = Count("rounds", "Independent repeats, each on fresh buffers.", (), most=MOST_ROUNDS)
 THREADS = Count("threads", "Thread counts; distinct cores are used first.", (), most=MAX_CPU_ID + 1)
-PAGES = Axis("pages", "Page size to ask for; what was granted is recorded.", ["huge"], choices=["huge", "base"])
+PAGES = Axis(
+    "pages", "Page size to ask for; what was granted is recorded.", ["huge"], choices=["huge", "base"]
+)
 PREFETCHERS = Axis(
     "prefetchers", "Switch the hardware prefetchers while measuring; needs root.", [], choices=["on", "off"]
 )
@@ -30,7 +32,9 @@ def axes_of(experiment: Experiment) -> list[Axis]:
     if experiment.producer:
         return [case, *experiment.axes]
     isa = Axis("isa", "Instruction set; by default the best present.", [], choices=list(experiment.isas))
-    return [case, *experiment.axes, PAGES, *([isa] if experiment.isas else []), PREFETCHERS]
+    shared = [PAGES, *([isa] if experiment.isas else []), PREFETCHERS]
+    own = {axis.name for axis in experiment.axes}
+    return [case, *experiment.axes, *(axis for axis in shared if axis.name not in own)]
 
 
 def option_keys(experiment: Experiment) -> list[str]:
@@ -104,7 +108,9 @@ def _default_counts(experiment: Experiment, machine: Machine, notes: list[str]) 
     wanted = threads.default(machine) if threads.default else [threads.least]
     ceiling = min(machine.usable_cpu_count, threads.most or MAX_CPU_ID)
     if max(wanted) > machine.usable_cpu_count < len(machine.allowed_cpus):
-        notes.append(f"using at most {ceiling} thread(s), to stay within the CPU quota of {machine.cpu_quota:g}")
+        notes.append(
+            f"using at most {ceiling} thread(s), to stay within the CPU quota of {machine.cpu_quota:g}"
+        )
     return list(dict.fromkeys(max(threads.least, min(count, ceiling)) for count in wanted))
 
 

@@ -42,7 +42,6 @@ class CpuProducer:
         self._retired_room = min(_RETIRED_BYTES, machine.memory_bytes // 20)
         self._harness: Harness | None = None
         self._counter_plans: dict[tuple[int, ...], CounterPlan] = {}
-        self._uncounted: dict[str, bool] = {}
         self._chosen: dict[Point, Plan] = {}
         self._repeats: dict[Phase, int] = {}
 
@@ -57,14 +56,9 @@ class CpuProducer:
         self._retired.clear()
 
     def describe(self) -> dict[str, Any]:
-        plans = self._counter_plans.values()
-        missing = {name: "the group never ran" for name, never in self._uncounted.items() if never}
-        missing |= {name: reason for plan in plans for name, reason in plan.missing.items()}
-        counters = {
-            "asked": list(dict.fromkeys(name for plan in plans for name in plan.names)),
-            "missing": missing,
-            "notice": next((plan.notice for plan in plans if plan.notice), None),
-        }
+        counters: dict[str, Any] = {}
+        for plan in sorted(self._counter_plans.values(), key=lambda plan: len(plan.missing)):
+            counters = plan.describe() | {"notice": plan.notice}  # the one with most to explain
         return {"harness": vars(self._harness) if self._harness else None, "counters": counters}
 
     def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
@@ -134,12 +128,12 @@ class CpuProducer:
         self.team.run(Job([Phase(steps) for steps in phases], keep_alive=arena))
         arena.inspect()
 
-    def _job(self, point: Point, phases: Sequence[Phase], sampling: Sampling = Sampling()) -> Job:
+    def _job(self, point: Point, phases: Sequence[Phase], sampling: Sampling) -> Job:
         isas = (*filter(None, [point.values.get("isa")]), self._best_isa)
         return Job(phases, isas, sampling, self._repeats, keep_alive=(self._arena, point))
 
     def _once(self, point: Point, phases: Sequence[Phase]) -> dict[tuple[Phase, int], Timing]:
-        return self.team.run(self._job(point, phases)).timings if phases else {}
+        return self.team.run(self._job(point, phases, Sampling())).timings if phases else {}
 
     @contextlib.contextmanager
     def _prepared(self, point: Point, plan: Plan) -> Iterator[Timings]:
@@ -187,7 +181,9 @@ class CpuProducer:
     def _sample(self, point: Point, plan: Plan, counter_pass: int, first_sample: int) -> list[Rows]:
         team, effort = self.team, self._effort
         counter_plan = self._counter_plans[team.cpus]
-        sampling = Sampling(plan.samples or 1, plan.samples or effort.most_samples, effort.round_seconds, plan.warm_up)
+        sampling = Sampling(
+            plan.samples or 1, plan.samples or effort.most_samples, effort.round_seconds, plan.warm_up
+        )
         with contextlib.ExitStack() as stack:
             from_setup = stack.enter_context(self._prepared(point, plan))
             groups = [
@@ -209,7 +205,9 @@ class CpuProducer:
                 "preempted": lost_cpu & (not throttled),
                 # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
                 "throttled": throttled & (lost_cpu if lost_cpu.any() else True),
-                "no-huge-pages": point.pages == "huge" and huge_share is not None and huge_share < _LEAST_HUGE_SHARE,
+                "no-huge-pages": point.pages == "huge"
+                and huge_share is not None
+                and huge_share < _LEAST_HUGE_SHARE,
                 "smt-siblings": self._machine.shares_core(team.cpus),
                 "clocks-disagree": not self._harness.clocks_agree and len(team.cpus) > 1,
             }
@@ -222,16 +220,18 @@ class CpuProducer:
                     rows = _step_rows(step, timing, first_sample) | dict.fromkeys(counter_plan.names)
                     rows |= {"thread": thread, "cpu": team.cpus[thread], "huge_share": huge_share}
                     rows |= {"variant": plan.variant} if plan.variant else {}
-                    flags = {"near-clock-floor": timing.time_ns < _FLOOR_MULTIPLE * self._harness.resolution_ns}
+                    flags = {
+                        "near-clock-floor": timing.time_ns < _FLOOR_MULTIPLE * self._harness.resolution_ns
+                    }
                     if (phase, thread) in outcome.counts:
                         counts, counter_flags = groups[thread].decode(outcome.counts[phase, thread])
                         rows |= counts
                         flags |= counter_flags
-                        for name, values in counts.items():
-                            self._uncounted[name] = self._uncounted.get(name, True) and np.isnan(values).all()
                     derived = dict(plan.derive(timings, thread)) if plan.derive else {}
                     flags |= derived.pop("warnings", {})
-                    all_rows.append(rows | derived | {"warnings": _warning_text(of_point | flags, len(lost_cpu))})
+                    all_rows.append(
+                        rows | derived | {"warnings": _warning_text(of_point | flags, len(lost_cpu))}
+                    )
         return all_rows
 
 
@@ -258,4 +258,6 @@ def _warning_text(flags: dict[str, Any], samples: int) -> Any:
     raised = {name: np.broadcast_to(flag, samples) for name, flag in flags.items() if np.any(flag)}
     if not raised:
         return "ok"
-    return np.array([";".join(n for n, flag in raised.items() if flag[i]) or "ok" for i in range(samples)], object)
+    return np.array(
+        [";".join(n for n, flag in raised.items() if flag[i]) or "ok" for i in range(samples)], object
+    )

@@ -105,20 +105,28 @@ class Request:
         within_budget = min(effort.most_samples, effort.round_seconds / max(one_pass, 1e-9))
         passes = plan.warm_up + (plan.samples or max(1, within_budget))
         steps = sum(len(phase.by_thread()) for phase in plan.phases)
-        return _VISIT_SECONDS + steps * _STEP_SECONDS + streaming([*plan.setup, *plan.finish]) + passes * one_pass
+        return (
+            _VISIT_SECONDS
+            + steps * _STEP_SECONDS
+            + streaming([*plan.setup, *plan.finish])
+            + passes * one_pass
+        )
 
 
 def make_request(experiment: Experiment, options: Mapping[str, Any], machine: Machine) -> Request:
     given = {key: value for key, value in options.items() if value is not None}
     if unknown := [key for key in given if key not in shared.option_keys(experiment)]:
-        raise BadInput(
-            f"{experiment.name} has no option {unknown[0]!r}: it takes {', '.join(shared.option_keys(experiment))}"
-        )
+        known = ", ".join(shared.option_keys(experiment))
+        raise BadInput(f"{experiment.name} has no option {unknown[0]!r}: it takes {known}")
     smoke = bool(given.get("smoke"))
-    asked = {axis.key: axis.parse(given[axis.key]) for axis in shared.axes_of(experiment) if axis.key in given}
+    asked = {
+        axis.key: axis.parse(given[axis.key]) for axis in shared.axes_of(experiment) if axis.key in given
+    }
     effort = _effort(experiment.effort, given, smoke)
     max_time = shared.parse_seconds(given["max_time"]) if "max_time" in given else None
-    counters = shared.parse_counters(given.get("counters", () if experiment.producer else experiment.counters))
+    counters = shared.parse_counters(
+        given.get("counters", () if experiment.producer else experiment.counters)
+    )
 
     notes: list[str] = []
     cpu_sets = shared.choose_cpu_sets(experiment, machine, given.get("cpus"), given.get("threads"), notes)
@@ -137,7 +145,9 @@ def make_request(experiment: Experiment, options: Mapping[str, Any], machine: Ma
 
     rows = effort.rounds * sum(rows_per_round(planned, effort) for planned in points)
     if rows > MOST_ROWS:
-        raise BadInput(f"this could give {rows:,} rows, past the limit of {MOST_ROWS:,}: use fewer points or rounds")
+        raise BadInput(
+            f"this could give {rows:,} rows, past the limit of {MOST_ROWS:,}: use fewer points or rounds"
+        )
     return Request(experiment, machine, points, effort, counters, given, list(dict.fromkeys(notes)), max_time)
 
 
@@ -177,6 +187,7 @@ class _Planner:
             raise BadInput(f"the sweep has {count:,} points, past the limit of {MOST_POINTS:,}: split it up")
         points: dict[object, Planned] = {}
         skipped: list[tuple[dict[str, Any], Unavailable]] = []
+        ran: set[tuple[str, Any]] = set()
         for site, grid in zip(sites, grids, strict=True):
             for combination in itertools.product(*grid.values()):
                 values = dict(zip(grid, combination, strict=True))
@@ -185,8 +196,11 @@ class _Planner:
                 except Unavailable as reason:
                     skipped.append((values, reason))
                 else:
-                    points.setdefault((*planned.columns.items(), planned.cpus), planned)
-        self._account_for(skipped, list(points.values()))
+                    # Shrinking, or a case that ignores an axis, can make two points the same.
+                    labels = tuple(tuple(step.labels.items()) for step in planned.timed_steps())
+                    points.setdefault((*planned.columns.items(), planned.cpus, labels), planned)
+                    ran.update(values.items())
+        self._account_for(skipped, ran)
         return list(points.values())
 
     def _grid(self, site: Site) -> dict[str, list[Any]]:
@@ -214,7 +228,9 @@ class _Planner:
         while (size := size // 2 // MiB * MiB) > 0:
             planned = self._planned(site, values | {"size": size})
             if planned.memory_bytes <= room:
-                self.notes.append(f"the largest default sizes are reduced, since {limit}; they may fit in cache")
+                self.notes.append(
+                    f"the largest default sizes are reduced, since {limit}; they may fit in cache"
+                )
                 return planned
         raise Unavailable(f"{shortage}: free some, or ask for less")
 
@@ -223,12 +239,16 @@ class _Planner:
         point = Point(site.machine, site.cpus, values, self.smoke, self.given)
         declared = experiment.plan(point)
         plans = [declared] if isinstance(declared, Plan) else list(declared)
+        if not plans:
+            raise Inapplicable(
+                f"{values['case']} does not apply at these values: see '{experiment.name} --help'"
+            )
         columns = {"case": values["case"], **{axis.column: values[axis.key] for axis in experiment.axes}}
         columns |= {"prefetchers": values["prefetchers"]} if "prefetchers" in values else {}
         columns |= {
             "size_bytes": columns.pop("size_bytes", None),
             "threads": site.threads,
-            "pages": values.get("pages"),
+            "pages": columns.pop("pages", values.get("pages")),
             "isa": values.get("isa", "scalar"),
             "unit": experiment.unit,
             **plans[0].columns,
@@ -241,16 +261,17 @@ class _Planner:
         layout = lay_out(point.buffers, cpus, values["pages"] == "huge", site.machine)
         return Planned(point, plans, columns, layout.memory_bytes + plans[0].host_bytes, (cpus, layout))
 
-    def _account_for(self, skipped: list[tuple[dict[str, Any], Unavailable]], points: list[Planned]) -> None:
+    def _account_for(
+        self, skipped: list[tuple[dict[str, Any], Unavailable]], ran: set[tuple[str, Any]]
+    ) -> None:
         """A skipped default gets a note; a value that was asked for by name and never runs is an error."""
-        ran = {pair for planned in points for pair in planned.point.values.items()}
         for values, reason in sorted(skipped, key=lambda skip: isinstance(skip[1], Inapplicable)):
-            if not points or any((key, values[key]) not in ran for key in self.asked):
+            if not ran or any((key, values[key]) not in ran for key in self.asked):
                 raise Unavailable(str(reason))
             if not isinstance(reason, Inapplicable):
                 some = "some points of " if ("case", values["case"]) in ran else ""
                 self.notes.append(f"skipped {some}{values['case']}: {reason}")
-        if not points:
+        if not ran:
             raise Unavailable(f"{self.experiment.name} has no default points on this machine: name some")
 
 
@@ -259,7 +280,9 @@ def _require_runnable(plans: Sequence[Plan], point: Point, threads: int) -> None
     phases = [phase for plan in plans for phase in (*plan.setup, *plan.phases, *plan.finish)]
     used = {thread for phase in phases for thread in phase.by_thread()} | {b.owner for b in point.buffers}
     if not used <= set(range(threads)):
-        raise BadInput(f"the plan uses thread {max(used)} but has {threads} CPU(s): declare Threads(least=...)")
+        raise BadInput(
+            f"the plan uses thread {max(used)} but has {threads} CPU(s): declare Threads(least=...)"
+        )
     for plan in plans:
         timed = [phase for phase in plan.phases if phase.timed]
         if not any(step.gives_rows for phase in timed for step in phase.by_thread().values()):

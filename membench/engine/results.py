@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from membench.columns import PLACEMENT
 from membench.counters import is_counter_name
 from membench.engine.experiment import Rows
 from membench.engine.request import Planned, Request
 from membench.engine.stability import is_noisy, is_unstable
-from membench.columns import PLACEMENT
 
 _MEASURED = ("round_id", "sample_id", "thread", "cpu", "start_ns", "time_ns", "bytes", "ops", "unit")
 Labels = tuple[Any, ...]
@@ -61,7 +61,9 @@ class Results:
         order += [*PLACEMENT, *_MEASURED, *(column for column in present if column != "warnings")]
         frame = pd.DataFrame({name: _column(groups, name, lengths) for name in dict.fromkeys(order)})
         frame[["start_ns", "time_ns"]] = frame[["start_ns", "time_ns"]].astype(float).round(1)
-        for name in filter(is_counter_name, present.keys() - {*axes, *experiment.labels, *experiment.metrics}):
+        for name in filter(
+            is_counter_name, present.keys() - {*axes, *experiment.labels, *experiment.metrics}
+        ):
             frame[name] = frame[name].astype(float)
         warnings = _column(groups, "warnings", lengths) + np.repeat(marks, lengths)
         return frame.assign(warnings=warnings.str.removeprefix("ok;"))
@@ -86,7 +88,9 @@ def _column(groups: Sequence[Rows], name: str, lengths: Sequence[int]) -> pd.Ser
     if not any(isinstance(cell, np.ndarray | list) for cell in cells):
         return pd.Series(cells).repeat(lengths).reset_index(drop=True)
     parts = [
-        cell if isinstance(cell, np.ndarray | list) else np.full(length, cell, object if isinstance(cell, str) else None)
+        cell
+        if isinstance(cell, np.ndarray | list)
+        else np.full(length, cell, object if isinstance(cell, str) else None)
         for cell, length in zip(cells, lengths, strict=True)
     ]
     return pd.Series(np.concatenate(parts))

@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 
 from membench import __version__
+from membench.columns import KNOWN_AXES, KNOWN_METRICS, PLACEMENT, SCHEMA
 from membench.engine.compiling import notice_edits
 from membench.engine.experiment import Producer
 from membench.engine.options import MOST_ROUNDS
@@ -24,7 +25,6 @@ from membench.engine.request import MOST_ROWS, Planned, Request, rows_per_round
 from membench.engine.results import Results
 from membench.errors import BadInput, Interrupted, MembenchError
 from membench.native_library import library
-from membench.columns import KNOWN_AXES, KNOWN_METRICS, PLACEMENT, SCHEMA
 
 Progress = Callable[[float], None]  # the share of the planned rounds that is done
 _EXTRA_TIME_SHARE = 0.2  # what noisy points may add to a run without --max-time

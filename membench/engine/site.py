@@ -18,7 +18,7 @@ _ASSUMED_REACH_BYTES = 32 * MiB
 MEMORY_TO_CACHE_RATIO = 4
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Site:
     """The machine and the CPUs chosen on it. Thread t runs on cpus[t]."""
 
@@ -57,7 +57,7 @@ class Site:
 
 @dataclass(frozen=True, eq=False)
 class Point(Site):
-    """One value of every axis, read as attributes: `point.case`, `point.size`, `point.isa`, `point.a_layout`."""
+    """One value of every axis, read as attributes: `point.case`, `point.size`, `point.a_layout`."""
 
     values: Mapping[str, Any]
     smoke: bool = False

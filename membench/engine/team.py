@@ -47,7 +47,12 @@ class _Phase(ctypes.Structure):
 
 
 class _Lane(ctypes.Structure):
-    _fields_ = (("steps", POINTER(_Step)), ("step_count", c_int64), ("counters", c_void_p), ("usage", c_void_p))
+    _fields_ = (
+        ("steps", POINTER(_Step)),
+        ("step_count", c_int64),
+        ("counters", c_void_p),
+        ("usage", c_void_p),
+    )
 
 
 class _Program(ctypes.Structure):

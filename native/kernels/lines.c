@@ -1,4 +1,5 @@
 /* One operation on each line of n[0] bytes at p[0], whose lines are n[1] bytes. */
+#include "arch/cpu_features.h"
 #include "kernel.h"
 
 /* The lines are counted from an aligned address, so that a partly covered last line is included. */
@@ -17,8 +18,6 @@
 LINE_KERNEL(clflush)
 LINE_KERNEL(clflushopt)
 LINE_KERNEL(clwb)
-
-int mb_has_feature(const char *name);
 
 static mb_kernel *fastest_flush;
 

@@ -1,0 +1,99 @@
+"""The command line. Each module in commands/ is a command, and so is each experiment."""
+
+from __future__ import annotations
+
+import difflib
+import pkgutil
+import signal
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+import click
+
+from membench import __version__, suite
+from membench.cli import commands
+from membench.cli.experiment_command import experiment_command
+from membench.cli.output import plain_text
+from membench.cli.saving import STOP_SIGNALS
+from membench.errors import BadInput, MembenchError
+
+INTERRUPTED = 130
+
+
+def _tools() -> list[str]:
+    return [module.name for module in pkgutil.iter_modules(commands.__path__) if module.name[0] != "_"]
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [*suite.experiments(), *_tools()]
+
+    def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
+        if name in _tools():
+            return import_module(f"{commands.__name__}.{name}").command
+        if name.endswith(".py"):
+            from membench.suite.user_files import load_experiment
+
+            return experiment_command(load_experiment(Path(name)))
+        if experiment := suite.find(name):
+            return experiment_command(experiment)
+        if ctx.resilient_parsing:  # shell completion
+            return None
+        close = difflib.get_close_matches(name, self.list_commands(ctx), n=1)
+        fix = f"did you mean {close[0]}?" if close else "see 'membench --help'"
+        raise BadInput(f"there is no experiment or command {name!r}: {fix}")
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Experiments"):
+            formatter.write_dl([(name, each.question) for name, each in suite.experiments().items()])
+        with formatter.section("Commands"):
+            tools = {name: self.get_command(ctx, name) for name in _tools()}
+            formatter.write_dl([(name, tool.get_short_help_str(100)) for name, tool in tools.items() if tool])
+
+
+@click.group(
+    cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
+)
+@click.version_option(__version__, message="membench %(version)s")
+def cli() -> None:
+    """Cache and memory-bandwidth microbenchmarks.
+
+    Start with 'membench cross-core-write', or 'membench survey' for the whole machine.
+    'membench FILE.py' runs an experiment of your own.
+    """
+
+
+def main() -> NoReturn:
+    for stop in STOP_SIGNALS:
+        if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # nohup stays in force
+            signal.signal(stop, _interrupt)
+    try:
+        status = cli.main(prog_name="membench", standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        click.echo(error.format_message())
+        status = 0
+    except click.ClickException as error:
+        context = getattr(error, "ctx", None)
+        hint = f" See '{context.command_path} --help'." if context else ""
+        status = _fail(" ".join(error.format_message().split()) + hint, error.exit_code)
+    except MembenchError as error:
+        status = _fail(str(error), error.exit_status)
+    except OSError as error:
+        status = _fail(str(error), 1)
+    except (click.Abort, KeyboardInterrupt):
+        status = _fail("interrupted", INTERRUPTED)
+    sys.exit(status if isinstance(status, int) else 0)
+
+
+def _interrupt(number: int, frame: object) -> NoReturn:
+    """Once only: `timeout` and `mpirun` send a signal twice, and the second must not stop the saving."""
+    for stop in STOP_SIGNALS:
+        signal.signal(stop, lambda *_: None)
+    raise KeyboardInterrupt
+
+
+def _fail(message: str, status: int) -> int:
+    click.echo("membench: " + "\n".join(map(plain_text, message.expandtabs().split("\n"))), err=True)
+    return status

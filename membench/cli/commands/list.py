@@ -1,0 +1,39 @@
+"""membench list"""
+
+import click
+
+from membench import suite
+from membench.cli.output import format_option, plain_text, print_frame
+from membench.errors import MembenchError
+
+
+@click.command("list")
+@format_option
+def command(output_format: str) -> None:
+    """List the experiments, and say which can run here."""
+    import pandas as pd
+
+    from membench.engine.request import make_request
+    from membench.machine import read_machine
+    from membench.native_library import library
+
+    machine, rows = read_machine(), []
+    names_by_reason: dict[str, list[str]] = {}
+    for name, experiment in suite.experiments().items():
+        reason = None
+        try:
+            if not experiment.producer:
+                library()
+            make_request(experiment, {"smoke": True}, machine)
+        except MembenchError as error:
+            reason = str(error)
+            names_by_reason.setdefault(reason, []).append(name)
+        rows.append(
+            {"name": name, "available": not reason, "question": experiment.question, "reason": reason}
+        )
+    if output_format != "table":
+        print_frame(pd.DataFrame(rows), output_format)
+        return
+    print_frame(pd.DataFrame(rows).drop(columns="reason"), output_format)
+    for reason, names in names_by_reason.items():
+        click.echo(f"\n{', '.join(names)}: {plain_text(reason)}")

@@ -1,0 +1,17 @@
+"""membench show"""
+
+import click
+
+from membench.cli.output import format_option
+from membench.cli.reporting import print_summary
+
+
+@click.command("show")
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@format_option
+def command(files: tuple[str, ...], output_format: str) -> None:
+    """Print the summary of saved samples."""
+    from membench.analysis.files import load_all
+    from membench.analysis.summary import summarize
+
+    print_summary(summarize(load_all(files)), output_format)

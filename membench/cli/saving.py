@@ -1,0 +1,100 @@
+"""Where a command's samples and plot go, and what happens when they cannot."""
+
+from __future__ import annotations
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from membench.cli.reporting import note
+from membench.errors import BadInput, MembenchError
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+
+
+@dataclass(frozen=True)
+class Destination:
+    path: Path | None
+    named: bool = False  # by the user; a default name gives way to one that is free
+    force: bool = False
+
+    @classmethod
+    def checked(cls, experiment: str, output: str | None, no_save: bool, force: bool) -> Destination:
+        """Refuses, before anything is measured, a path that cannot be written."""
+        from membench.analysis.files import check_destination
+
+        if no_save:
+            if output is not None:
+                raise BadInput("-o and --no-save contradict each other: drop one")
+            return cls(None)
+        if output is not None:
+            return cls(check_destination(output, force), True, force)
+        return cls(
+            check_destination(f"results/{experiment}-{time.strftime('%Y%m%d-%H%M%S')}.csv", force=True)
+        )
+
+    def save(self, samples: pd.DataFrame, what: str = "the samples") -> Path | None:
+        from membench.analysis import files
+
+        if self.path is None:
+            return None
+        with stops_deferred():
+            try:
+                saved = (
+                    files.save(samples, self.path, self.force)
+                    if self.named
+                    else files.save_new(samples, self.path)
+                )
+            except (MembenchError, OSError) as error:
+                raise MembenchError(f"{error}; {_rescue(samples, self.path)}") from None
+            note(f"saved {what} as {saved}")
+        return saved
+
+    def save_plot(self, saved: Path | None, draw: Callable[[], Figure]) -> None:
+        from membench.analysis.destinations import write_files
+        from membench.present.figures import png_bytes
+
+        if saved is None:
+            return
+        try:
+            write_files({saved.with_suffix(".png"): png_bytes(draw())}, self.force)
+        except Exception as error:
+            raise MembenchError(f"the plot failed ({error}); the samples are safe in {saved}") from None
+        note(f"saved the plot as {saved.with_suffix('.png')}")
+
+
+def _rescue(samples: pd.DataFrame, wanted: Path) -> str:
+    """Puts the samples somewhere else, and says where."""
+    import tempfile
+
+    from membench.analysis import files
+
+    for folder in (lambda: wanted.parent, tempfile.gettempdir):
+        with contextlib.suppress(MembenchError, OSError):
+            return f"the samples are in {files.save_new(samples, Path(folder(), wanted.name))} instead"
+    click.echo(samples.to_csv(index=False), nl=False)
+    return "the samples were written to standard output instead"
+
+
+@contextlib.contextmanager
+def stops_deferred() -> Iterator[None]:
+    """A request to stop waits until the files are whole."""
+    caught: list[int] = []
+    previous = {stop: signal.signal(stop, lambda number, _: caught.append(number)) for stop in STOP_SIGNALS}
+    try:
+        yield
+    finally:
+        for stop, handler in previous.items():
+            signal.signal(stop, handler)
+    if caught:
+        signal.raise_signal(caught[0])

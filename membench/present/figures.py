@@ -1,0 +1,303 @@
+"""Figures of a summary, in one style. Points that differ in any column never share a line or a bar."""
+
+from __future__ import annotations
+
+import functools
+import io
+import itertools
+import math
+import textwrap
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+from membench.analysis.schema import higher_is_better, point_columns
+from membench.present.naming import describe, groups, varying
+from membench.units import format_size
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# Okabe and Ito's colour-blind-safe palette; markers and dashes tell further series apart.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
+_MARKERS = "osD^vPX*"
+_DASHES = ("-", "--", ":", "-.")
+_MOST_PANELS = 12
+_DPI = 110
+
+Decorate = Callable[["Axes", "pd.DataFrame"], None]  # called with each panel and its rows
+
+
+def plain(text: object) -> str:
+    """Text from a file stays text: matplotlib would read $...$ as mathematics."""
+    return "".join(c if c.isprintable() else "?" for c in str(text)).replace("$", r"\$")
+
+
+def new_figure(
+    summary: pd.DataFrame,
+    title: str | None,
+    panels: int = 1,
+    columns: int = 3,
+    height: float = 3.6,
+    **grid: Any,
+) -> tuple[Figure, list[Axes]]:
+    """Empty panels under a title and a line that says what all the points have in common."""
+    columns = 2 if panels == 4 and columns == 3 else min(panels, columns)
+    rows = math.ceil(panels / columns)
+    width = max(7.6, 4.2 * columns + 1)
+    figure = _figure_class()(figsize=(width, height * rows + 1), dpi=_DPI, layout="constrained")
+    cells = figure.subplots(rows, columns, squeeze=False, **grid).ravel().tolist()
+    for unused in cells[panels:]:
+        unused.remove()
+    for axes in cells[:panels]:
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="#e4e4e4", linewidth=0.7)
+        axes.set_axisbelow(True)
+    heading = title or " and ".join(map(str, summary["experiment"].unique()))
+    context = textwrap.wrap(plain(_context(summary)), int(width * 15))
+    figure.suptitle(plain(heading) + "\n" * len(context), fontsize=12, fontweight="bold", linespacing=1.1)
+    below_title = 1 - 0.27 / figure.get_figheight()
+    figure.text(0.5, below_title, "\n".join(context), ha="center", va="top", fontsize=8, color="#555555")
+    return figure, cells[:panels]
+
+
+def lines(
+    summary: pd.DataFrame,
+    x: str,
+    hue: Sequence[str] | str = "case",
+    panels: Sequence[str] | str = (),
+    *,
+    title: str | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+    log_x: bool = True,
+    log_y: bool = False,
+    decorate: Decorate | None = None,
+) -> Figure:
+    """`value` against `x`, with its interval as a band. Other varying columns join `hue`."""
+    parts, series = split(summary, x, hue, panels)
+    figure, cells = new_figure(summary, title, len(parts), sharey=summary["unit"].nunique() == 1)
+    styles = series_styles(summary, series)
+    for axes, (name, part) in zip(cells, parts, strict=True):
+        draw_lines(axes, part, x, series, styles)
+        scale_axes(axes, part, x, log_x, log_y)
+        label_axes(axes, part, name, xlabel or x.removesuffix("_bytes").replace("_", " "), ylabel)
+    for axes, (_, part) in zip(cells, parts, strict=True):
+        if not log_y:
+            axes.set_ylim(bottom=0)
+        if decorate:
+            decorate(axes, part)
+    add_legend(figure)
+    return figure
+
+
+def series_styles(summary: pd.DataFrame, series: Sequence[str]) -> dict[str, dict[str, Any]]:
+    return {
+        name: {
+            "color": COLORS[index % len(COLORS)],
+            "marker": _MARKERS[index % len(_MARKERS)],
+            "linestyle": _DASHES[index // len(COLORS) % len(_DASHES)],
+        }
+        for index, (name, _) in enumerate(groups(summary, series))
+    }
+
+
+def draw_lines(
+    axes: Axes, rows: pd.DataFrame, x: str, series: Sequence[str], styles: dict[str, Any], y: str = "value"
+) -> None:
+    for name, line in groups(rows, series):
+        line, style = line.sort_values(x), styles[name]
+        xs, ys, warned = line[x].to_numpy(float), line[y].to_numpy(float), _warned(line)
+        axes.plot(xs, ys, label=plain(name) or None, markersize=4.5, linewidth=1.5, **style)
+        axes.plot(
+            xs[warned], ys[warned], markersize=4.5, markerfacecolor="white", **style | {"linestyle": ""}
+        )
+        if y == "value":
+            low, high = line["low"].to_numpy(float), line["high"].to_numpy(float)
+            axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
+            axes.vlines(xs, low, high, color=style["color"], alpha=0.5, linewidth=0.8)
+
+
+def scale_axes(axes: Axes, rows: pd.DataFrame, x: str, log_x: bool = True, log_y: bool = False) -> None:
+    from matplotlib import ticker
+
+    xs = sorted(rows[x].dropna().unique().tolist())
+    if log_x and xs and xs[0] > 0:
+        axes.set_xscale("log", base=2)
+    elif log_x and len(xs) > 1:
+        axes.set_xscale("symlog", base=2, linthresh=xs[1], linscale=0.5)
+    if len(xs) <= 8 or (xs[0] <= 0 and len(xs) <= 12):
+        axes.set_xticks(xs)
+    elif log_x and xs[0] > 0:
+        first, last = math.ceil(math.log2(xs[0])), math.floor(math.log2(xs[-1]))
+        if last - first >= 2:
+            axes.set_xticks([2**power for power in range(first, last + 1, (last - first) // 9 + 1)])
+    text = format_size if x.endswith("_bytes") else "{:g}".format
+    axes.xaxis.set_major_formatter(lambda value, _: text(value))
+    axes.xaxis.set_minor_locator(ticker.NullLocator())
+    axes.tick_params(axis="x", labelsize=8.5, labelrotation=30 if x.endswith("_bytes") else 0)
+    if log_y and (rows["value"] > 0).any():
+        axes.set_yscale("log")
+        axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def bars(
+    summary: pd.DataFrame,
+    x: str = "case",
+    hue: Sequence[str] | str = (),
+    panels: Sequence[str] | str = (),
+    *,
+    title: str | None = None,
+    xlabel: str = "",
+    ylabel: str | None = None,
+    log_y: bool = False,
+    decorate: Decorate | None = None,
+) -> Figure:
+    """A bar for each point, with its interval. Other varying columns join `hue`."""
+    parts, series = split(summary, x, hue, panels)
+    figure, cells = new_figure(summary, title, len(parts), sharey=summary["unit"].nunique() == 1)
+    styles = series_styles(summary, series)
+    for axes, (name, part) in zip(cells, parts, strict=True):
+        places = {value: index for index, value in enumerate(part[x].drop_duplicates().tolist())}
+        sets = list(groups(part, series))
+        width = min(0.8 / len(sets), 0.6)
+        for index, (label, rows) in enumerate(sets):
+            at = rows[x].map(places).to_numpy(float) + (index - (len(sets) - 1) / 2) * width
+            value, low, high = (rows[column].to_numpy(float) for column in ("value", "low", "high"))
+            color = styles[label]["color"]
+            axes.fill([], [], color=color, label=plain(label) or None)
+            drawn = axes.bar(at, value, width * 0.92, color=color, edgecolor="white", log=log_y)
+            for bar in itertools.compress(drawn, _warned(rows)):
+                bar.set_hatch("//")
+            axes.errorbar(at, value, (value - low, high - value), fmt="none", ecolor="#222222", capsize=2.5)
+            if len(part) <= 18:
+                _write_values(axes, at, value, high)
+        names = [describe(x, value).removeprefix(x.removesuffix("_bytes") + " ") for value in places]
+        crowded = sum(map(len, names)) > 90 / min(len(parts), 3)
+        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
+        axes.set_xticks(range(len(places)), list(map(plain, names)), **slant)
+        axes.grid(False, axis="x")
+        axes.margins(y=0.1)
+        label_axes(axes, part, name, xlabel, ylabel)
+        if decorate:
+            decorate(axes, part)
+    add_legend(figure)
+    return figure
+
+
+def heat_map(axes: Axes, matrix: pd.DataFrame, label: str, bright_is_high: bool = False) -> None:
+    """A matrix with its index down the side and its columns along the bottom; gaps stay blank."""
+    values = matrix.to_numpy(float)
+    image = axes.imshow(values, cmap="viridis" if bright_is_high else "viridis_r", interpolation="nearest")
+    axes.figure.colorbar(image, ax=axes, label=plain(label), shrink=0.85)
+    axes.grid(False)
+    for set_ticks, names in ((axes.set_xticks, matrix.columns), (axes.set_yticks, matrix.index)):
+        shown = range(0, len(names), math.ceil(len(names) / 16))
+        set_ticks(list(shown), [plain(names[index]) for index in shown], fontsize=8)
+    if max(values.shape) <= 8:
+        for row, column in itertools.product(*map(range, values.shape)):
+            if math.isfinite(value := values[row, column]):
+                color = "white" if sum(image.cmap(image.norm(value))[:3]) < 1.4 else "black"
+                axes.text(column, row, _number(value), ha="center", va="center", color=color, fontsize=9)
+
+
+def any_result(summary: pd.DataFrame) -> Figure:
+    """For an experiment that declares no figure: lines along its longest numeric axis, or else bars."""
+    numeric = [c for c in varying(summary) if summary[c].dtype.kind in "iuf" and summary[c].nunique() > 2]
+    return lines(summary, max(numeric, key=lambda c: summary[c].nunique())) if numeric else bars(summary)
+
+
+def stacked(figures: Sequence[Figure]) -> Figure:
+    from matplotlib.image import imread
+
+    images = [imread(io.BytesIO(png_bytes(figure))) for figure in figures]
+    width, top = max(image.shape[1] for image in images), sum(image.shape[0] for image in images)
+    whole = _figure_class()(figsize=(width / _DPI, top / _DPI), dpi=_DPI)
+    for image in images:
+        top -= image.shape[0]
+        axes = whole.add_axes((0, top / whole.bbox.height, 1, image.shape[0] / whole.bbox.height))
+        axes.imshow(image)
+        axes.set_axis_off()
+    return whole
+
+
+def add_legend(figure: Figure) -> None:
+    pairs = (pair for axes in figure.axes for pair in zip(*axes.get_legend_handles_labels(), strict=True))
+    if entries := {label: handle for handle, label in pairs}:
+        longest = max(map(len, entries))
+        columns = max(1, min(len(entries), int(figure.get_figwidth() * 13 / (longest + 8))))
+        figure.legend(
+            entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False, fontsize=9
+        )
+
+
+def png_bytes(figure: Figure) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png")
+    return image.getvalue()
+
+
+def split(
+    summary: pd.DataFrame, x: str, hue: Sequence[str] | str, panels: Sequence[str] | str
+) -> tuple[list[tuple[str, pd.DataFrame]], list[str]]:
+    """The named rows of each panel, and the columns that tell a panel's series apart."""
+
+    def differing(columns: Sequence[str] | str) -> list[str]:
+        named = [columns] if isinstance(columns, str) else columns
+        return [c for c in named if c in summary and c != x and summary[c].nunique(dropna=False) > 1]
+
+    series, by_panel = differing(hue), differing(panels)
+    while by_panel and len(summary[by_panel].drop_duplicates()) > _MOST_PANELS:
+        series.append(by_panel.pop())
+    series += varying(summary, [x, *series, *by_panel])
+    return list(groups(summary, by_panel)), series
+
+
+def label_axes(axes: Axes, rows: pd.DataFrame, name: str, xlabel: str, ylabel: str | None) -> None:
+    unit = rows["unit"].iloc[0]
+    axes.set_title(plain(name), fontsize=10)
+    axes.set_xlabel(plain(xlabel))
+    spec = axes.get_subplotspec()
+    if spec is None or spec.is_first_col() or len(axes.get_shared_y_axes().get_siblings(axes)) == 1:
+        axes.set_ylabel(
+            plain(ylabel or f"{unit} ({'higher' if higher_is_better(unit) else 'lower'} is better)")
+        )
+
+
+def _context(summary: pd.DataFrame) -> str:
+    same = [c for c in point_columns(summary) if summary[c].nunique(dropna=False) == 1]
+    facts = [describe(column, summary[column].iloc[0]) for column in same if column != "experiment"]
+    if "cpu_model" not in summary:
+        facts.insert(0, summary.attrs.get("cpu_model", ""))
+    facts.append(
+        "median and 95% interval" if summary["low"].notna().any() else "too few rounds for an interval"
+    )
+    facts.append("hollow or hatched: has warnings" * bool(_warned(summary).any()))
+    return " · ".join(filter(None, facts))
+
+
+def _warned(rows: pd.DataFrame) -> Any:
+    """A counter's warning says nothing against the time."""
+    return rows["warnings"].str.replace(r"counters?-\w+;?|^ok$", "", regex=True).to_numpy() != ""
+
+
+def _write_values(axes: Axes, places: Any, values: Any, tops: Any) -> None:
+    for place, value, top in zip(places, values, tops, strict=True):
+        if math.isfinite(value):
+            at = (place, top if math.isfinite(top) else value)
+            axes.annotate(_number(value), at, (0, 2), textcoords="offset points", ha="center", fontsize=8)
+
+
+def _number(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
+
+
+@functools.cache
+def _figure_class() -> type[Figure]:
+    from matplotlib.figure import Figure
+
+    # Without pyplot no window can open and no figure leaks, but a notebook must be told how to show one.
+    return type("Figure", (Figure,), {"_repr_png_": png_bytes, "__module__": __name__})

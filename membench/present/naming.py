@@ -1,0 +1,57 @@
+"""Naming points in legends, headings and sentences."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from membench.analysis.schema import point_columns
+from membench.units import format_size
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def describe(column: str, value: Any) -> str:
+    """One value of an identifying column; empty where there is none."""
+    import pandas as pd
+
+    if pd.isna(value):
+        return ""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if column == "threads":
+        return f"{value} thread{'s' * int(value != 1)}"
+    if column == "pages":
+        return f"{value} pages"
+    if column.endswith("_bytes") and not isinstance(value, str):
+        return f"{column.removesuffix('_bytes').replace('_', ' ')} {format_size(value)}"
+    bare = column in ("case", "isa", "host", "cpu_model", "experiment")
+    return str(value) if bare else f"{column.replace('_', ' ')} {value}"
+
+
+def varying(summary: pd.DataFrame, given: Sequence[str] = ()) -> list[str]:
+    """The identifying columns that, beyond `given`, are needed to tell the points apart."""
+    known = [column for column in given if column in summary]
+    distinct, needed = len(summary[known].drop_duplicates()) if known else 1, []
+    for column in point_columns(summary):
+        if column not in known and (more := len(summary[[*known, column]].drop_duplicates())) > distinct:
+            known.append(column)
+            needed.append(column)
+            distinct = more
+    return needed
+
+
+def groups(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:
+    """The rows that agree in `columns`, with a name for them, in order of first appearance."""
+    if not columns:
+        yield "", rows
+        return
+    for values, group in rows.groupby(list(columns), sort=False, dropna=False):
+        yield ", ".join(filter(None, map(describe, columns, values))), group
+
+
+def where(row: Any, summary: pd.DataFrame, but: Sequence[str] = ("case",)) -> str:
+    """In brackets, which of the summary's points a sentence is about; empty if only `but` varies."""
+    named = [describe(column, getattr(row, column)) for column in varying(summary, but)]
+    return f" ({', '.join(filter(None, named))})" if any(named) else ""

@@ -1,0 +1,103 @@
+"""The summary as people read it in a terminal, and the wording of its closing sentence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from membench.analysis.schema import point_columns, split_names
+from membench.present.naming import describe
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+WARNING_MEANINGS = {
+    "preempted": "another task or the hypervisor took a CPU during the samples",
+    "throttled": "a CPU quota or heat slowed the CPUs",
+    "unstable": "the rounds drift, or fall into two modes",
+    "near-clock-floor": "over a tenth of the time is the harness's own, or one step of the clock",
+    "no-huge-pages": "huge pages were asked for and not granted",
+    "smt-siblings": "two threads share one core and its caches",
+    "clocks-disagree": "the CPUs' clocks are out of step, so total rates are too low",
+    "residence-unknown": "the probe could not tell cached lines from flushed ones, so there is no rate",
+    "counters-multiplexed": "the counters ran for only part of the time",
+    "counter-approximate": "this CPU's nearest event means something else",
+    "partial": "the run was stopped early",
+}
+
+
+def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.DataFrame:
+    """Adds `slowdown`, how many times slower a point is than its baseline, `is_baseline`, and
+    `resolved`: whether the two intervals lie apart (None without intervals)."""
+    in_baseline = {column: value for column, value in baseline.items() if column in summary}
+    is_base = (summary[list(in_baseline)] == list(in_baseline.values())).all(axis=1) & bool(in_baseline)
+    bases = summary[is_base]
+    # A label that only other cases have, such as a reader, does not keep them from their baseline.
+    keys = [c for c in point_columns(summary) if c not in baseline and bases[c].notna().any()] or [
+        "experiment"
+    ]
+    bases = bases.drop_duplicates(keys, keep=False)[[*keys, "value", "low", "high"]]
+    base = summary[keys].merge(bases, on=keys, how="left").set_index(summary.index)
+    ratio = summary["value"] / base["value"]
+    apart = (summary["low"] > base["high"]) | (summary["high"] < base["low"])
+    return summary.assign(
+        slowdown=ratio.where(summary["unit"].str.startswith("ns"), 1 / ratio),
+        resolved=apart.astype(object).where(summary["low"].notna() & base["low"].notna(), None),
+        is_baseline=is_base,
+    )
+
+
+def worst(compared: pd.DataFrame) -> Any:
+    """The row of `beside_baseline` that is slowest, among those whose intervals show it if there are any."""
+    usable = compared[compared["slowdown"].between(0, math.inf, inclusive="neither")]
+    shown = usable[usable["resolved"].eq(True) & (usable["slowdown"] > 1)]
+    return next((shown if len(shown) else usable).nlargest(1, "slowdown").itertuples(), None)
+
+
+def relation(row: Any) -> str:
+    """A row of `beside_baseline`, as words that go before the baseline's name."""
+    if row.resolved is not None and not row.resolved:
+        return "not measurably different from"
+    return f"{_times(row.slowdown)} than"
+
+
+def terminal_table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> tuple[str, pd.DataFrame]:
+    """A heading with what all rows share, and the rows without it."""
+    table = summary.copy()
+    if baseline and {"experiment", "value", "low", "high", "unit"} <= set(summary):
+        ratios = [_ratio_cell(row) for row in beside_baseline(summary, baseline).itertuples()]
+        table.insert(list(table).index("high") + 1, f"vs {', '.join(map(str, baseline.values()))}", ratios)
+    same = [c for c in point_columns(summary) if c != "case" and summary[c].nunique(dropna=False) == 1]
+    facts = [describe(column, summary[column].iloc[0]) for column in same]
+    if "rounds" in summary:
+        fewest, most = int(summary["rounds"].min()), int(summary["rounds"].max())
+        facts.append(f"{fewest} to " * (fewest < most) + f"{most} round{'s' * (most != 1)}")
+    if "unit" in summary and summary["unit"].nunique() == 1:
+        same.append("unit")
+        table = table.rename(columns={"value": summary["unit"].iloc[0]})
+    table = table.drop(columns=[*same, "rounds", "samples", "huge_share"], errors="ignore")
+    table.columns = [str(column).replace("_per_line", "/line") for column in table]
+    return ", ".join(filter(None, facts)), table
+
+
+def legend(table: pd.DataFrame) -> list[str]:
+    """What the marks in a `terminal_table` mean."""
+    names = split_names(table["warnings"].unique()) if "warnings" in table else []
+    lines = [f"{name}: {WARNING_MEANINGS[name]}" for name in names if name in WARNING_MEANINGS]
+    if any(str(cell).startswith("(") for column in table.filter(regex="^vs ") for cell in table[column]):
+        lines.insert(0, "(ratio): the intervals overlap, so the difference may be noise")
+    return lines
+
+
+def _ratio_cell(row: Any) -> str | None:
+    if not 0 < row.slowdown < math.inf:
+        return None
+    if row.is_baseline:
+        return "1"
+    return _times(row.slowdown) if row.resolved or row.resolved is None else f"({_times(row.slowdown)})"
+
+
+def _times(slowdown: float) -> str:
+    factor = max(slowdown, 1 / slowdown)
+    return f"{factor:.{2 if factor < 10 else 1}f}x {'slower' if slowdown >= 1 else 'faster'}"
