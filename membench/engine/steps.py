@@ -64,6 +64,13 @@ class Part:
         memory = (ctypes.c_char * self.size).from_address(self.address)
         return np.frombuffer(memory, dtype, self.size // np.dtype(dtype).itemsize)
 
+    def rows(self, dtype: DTypeLike, count: int, stride: int, width: int) -> NDArray[Any]:
+        """A view of `count` rows of `width` bytes that start `stride` bytes apart."""
+        import numpy as np
+
+        item = np.dtype(dtype).itemsize
+        return np.ndarray((count, width // item), dtype, self.array(), strides=(stride, item))
+
 
 Memory = Buffer | Part
 # A function is called after `prepare`, so that planning compiles and loads nothing.

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from membench.engine import kernels
 from membench.engine.axes import Axis, Count, size_axis
 from membench.engine.experiment import Experiment
-from membench.engine.steps import Buffer, Phase, Timings
+from membench.engine.site import Point
+from membench.engine.steps import Buffer, Part, Phase, Timings
 from membench.errors import CheckFailed
+from membench.machine import Machine
 from membench.present import figures
-from membench.present.naming import where
+from membench.present.naming import describe, varying, where
 from membench.present.tables import beside_baseline, relation, worst
 from membench.units import KiB
 
@@ -23,7 +25,23 @@ if TYPE_CHECKING:
 RING_SIZE = size_axis(lambda site: [min(256 * KiB, site.l2 // 4)], [64 * KiB], least=64)
 STORE = Axis("store", "The kind of store.", ["plain"], choices=kernels.STORES)
 ROWS = Count("rows", "Rows that each thread writes.", [256], most=1 << 24)
+_RECOVERED = 1.25
 TOTAL_RATE = "GB/s, all threads (higher is better)"
+
+
+def one_per_core(most: int) -> Callable[[Machine], list[int]]:
+    return lambda machine: [min(most, len({machine.cpu(cpu).core for cpu in machine.allowed_cpus}))]
+
+
+def slices(point: Point, rows: int, width: int) -> tuple[list[Part], int]:
+    """Each thread's rows, from its first byte to its last, and the distance between rows."""
+    stride = width if point.case == "partitioned" else width * point.threads
+    if point.case == "interleaved":
+        buffers = [point.buffer(rows * stride)] * point.threads
+    else:
+        buffers = point.buffer_per_thread(rows * stride)
+    span = (rows - 1) * stride + width
+    return [buffer.part(thread * width % stride, span) for thread, buffer in enumerate(buffers)], stride
 
 
 def fill_with_owner(buffers: Iterable[Buffer]) -> Phase:
@@ -55,3 +73,26 @@ def against_baseline(
             subject = f"At worst{at}, {activity}" if at else activity.capitalize()
             return f"{subject} is {relation(row)} {base}."
     return f"Run '{experiment.baseline['case']}' together with another case to see what the difference costs."
+
+
+def recovery(summary: pd.DataFrame, width: str) -> str:
+    """A sentence on how much slower `interleaved` is at worst, and from what `width` it recovers."""
+    compared = beside_baseline(summary, {"case": "partitioned"})
+    shared = compared[compared["case"] == "interleaved"]
+    row = worst(shared)
+    if row is None:
+        return "Run 'partitioned' and 'interleaved' together to see what sharing a buffer costs."
+    at = where(row, summary, ("case", "size_bytes") if summary[width].nunique() == 1 else ("case",))
+    sentence = (
+        f"{'At worst' + at + ', w' if at else 'W'}riting into one buffer is {relation(row)} a buffer each"
+    )
+    for column in varying(shared, [width]):
+        shared = shared[shared[column] == getattr(row, column)]
+    slow = shared[shared["slowdown"] > _RECOVERED]
+    if slow.empty or len(shared) == 1:
+        return f"{sentence}."
+    wider = shared[width][shared[width] > slow[width].max()]
+    if wider.empty:
+        widest = next(shared.nlargest(1, width).itertuples())
+        return f"{sentence}; at {describe(width, getattr(widest, width))} it is still {widest.slowdown:.2f}x slower."
+    return f"{sentence}; from {describe(width, wider.min())} it is within {_RECOVERED - 1:.0%}."

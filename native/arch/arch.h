@@ -17,7 +17,11 @@
 /* `count` instructions of delay that touch no memory. Each depends on the last, so a wide
  * core cannot retire several in one cycle. */
 MB_INLINE uint64_t mb_idle(uint64_t chain, int64_t count) {
-    for (int64_t i = 0; i < count; i++) chain = mb_dependent_add(chain);
+    /* Unrolled, so that the adds set the pace and the loop's branches do not. */
+    for (int64_t fours = count >> 2; fours > 0; fours--)
+        chain = mb_dependent_add(mb_dependent_add(mb_dependent_add(mb_dependent_add(chain))));
+    if (count & 2) chain = mb_dependent_add(mb_dependent_add(chain));
+    if (count & 1) chain = mb_dependent_add(chain);
     return chain;
 }
 

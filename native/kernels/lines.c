@@ -41,17 +41,20 @@ MB_PORTABLE_KERNEL(dirty) {
 
 MB_INLINE void mb_hint_load(const void *line) { (void)*(const volatile char *)line; }
 
-/* Asks for each line, with n[2] idle instructions between requests. Returns how many it asked for. */
+/* Asks for each line, with n[2] idle instructions between requests. */
 #define PREFETCH_KERNEL(hint)                \
     MB_PORTABLE_KERNEL(prefetch_##hint) {    \
         const int64_t gap = args->n[2];      \
-        uint64_t chain = 1, lines = 0;       \
+        uint64_t chain = 1;                  \
+        if (gap == 0) {                      \
+            EACH_LINE(line) mb_hint_##hint(line); \
+            return 0;                        \
+        }                                    \
         EACH_LINE(line) {                    \
             mb_hint_##hint(line);            \
             chain = mb_idle(chain, gap);     \
-            lines++;                         \
         }                                    \
-        return lines;                        \
+        return 0;                            \
     }
 
 PREFETCH_KERNEL(load)

@@ -62,6 +62,7 @@ MB_INLINE void fill(char *to, int64_t bytes, vec value, uint64_t word, bool stre
 
 MB_INLINE void fill_rows(char *to, int64_t rows, int64_t width, int64_t stride, uint64_t word, store_kind kind) {
     const vec value = vec_opaque((vec)((vec_words){0} + word));
+#pragma GCC unroll 2
     for (int64_t row = 0; row < rows; row++, to += stride) {
         if (kind >= PREFETCH_NTA && row + 1 < rows)
             for (int64_t offset = 0; offset < width; offset += PREFETCH_STEP) {
@@ -69,6 +70,19 @@ MB_INLINE void fill_rows(char *to, int64_t rows, int64_t width, int64_t stride, 
                 else mb_hint_write(to + stride + offset);
             }
         fill(to, width, value, word, kind == STREAM);
+    }
+}
+
+/* Narrow rows get a loop each: choosing their stores row by row would cost more than the stores. */
+MB_INLINE void fill_rows_of_any_width(const mb_args *args, store_kind kind) {
+#define WITH_WIDTH(width) fill_rows(args->p[0], args->n[0], width, args->n[2], args->n[3], kind)
+    switch (args->n[1]) {
+        case 8: WITH_WIDTH(8); break;
+        case 16: WITH_WIDTH(16); break;
+        case 32: WITH_WIDTH(32); break;
+        case 64: WITH_WIDTH(64); break;
+        case 128: WITH_WIDTH(128); break;
+        default: WITH_WIDTH(args->n[1]);
     }
 }
 
@@ -88,7 +102,7 @@ MB_INLINE void fill_buffer(char *to, int64_t bytes, uint64_t word, store_kind ki
         return 0;                                                                  \
     }                                                                              \
     MB_ISA_KERNEL(write_rows_##name) {                                             \
-        fill_rows(args->p[0], args->n[0], args->n[1], args->n[2], args->n[3], kind); \
+        fill_rows_of_any_width(args, kind);                                        \
         return 0;                                                                  \
     }
 
@@ -102,13 +116,28 @@ MB_INLINE void copy_element(uint32_t *to, const uint32_t *from, bool stream) {
     else *(volatile uint32_t *)to = *from;
 }
 
+#define LANES (VEC_BYTES / 4)
+
+MB_INLINE void copy_vectors(uint32_t *to, const uint32_t *from, int64_t vectors, bool stream) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < vectors; i++)
+        put((char *)(to + i * LANES), vec_opaque(vec_load(from + i * LANES)), stream);
+}
+
 MB_INLINE void copy_elements(uint32_t *to, const uint32_t *from, int64_t count, bool stream) {
-    uint32_t *end = to + count;
-    if (stream)
-        while (to < end && (uintptr_t)to % VEC_BYTES) copy_element(to++, from++, stream);
-    for (; end - to >= VEC_BYTES / 4; to += VEC_BYTES / 4, from += VEC_BYTES / 4)
-        put((char *)to, vec_opaque(vec_load(from)), stream);
-    while (to < end) copy_element(to++, from++, stream);
+    int64_t i = 0;
+    for (; stream && i < count && (uintptr_t)(to + i) % VEC_BYTES; i++) copy_element(to + i, from + i, stream);
+    copy_vectors(to + i, from + i, (count - i) / LANES, stream);
+    for (i += (count - i) / LANES * LANES; i < count; i++) copy_element(to + i, from + i, stream);
+}
+
+MB_INLINE void copy_tile(uint32_t *to, const uint32_t *from, int64_t height, int64_t width, int64_t stride,
+                         bool stream) {
+#define EACH_ROW for (int64_t row = 0; row < height; row++, to += stride, from += width)
+    bool aligned = !stream || ((uintptr_t)to % VEC_BYTES == 0 && stride % LANES == 0);
+    if (aligned && width == 16) EACH_ROW copy_vectors(to, from, 16 / LANES, stream);
+    else if (aligned && width == 32) EACH_ROW copy_vectors(to, from, 32 / LANES, stream);
+    else EACH_ROW copy_elements(to, from, width, stream);
 }
 
 /* From the tile-ordered p[1] into the n[0] x n[1] matrix p[0], whose rows are n[2] elements
@@ -119,11 +148,11 @@ MB_INLINE void copy_out(const mb_args *args, bool stream) {
     const int64_t rows = args->n[0], cols = args->n[1], stride = args->n[2];
     const int64_t tile_rows = args->n[3], tile_cols = args->n[4];
     for (int64_t top = 0; top < rows; top += tile_rows) {
-        int64_t bottom = top + tile_rows < rows ? top + tile_rows : rows;
+        int64_t height = top + tile_rows < rows ? tile_rows : rows - top;
         for (int64_t left = 0; left < cols; left += tile_cols) {
             int64_t width = left + tile_cols < cols ? tile_cols : cols - left;
-            for (int64_t row = top; row < bottom; row++, from += width)
-                copy_elements(matrix + row * stride + left, from, width, stream);
+            copy_tile(matrix + top * stride + left, from, height, width, stride, stream);
+            from += height * width;
         }
     }
 }

@@ -1,0 +1,121 @@
+"""Software prefetches, counting only the lines that arrive."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from membench.engine import kernels
+from membench.engine.axes import Axis, Count, size_axis
+from membench.engine.experiment import COHERENCE_COUNTERS, Effort, Experiment
+from membench.engine.site import Point
+from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.present import figures
+from membench.present.naming import where
+from membench.units import KiB
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+# Hardware prefetchers work within 4 KiB, so one probing load in each block brings in no other.
+_BLOCK_BYTES = 4 * KiB
+_LEAST_CONTRAST = 2  # between probing flushed and cached lines
+_ARRIVED = 0.9
+
+
+def plan(point: Point) -> Plan:
+    own = point.buffer_per_thread(point.size)
+    random_states = point.buffer_per_thread(8)
+    blocks = point.size // _BLOCK_BYTES
+    skip = next(skip for skip in range(round(0.38 * blocks), blocks) if math.gcd(skip, blocks) == 1)
+
+    def probe() -> Phase:
+        pairs = zip(own, random_states, strict=True)
+        return Phase([Step("probe", pair, [blocks, _BLOCK_BYTES, skip]) for pair in pairs])
+
+    flush = Phase([kernels.flush(buffer, point.line) for buffer in own])
+    load = Phase([kernels.read(buffer) for buffer in own])
+    timed = Phase([kernels.prefetch(buffer, point.line, point.case, point.gap) for buffer in own], timed=True)
+    # The probe's time is placed between its times on flushed and on loaded lines, taken in the same sample.
+    after, loaded, flushed = probe(), probe(), probe()
+    source = [flush] if point.source == "memory" else [flush, load]
+
+    def derive(timings: Timings, thread: int) -> dict[str, Any]:
+        import numpy as np
+
+        all_there, none_there = (np.median(timings[phase, thread].time_ns) for phase in (loaded, flushed))
+        if not none_there > _LEAST_CONTRAST * all_there:
+            return {"resident": math.nan, "bytes": 0, "warnings": {"residence-unknown": True}}
+        resident = np.clip((none_there - timings[after, thread].time_ns) / (none_there - all_there), 0, 1)
+        return {"resident": resident.round(3), "bytes": np.rint(resident * point.size).astype(np.int64)}
+
+    return Plan(
+        [*source, timed, after, load, loaded, flush, flushed],
+        setup=[Phase([kernels.write(buffer) for buffer in own])],
+        derive=derive,
+    )
+
+
+def figure(summary: pd.DataFrame) -> Figure:
+    parts, series = figures.split(summary, "gap", "case", ["source", "size_bytes", "threads"])
+    title = "Prefetching a buffer: how fast, and how much of it arrives"
+    drawn, cells = figures.new_figure(summary, title, 2 * len(parts), columns=len(parts), height=2.9)
+    styles = figures.series_styles(summary, series)
+    for rate, share, (name, rows) in zip(cells, cells[len(parts) :], parts, strict=False):
+        for axes, column in ((rate, "value"), (share, "resident")):
+            figures.draw_lines(axes, rows, "gap", series, styles, column)
+            figures.scale_axes(axes, rows, "gap")
+        figures.label_axes(rate, rows, name, "", "GB/s that arrived")
+        figures.label_axes(share, rows, "", "idle instructions between prefetches", "share of lines resident")
+        rate.set_ylim(bottom=0)
+        share.set_ylim(0, 1.05)
+    figures.add_legend(drawn)
+    return drawn
+
+
+def meaning(summary: pd.DataFrame) -> str:
+    hints = summary[
+        (summary["source"] == "memory") & (summary["case"] != "load") & summary["resident"].notna()
+    ]
+    if hints.empty:
+        return "Run a software hint with --source memory to see how many of its lines arrive."
+    delivering = hints[hints["resident"] >= _ARRIVED]
+    poorest = next(hints.nsmallest(1, "resident").itertuples())
+    loses = f"{poorest.case} at gap {poorest.gap} leaves only {poorest.resident:.0%} of the lines cached"
+    if delivering.empty:
+        return f"No hint brought {_ARRIVED:.0%} of the lines in from memory; {loses}."
+    best = next(delivering.nlargest(1, "value").itertuples())
+    return (
+        f"From memory, {best.case} at gap {best.gap}{where(best, hints, ('case', 'gap'))} is the fastest hint that "
+        f"delivers: {best.value:.3g} GB/s, with {best.resident:.0%} of the lines arriving"
+        + (f"; {loses}." if poorest.resident < _ARRIVED else ".")
+    )
+
+
+EXPERIMENT = Experiment(
+    "prefetch",
+    "Which software prefetches really bring lines in, and how far apart must they be?",
+    {
+        "load": "a real load of each line",
+        "t0": "prefetcht0, or prfm pldl1keep",
+        "t1": "prefetcht1, or prfm pldl2keep",
+        "t2": "prefetcht2, or prfm pldl3keep",
+        "nta": "prefetchnta, or prfm pldl1strm",
+        "write": "prefetchw, or prfm pstl1keep",
+    },
+    plan,
+    axes=[
+        size_axis(lambda site: [max(32 * KiB, min(512 * KiB, site.l2 // 2))], [128 * KiB], least=32 * KiB),
+        Axis("source", "Where the lines are beforehand.", ["memory", "l2"]),
+        Count(
+            "gap", "Idle instructions between prefetches.", [0, 4, 8, 16, 32, 64], [0, 32], least=0, most=4096
+        ),
+    ],
+    isas={},
+    counters=COHERENCE_COUNTERS,
+    effort=Effort(round_seconds=0.003, most_samples=7),
+    baseline={"case": "load"},
+    figure=figure,
+    meaning=meaning,
+)
