@@ -78,17 +78,17 @@ def program():
 @pytest.fixture
 def cli(tmp_path, monkeypatch, capfd):
     """cli("list", ...): runs the command line in this process, in an empty folder."""
-    from membench.cli import main
-
-    monkeypatch.setattr("membench.cli.STOP_SIGNALS", ())  # Ctrl-C still belongs to pytest
+    from membench.cli import exit_status
 
     def run(*arguments):
         monkeypatch.chdir(tmp_path)
         monkeypatch.setattr(sys, "argv", ["membench", *map(str, arguments)])
         capfd.readouterr()
-        with pytest.raises(SystemExit) as stop:
-            main()
-        return subprocess.CompletedProcess(arguments, stop.value.code, *capfd.readouterr())
+        try:
+            status = exit_status(sys.argv[1:])
+        except SystemExit as stop:
+            status = stop.code
+        return subprocess.CompletedProcess(arguments, status, *capfd.readouterr())
 
     return run
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import gc
 import pkgutil
 import signal
 import sys
@@ -66,11 +67,21 @@ def cli() -> None:
 
 
 def main() -> NoReturn:
+    """The program, in a process of its own."""
+    # Collecting while pandas and matplotlib load, and again at exit, is a tenth of a short run.
+    gc.set_threshold(100_000)
     for stop in STOP_SIGNALS:
         if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # nohup stays in force
             signal.signal(stop, _interrupt)
+    status = exit_status(sys.argv[1:])
+    gc.freeze()
+    sys.exit(status)
+
+
+def exit_status(arguments: list[str]) -> int:
+    """Runs a command, turning its failure into one message."""
     try:
-        status = cli.main(prog_name="membench", standalone_mode=False)
+        status = cli.main(arguments, prog_name="membench", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
         status = 0
@@ -84,7 +95,7 @@ def main() -> NoReturn:
         status = _fail(str(error), 1)
     except (click.Abort, KeyboardInterrupt):
         status = _fail("interrupted", INTERRUPTED)
-    sys.exit(status if isinstance(status, int) else 0)
+    return status if isinstance(status, int) else 0
 
 
 def _interrupt(number: int, frame: object) -> NoReturn:

@@ -63,11 +63,16 @@ def relation(row: Any) -> str:
 
 
 def terminal_table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> tuple[str, pd.DataFrame]:
-    """A heading with what all rows share, and the rows without it."""
+    """A heading with what all rows share, and the rows without it.
+
+    Where cases compare only after scaling, an experiment's `table` adds the column `ratio_divisor`.
+    """
     table = summary.copy()
     if baseline and {"experiment", "value", "low", "high", "unit"} <= set(summary):
-        ratios = [_ratio_cell(row) for row in beside_baseline(summary, baseline).itertuples()]
-        table.insert(list(table).index("high") + 1, f"vs {', '.join(map(str, baseline.values()))}", ratios)
+        divisor = summary.get("ratio_divisor", 1)
+        alike = summary.assign(**{column: summary[column] / divisor for column in ("value", "low", "high")})
+        ratios = [_ratio_cell(row) for row in beside_baseline(alike, baseline).itertuples()]
+        table.insert(list(table).index("unit"), f"vs {', '.join(map(str, baseline.values()))}", ratios)
     same = [c for c in point_columns(summary) if c != "case" and summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same]
     if "rounds" in summary:
@@ -76,7 +81,7 @@ def terminal_table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> tuple[
     if "unit" in summary and summary["unit"].nunique() == 1:
         same.append("unit")
         table = table.rename(columns={"value": summary["unit"].iloc[0]})
-    table = table.drop(columns=[*same, "rounds", "samples", "huge_share"], errors="ignore")
+    table = table.drop(columns=[*same, "rounds", "samples", "huge_share", "ratio_divisor"], errors="ignore")
     table.columns = [str(column).replace("_per_line", "/line") for column in table]
     return ", ".join(filter(None, facts)), table
 

@@ -69,9 +69,7 @@ def against_baseline(
     compared = beside_baseline(summary, experiment.baseline)
     for case, activity in doing.items():
         if row := worst(compared[compared["case"] == case]):
-            at = where(row, summary)
-            subject = f"At worst{at}, {activity}" if at else activity.capitalize()
-            return f"{subject} is {relation(row)} {base}."
+            return f"{_subject(activity, where(row, summary))} is {relation(row)} {base}."
     return f"Run '{experiment.baseline['case']}' together with another case to see what the difference costs."
 
 
@@ -83,9 +81,7 @@ def recovery(summary: pd.DataFrame, width: str) -> str:
     if row is None:
         return "Run 'partitioned' and 'interleaved' together to see what sharing a buffer costs."
     at = where(row, summary, ("case", "size_bytes") if summary[width].nunique() == 1 else ("case",))
-    sentence = (
-        f"{'At worst' + at + ', w' if at else 'W'}riting into one buffer is {relation(row)} a buffer each"
-    )
+    sentence = f"{_subject('writing into one buffer', at)} is {relation(row)} a buffer each"
     for column in varying(shared, [width]):
         shared = shared[shared[column] == getattr(row, column)]
     slow = shared[shared["slowdown"] > _RECOVERED]
@@ -94,5 +90,10 @@ def recovery(summary: pd.DataFrame, width: str) -> str:
     wider = shared[width][shared[width] > slow[width].max()]
     if wider.empty:
         widest = next(shared.nlargest(1, width).itertuples())
-        return f"{sentence}; at {describe(width, getattr(widest, width))} it is still {widest.slowdown:.2f}x slower."
+        at_widest = describe(width, getattr(widest, width))
+        return f"{sentence}; at {at_widest} it is still {widest.slowdown:.2f}x slower."
     return f"{sentence}; from {describe(width, wider.min())} it is within {_RECOVERED - 1:.0%}."
+
+
+def _subject(activity: str, at: str) -> str:
+    return f"At worst{at}, {activity}" if at else activity.capitalize()

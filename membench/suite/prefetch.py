@@ -75,20 +75,18 @@ def figure(summary: pd.DataFrame) -> Figure:
 
 
 def meaning(summary: pd.DataFrame) -> str:
-    hints = summary[
-        (summary["source"] == "memory") & (summary["case"] != "load") & summary["resident"].notna()
-    ]
+    hints = summary[(summary["source"] == "memory") & (summary["case"] != "load")].dropna(subset="resident")
     if hints.empty:
         return "Run a software hint with --source memory to see how many of its lines arrive."
     delivering = hints[hints["resident"] >= _ARRIVED]
     poorest = next(hints.nsmallest(1, "resident").itertuples())
-    loses = f"{poorest.case} at gap {poorest.gap} leaves only {poorest.resident:.0%} of the lines cached"
+    loses = f"{poorest.case} at gap {poorest.gap} leaves {poorest.resident:.0%} of the lines cached"
     if delivering.empty:
         return f"No hint brought {_ARRIVED:.0%} of the lines in from memory; {loses}."
     best = next(delivering.nlargest(1, "value").itertuples())
     return (
-        f"From memory, {best.case} at gap {best.gap}{where(best, hints, ('case', 'gap'))} is the fastest hint that "
-        f"delivers: {best.value:.3g} GB/s, with {best.resident:.0%} of the lines arriving"
+        f"From memory, {best.case} at gap {best.gap}{where(best, hints, ('case', 'gap'))} is the fastest "
+        f"hint that delivers: {best.value:.3g} GB/s, with {best.resident:.0%} of the lines arriving"
         + (f"; {loses}." if poorest.resident < _ARRIVED else ".")
     )
 
@@ -108,13 +106,11 @@ EXPERIMENT = Experiment(
     axes=[
         size_axis(lambda site: [max(32 * KiB, min(512 * KiB, site.l2 // 2))], [128 * KiB], least=32 * KiB),
         Axis("source", "Where the lines are beforehand.", ["memory", "l2"]),
-        Count(
-            "gap", "Idle instructions between prefetches.", [0, 4, 8, 16, 32, 64], [0, 32], least=0, most=4096
-        ),
+        Count("gap", "Idle instructions between lines.", [0, 4, 8, 16, 64], [0, 32], least=0, most=4096),
     ],
     isas={},
     counters=COHERENCE_COUNTERS,
-    effort=Effort(round_seconds=0.003, most_samples=7),
+    effort=Effort(most_samples=7),
     baseline={"case": "load"},
     figure=figure,
     meaning=meaning,
