@@ -46,7 +46,7 @@ class OptionalLibrary:
     def find(self) -> Installation:
         """Looks at file names only, so it is quick enough for planning. Raises Unavailable."""
         if platform.machine() not in self.architectures:
-            raise Unavailable(f"{self.title} does not run on {platform.machine()}")
+            raise Unavailable(f"{self.title} is not supported on {platform.machine()}")
         for prefix in self._prefixes():
             includes = (prefix / "include", prefix / "include" / self.header.removesuffix(".h"))
             include_dir = next((path for path in includes if os.path.isfile(path / self.header)), None)
@@ -108,6 +108,7 @@ LIBXSMM = OptionalLibrary(
     binaries=("libxsmm", "libxsmmnoblas"),
     install="apt install libxsmm-dev",
     root_variable="LIBXSMMROOT",
+    architectures=("x86_64",),  # the adapter is for version 1
 )
 MKL = OptionalLibrary(
     "Intel MKL",
