@@ -56,7 +56,7 @@ class SharedLibrary:
 
     def binary(self) -> Path:
         """The file that is loaded."""
-        _require_file(self.path)
+        require_file(self.path)
         return self.path.resolve()
 
 
@@ -87,7 +87,7 @@ def notice_edits() -> None:
     _load.cache_clear()
 
 
-def _require_file(path: Path) -> None:
+def require_file(path: Path) -> None:
     if not (os.path.isfile(path) and os.access(path, os.R_OK)):
         raise BadInput(f"{path} is not a file that can be read: check the path")
 
@@ -107,7 +107,7 @@ def _command(source: Path, flags: Sequence[str]) -> list[str]:
 
 @functools.cache
 def _compiled(source: Path, flags: tuple[str, ...]) -> Path:
-    _require_file(source)
+    require_file(source)
     command = _command(source, flags)
     folder = _cache_folder()
     if not (target := folder / f"{_digest(command, source)}.so").exists():

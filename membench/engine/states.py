@@ -46,7 +46,8 @@ def state_phases(point: Point, placements: Iterable[Placed]) -> list[Phase]:
         return [placement for placement in placed if placement.state in states]
 
     remote = [each._replace(thread=_other_thread(point, each.thread)) for each in having("remote-dirty")]
-    remote = _once(remote)
+    if len(_once(remote)) < len(remote):
+        raise Unavailable("a buffer that threads share cannot be remote-dirty for each: use one thread")
     _require_room(point, having("l2") + remote)
     # Warm buffers come last, unless they are so large that they would push the others out.
     fit_l1 = all(size <= point.l1 for size in _bytes_by_thread(having("warm")))
@@ -84,7 +85,7 @@ def _other_thread(point: Point, thread: int) -> int:
 
 
 def _once(placed: Sequence[Placed]) -> list[Placed]:
-    """Shared memory needs one flush, and can be dirty in one cache only."""
+    """Shared memory is placed by each of its threads."""
     return list({placement.memory: placement for placement in placed}.values())
 
 

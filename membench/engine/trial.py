@@ -1,0 +1,112 @@
+"""Calls a user's kernel once, in a child process and between guard pages, so that a crash gets a message."""
+
+from __future__ import annotations
+
+import ctypes
+import mmap
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from ctypes import c_int32, c_int64, c_size_t, c_uint64, c_void_p
+from typing import TYPE_CHECKING
+
+from membench.engine.steps import MOST_INTEGERS, MOST_POINTERS
+from membench.errors import CheckFailed, MembenchError
+from membench.native_library import library
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+_ALIGNMENT = 64
+_GUARD_BYTES = 1 << 20
+_CANARY = 0xA5
+_ADVICE = {
+    signal.SIGILL: "it uses an instruction that this CPU lacks, or reached a trap: check the compiler flags",
+    signal.SIGFPE: "look for an integer division by zero",
+    signal.SIGABRT: "it called abort, or an assertion failed",
+}
+
+
+class _Arguments(ctypes.Structure):
+    _fields_ = (("p", c_void_p * MOST_POINTERS), ("n", c_int64 * MOST_INTEGERS), ("cancel", c_void_p))
+
+
+class _Report(ctypes.Structure):
+    _fields_ = (("returned", c_uint64), ("result", c_uint64), ("fault_address", c_uint64))
+
+
+class GuardedBuffer:
+    """Shared with a child process. It ends as near to an inaccessible page as its alignment allows."""
+
+    def __init__(self, size: int) -> None:
+        import numpy as np
+
+        room = size + -size % mmap.PAGESIZE
+        whole = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD_BYTES), np.uint8)
+        for guard in (whole[:_GUARD_BYTES], whole[-_GUARD_BYTES:]):
+            ctypes.CDLL(None).mprotect(c_void_p(guard.ctypes.data), c_size_t(_GUARD_BYTES), 0)
+        inside = whole[_GUARD_BYTES:-_GUARD_BYTES]
+        start = (room - size) // _ALIGNMENT * _ALIGNMENT
+        self.contents: NDArray[np.uint8] = inside[start : start + size]
+        self._margins = {"before the start": inside[:start], "past the end": inside[start + size :]}
+        for margin in self._margins.values():
+            margin[:] = _CANARY
+
+    def side_of(self, address: int) -> str | None:
+        offset = address - self.contents.ctypes.data
+        if -_GUARD_BYTES - mmap.PAGESIZE < offset < 0:
+            return "before the start"
+        return "past the end" if 0 <= offset - self.contents.size < _GUARD_BYTES else None
+
+    def overwritten_side(self) -> str | None:
+        return next((side for side, margin in self._margins.items() if (margin != _CANARY).any()), None)
+
+
+def call_once(title: str, kernel: int, buffers: Mapping[str, GuardedBuffer], integers: Sequence[int]) -> int:
+    """What the kernel returns. Raises CheckFailed if it does not return, or strays from its buffers."""
+    cancel = c_int32(0)
+    arguments = _Arguments(cancel=ctypes.addressof(cancel))
+    arguments.p[: len(buffers)] = [buffer.contents.ctypes.data for buffer in buffers.values()]
+    arguments.n[: len(integers)] = integers
+    report = _Report.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Report)))
+    status = _wait(library().mb_start_trial(c_void_p(kernel), ctypes.byref(arguments), ctypes.byref(report)))
+
+    # Neighbouring mappings' guards touch, so the nearest buffer is the one that was overrun.
+    def distance(name: str) -> int:
+        contents = buffers[name].contents
+        return abs(contents.ctypes.data + contents.size // 2 - report.fault_address) - contents.size // 2
+
+    for name in sorted(buffers, key=distance):
+        buffer = buffers[name]
+        if side := buffer.side_of(report.fault_address) or buffer.overwritten_side():
+            size = buffer.contents.size
+            raise CheckFailed(f"{title} went {side} of buffer {name} ({size} bytes): args->n counts bytes")
+    if status < 0:
+        what = f"{title} crashed ({signal.strsignal(-status)})"
+        if -status in _ADVICE:
+            raise CheckFailed(f"{what}: {_ADVICE[signal.Signals(-status)]}")
+        given = f"{len(buffers)} buffer{'s' * (len(buffers) != 1)}"
+        raise CheckFailed(
+            f"{what} at address {report.fault_address:#x}: it was given {given}; "
+            f"check its pointers, its vectors' alignment, and its type, uint64_t f(const mb_args *)"
+        )
+    if not report.returned:
+        raise CheckFailed(f"{title} ended the process with status {status}: a kernel must return")
+    return report.result
+
+
+def report_crashes() -> None:
+    """From now on a crash ends this process with a message and status 1. For the command line only."""
+    library().mb_report_crashes()
+
+
+def _wait(child: int) -> int:
+    if child < 0:
+        raise MembenchError(f"cannot start a process to try the kernel: {os.strerror(ctypes.get_errno())}")
+    try:
+        return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+    except BaseException:
+        os.kill(child, signal.SIGKILL)
+        os.waitpid(child, 0)
+        raise
