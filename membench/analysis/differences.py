@@ -35,13 +35,37 @@ def _experiment_notes(experiment: str, before: pd.DataFrame, after: pd.DataFrame
         yield f"the options differ: CPUs {_change([format_cpus(old)], [format_cpus(new)])}"
 
     first, second = (_sidecar(side, experiment) for side in (before, after))
-    for section, subject in (("options", "options"), ("versions", "versions")):
-        old_part, new_part = first.get(section), second.get(section)
-        if isinstance(old_part, Mapping) and isinstance(new_part, Mapping):
-            for name in dict.fromkeys([*old_part, *new_part]):
-                a, b = (part.get(name, "default") for part in (old_part, new_part))
-                if a != b:
-                    yield f"the {subject} differ: {name} {_change([a], [b])}"
+    if not (first and second):
+        return
+    for subject, recorded in (("options", _options), ("builds", _build), ("machines", _machine)):
+        old_part, new_part = recorded(first), recorded(second)
+        for name in dict.fromkeys([*old_part, *new_part]):
+            a, b = (_as_typed(part.get(name, "default")) for part in (old_part, new_part))
+            if a != b:
+                yield f"the {subject} differ: {name} {_change([a], [b])}"
+
+
+def _section(sidecar: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+    return section if isinstance(section := sidecar.get(name), Mapping) else {}
+
+
+def _options(sidecar: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Without those that the samples themselves show."""
+    return {
+        name: value for name, value in _section(sidecar, "options").items() if name not in ("isa", "cpus")
+    }
+
+
+def _build(sidecar: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {"membench": _section(sidecar, "versions").get("membench"), "compiler": sidecar.get("compiler")}
+
+
+def _machine(sidecar: Mapping[str, Any]) -> Mapping[str, Any]:
+    return {name: _section(sidecar, "machine").get(name) for name in ("kernel", "online_cpus", "cpu_quota")}
+
+
+def _as_typed(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
 
 
 def _sidecar(samples: pd.DataFrame, experiment: str) -> Mapping[str, Any]:

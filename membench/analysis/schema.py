@@ -5,23 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
+from membench.columns import KNOWN_AXES as KNOWN_AXES
+from membench.columns import KNOWN_METRICS as KNOWN_METRICS
+from membench.columns import ORIGIN as ORIGIN
+from membench.columns import PLACEMENT as PLACEMENT
+from membench.columns import SCHEMA as SCHEMA
 from membench.errors import BadInput
 
 if TYPE_CHECKING:
     import pandas as pd
 
-SCHEMA = 1
-
-KNOWN_AXES = (
-    *("store", "order", "width_bytes", "cols", "rows", "visit", "reader", "state", "source", "gap"),
-    *("from_cpu", "to_cpu", "delay", "cpu_node", "memory_node"),
-    *("m", "n", "k", "dtype", "a_layout", "b_layout", "c_layout", "distance", "hint", "prefetch_c", "cold"),
-    *("library", "kernels", "local", "min_dim", "max_dim", "multiple"),
-    "prefetchers",
-)
-KNOWN_METRICS = ("resident", "load_gb_per_s", "huge_share")
-PLACEMENT = ("size_bytes", "threads", "pages", "isa")
-ORIGIN = ("host", "cpu_model", "method")
 MEASURED = ("round_id", "sample_id", "thread", "start_ns", "time_ns", "bytes", "ops")
 REQUIRED = ("experiment", "case", *MEASURED, "unit", "warnings")
 
@@ -29,7 +22,7 @@ DISTURBANCES = ("preempted", "throttled")
 KNOWN_WARNINGS = (
     *DISTURBANCES,
     *("unstable", "near-clock-floor", "no-huge-pages", "smt-siblings"),
-    *("counters-multiplexed", "counter-approximate", "partial"),
+    *("counters-multiplexed", "counter-approximate", "clocks-disagree", "residence-unknown", "partial"),
 )
 
 

@@ -50,7 +50,9 @@ def summarize(samples: pd.DataFrame) -> pd.DataFrame:
         name: medians[name].to_numpy() for name in medians.columns if name not in ("samples", "value")
     }
     summary = pd.DataFrame(columns)
-    summary.attrs = samples.attrs
+    summary.attrs = dict(samples.attrs)
+    if "cpu_model" in samples and "cpu_model" not in summary and pd.notna(samples["cpu_model"].iloc[0]):
+        summary.attrs["cpu_model"] = samples["cpu_model"].iloc[0]
     return summary
 
 

@@ -15,9 +15,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from membench.analysis.points import point_names, varying_columns
+from membench.present.figures import COLORS, plain
 from membench.units import format_size
 
-_COLORS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00")
 _BASE_COLOR = "#777777"
 _VERDICTS = {  # colour, marker
     "worse": ("#D55E00", "v"),
@@ -44,17 +44,20 @@ def comparison_figure(base: str, compared: Mapping[str, pd.DataFrame], threshold
         title += f" (the {_MOST_PANELS} of {len(panels)} panels with the lowest ratios)"
         panels = sorted(panels, key=lambda panel: panel.points["ratio"].min())[:_MOST_PANELS]
     heights = [panel.height for panel in panels]
-    with mpl.rc_context(
-        {"text.parse_math": False, "font.size": 9, "axes.spines.top": False, "axes.spines.right": False}
-    ):
+    with mpl.rc_context({"font.size": 9, "axes.spines.top": False, "axes.spines.right": False}):
         figure = Figure(figsize=(11, sum(heights) + 0.8), layout="constrained")
         grid = figure.subplots(len(panels), 2, squeeze=False, width_ratios=(3, 2), height_ratios=heights)
         for panel, (values, ratios) in zip(panels, grid, strict=True):
             panel.draw(values, ratios, threshold)
-        figure.suptitle(textwrap.fill(_printable(title), 130, max_lines=2), x=0.01, ha="left", weight="bold")
+        figure.suptitle(
+            textwrap.fill(plain(title), 130, max_lines=2, break_long_words=False),
+            x=0.01,
+            ha="left",
+            weight="bold",
+        )
         handles = [
             Line2D([], [], color=_BASE_COLOR, marker="o", mfc="white", ls="--", label="before"),
-            Line2D([], [], color=_COLORS[0], marker="o", label="after"),
+            Line2D([], [], color=COLORS[0], marker="o", label="after"),
             *(Line2D([], [], color=c, marker=m, ls="", label=name) for name, (c, m) in _VERDICTS.items()),
         ]
         legend = f"Bars are 95% intervals; the grey band is the threshold of {100 * threshold:g}%"
@@ -66,19 +69,19 @@ class _Panel:
     """A long sweep is drawn as curves; anything else as a row of dots per point."""
 
     def __init__(self, title: str, points: pd.DataFrame) -> None:
-        self.title, self.points = _printable(title), points
+        self.title, self.points = plain(title), points
         named = [c for c in points.columns[: points.columns.tolist().index("before")] if c != "isa_before"]
         self.columns = varying_columns(points, named) or ["case"]
         numeric = [c for c in self.columns if points[c].dtype.kind in "if" and (points[c] > 0).all()]
         self.sweep = max(numeric, key=lambda column: points[column].nunique(), default="")
         self.series = [column for column in self.columns if column != self.sweep]
         curves = len(set(point_names(points, self.series)))
-        if not self.sweep or curves > len(_COLORS) or len(points) < _LEAST_SWEEP * curves:
+        if not self.sweep or curves > len(COLORS) or len(points) < _LEAST_SWEEP * curves:
             self.sweep = ""
         self.height = 3.2 if self.sweep else 0.9 + 0.24 * min(len(points), _MOST_DOTS)
 
     def draw(self, values: Axes, ratios: Axes, threshold: float) -> None:
-        unit, axis = _printable(self.points["unit"].iloc[0]), "y" if self.sweep else "x"
+        unit, axis = plain(self.points["unit"].iloc[0]), "y" if self.sweep else "x"
         (self._draw_curves if self.sweep else self._draw_dots)(values, ratios)
         values.set_title(self.title, loc="left")
         values.set(**{f"{axis}label": unit})
@@ -93,7 +96,7 @@ class _Panel:
     def _draw_curves(self, values: Axes, ratios: Axes) -> None:
         curves = self.points.groupby(np.array(point_names(self.points, self.series)), sort=False)
         handles = []
-        for color, (name, rows) in zip(_COLORS, curves, strict=False):
+        for color, (name, rows) in zip(COLORS, curves, strict=False):
             rows = rows.sort_values(self.sweep)
             x = rows[self.sweep]
             for side, dashes, face in (("before", "--", "white"), ("after", "-", color)):
@@ -102,14 +105,14 @@ class _Panel:
             ratios.plot(x, rows["ratio"], color=color, lw=1)
             ratios.vlines(x, rows["low"], rows["high"], color=color, alpha=0.4, lw=1)
             _mark_verdicts(ratios, x, rows["ratio"], rows["verdict"])
-            handles.append(Line2D([], [], color=color, label=f" {_printable(name)}"))
+            handles.append(Line2D([], [], color=color, label=f" {plain(name)}"))
         if self.series:
             values.legend(handles=handles, frameon=False, fontsize=8)
         for axes in (values, ratios):
             axes.set_xscale("log", base=2)
             label = format_size if self.sweep.endswith("_bytes") else "{:g}".format
             axes.xaxis.set_major_formatter(FuncFormatter(lambda x, _, label=label: label(x)))
-            axes.set_xlabel(_printable(self.sweep.removesuffix("_bytes")))
+            axes.set_xlabel(plain(self.sweep.removesuffix("_bytes")))
 
     def _draw_dots(self, values: Axes, ratios: Axes) -> None:
         rows = self.points
@@ -124,13 +127,13 @@ class _Panel:
         y = pd.Series(range(len(rows)), rows.index)
         for side, shift, color, face in (
             ("before", -0.17, _BASE_COLOR, "white"),
-            ("after", 0.17, _COLORS[0], None),
+            ("after", 0.17, COLORS[0], None),
         ):
             values.hlines(y + shift, rows[f"{side}_low"], rows[f"{side}_high"], color=color, lw=1.2)
             values.plot(rows[side], y + shift, "o", color=color, mfc=face, ms=4.5)
         ratios.hlines(y, rows["low"], rows["high"], color=_BASE_COLOR, lw=1.2)
         _mark_verdicts(ratios, rows["ratio"], y, rows["verdict"])
-        values.set_yticks(y, [_printable(name)[:60] for name in point_names(rows, self.columns)])
+        values.set_yticks(y, [plain(name[:60]) for name in point_names(rows, self.columns)])
         ratios.set_yticks(y, [""] * len(rows))
         for axes in (values, ratios):
             axes.set_ylim(len(rows) - 0.4, -0.6)
@@ -153,7 +156,3 @@ def _scale(axes: Axes, name: str, values: Any, from_zero: bool) -> None:
         if from_zero:
             axes.set(**{f"{name}lim": (0, None)})
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-
-
-def _printable(text: object) -> str:
-    return "".join(character if character.isprintable() else "?" for character in str(text))

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from membench.cli.output import format_number, format_option, plain_text, print_frame
+from membench.cli.reporting import note
 from membench.errors import BadInput
 
 if TYPE_CHECKING:
@@ -94,11 +95,11 @@ def _compare(paths: list[str], threshold: float, output: str | None, force: bool
 
     for name, comparison in comparisons.items():
         prefix = f"{name}: " if len(names) > 1 else ""
-        for note in comparison.notes:
-            _tell(f"warning: {prefix}{note}")
+        for remark in comparison.notes:
+            note(f"warning: {prefix}{remark}")
         _list_unpaired(f"{prefix}only in {base}", comparison.only_before)
         _list_unpaired(f"{prefix}only in {name}", comparison.only_after)
-        _tell(prefix + _tally(comparison.points, threshold))
+        note(prefix + _tally(comparison.points, threshold))
     if figure_path:
         _save_figure(figure_path, force, base, compared, threshold)
     return _REGRESSION if any((points["verdict"] == "worse").any() for points in compared.values()) else 0
@@ -119,11 +120,11 @@ def _print_experiment(title: str, rows: pd.DataFrame) -> None:
 
 def _list_unpaired(title: str, names: list[str]) -> None:
     if names:
-        _tell(f"{title}, so not compared:")
+        note(f"{title}, so not compared:")
     for name in names[:_MOST_LISTED]:
-        _tell(f"  {name}")
+        note(f"  {name}")
     if len(names) > _MOST_LISTED:
-        _tell(f"  and {len(names) - _MOST_LISTED} more")
+        note(f"  and {len(names) - _MOST_LISTED} more")
 
 
 def _tally(points: pd.DataFrame, threshold: float) -> str:
@@ -156,7 +157,7 @@ def _save_figure(
     image = io.BytesIO()
     comparison_figure(base, compared, threshold).savefig(image, format=path.suffix[1:].lower(), dpi=110)
     write_files({path: image.getvalue()}, force)
-    _tell(f"Saved {path}")
+    note(f"saved the plot as {path}")
 
 
 def _name_slow_hosts(paths: list[str], threshold: float, output_format: str) -> int:
@@ -165,20 +166,16 @@ def _name_slow_hosts(paths: list[str], threshold: float, output_format: str) -> 
 
     fleet = read_fleet(paths)
     for reason in fleet.unreadable:
-        _tell(f"warning: left out: {reason}")
+        note(f"warning: left out: {reason}")
     found = find_outliers(fleet.points, threshold)
     if output_format != "table":
         print_frame(found.slow, output_format)
     elif len(found.slow):
         print_frame(slow_by_experiment(found.slow, fleet.points), output_format)
-    for note in found.notes:
-        _tell(f"warning: {note}")
+    for remark in found.notes:
+        note(f"warning: {remark}")
     slow = len(found.slow.drop_duplicates(["host", "path"]))
-    _tell(f"Slow hosts: {slow} of {found.hosts}, at a threshold of {100 * threshold:g}%.")
+    note(f"Slow hosts: {slow} of {found.hosts}, at a threshold of {100 * threshold:g}%.")
     if slow:
         return _REGRESSION
     return BadInput.exit_status if fleet.unreadable else 0
-
-
-def _tell(text: str) -> None:
-    click.echo(plain_text(text), err=True)

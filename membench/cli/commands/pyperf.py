@@ -1,0 +1,149 @@
+"""`membench pyperf`: an experiment in pyperf's worker processes, or saved samples, as pyperf JSON."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from membench import suite
+from membench.cli.experiment_command import given_options, measuring_options
+from membench.cli.output import format_option
+from membench.cli.reporting import note, print_evidence, print_summary, progress_bar
+from membench.cli.saving import stops_deferred
+from membench.engine.experiment import Experiment
+from membench.errors import BadInput
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_PROCESSES, _SMOKE_PROCESSES, _MOST_PROCESSES = 5, 2, 1000
+
+
+class _Sources(click.Group):
+    def get_command(self, ctx: click.Context, name: str) -> click.Command:
+        if experiment := suite.find(name):
+            return _measuring_command(name, experiment)
+        if not name.endswith(".py") and (name.lower().endswith(".csv") or os.path.exists(name)):
+            return _export_command(name)
+        from membench.cli.pyperf_processes import find_experiment
+
+        return _measuring_command(name, find_experiment(name))
+
+
+@click.group(
+    "pyperf",
+    cls=_Sources,
+    subcommand_metavar="EXPERIMENT|FILE.csv [OPTIONS]",
+    options_metavar="",
+    short_help="Run an experiment under pyperf, or export samples to it.",
+)
+def command() -> None:
+    """Write pyperf JSON: run an EXPERIMENT in pyperf's worker processes, or export saved samples.
+
+    \b
+    membench pyperf cross-core-write --processes 10 -o new.json
+    membench pyperf saved.csv -o old.json
+    python -m pyperf compare_to old.json new.json
+    """
+
+
+def _output_options() -> list[click.Parameter]:
+    where = "Where to save; {host} expands. [default: results/<experiment>-<time>.pyperf.json]"
+    return [
+        click.Option(["-o", "--output"], metavar="FILE.json", help=where),
+        click.Option(["--force"], is_flag=True, help="Replace an existing file."),
+    ]
+
+
+def _measuring_command(name: str, experiment: Experiment) -> click.Command:
+    def callback(
+        processes: int | None, output: str | None, force: bool, output_format: str, **given: Any
+    ) -> None:
+        options = given_options(given)
+        processes = processes or (_SMOKE_PROCESSES if options.get("smoke") else _PROCESSES)
+        _measure(name, experiment, options, processes, _Output(experiment.name, output, force), output_format)
+
+    processes = click.Option(
+        ["-p", "--processes"],
+        type=click.IntRange(1, _MOST_PROCESSES),
+        metavar="N",
+        help=f"Worker processes, each of which runs the whole experiment. [default: {_PROCESSES}]",
+    )
+    parameters = [*measuring_options(experiment), processes, *_output_options()]
+    return format_option(click.Command(name, callback=callback, params=parameters, help=experiment.question))
+
+
+def _export_command(first: str) -> click.Command:
+    def callback(more: tuple[str, ...], output: str | None, force: bool) -> None:
+        from membench.analysis.files import load_all
+
+        _Output(Path(first).stem or "samples", output, force).save(load_all([first, *more]))
+
+    parameters = [click.Argument(["more"], nargs=-1, metavar="[FILE]..."), *_output_options()]
+    return click.Command(first, callback=callback, params=parameters, help="Export samples as pyperf JSON.")
+
+
+def _measure(
+    name: str,
+    experiment: Experiment,
+    options: dict[str, Any],
+    processes: int,
+    output: _Output,
+    output_format: str,
+) -> None:
+    import pandas as pd
+
+    from membench.analysis.summary import summarize
+    from membench.cli.pyperf_processes import run_in_workers
+    from membench.engine.request import make_request
+    from membench.machine import read_machine
+
+    request = make_request(experiment, options, read_machine())
+    for line in request.notes:
+        note(line)
+    with progress_bar(experiment.name) as advance:
+        outcome = run_in_workers(name, options, processes, advance)
+    if outcome.runs:
+        samples = pd.concat(outcome.runs, ignore_index=True)
+        run_ids = [run["run"].iloc[0] for run in outcome.runs]
+        output.save(samples, dict(zip(run_ids, outcome.metadata, strict=False)))
+        print_evidence(outcome.runs[0].attrs["membench"], already_noted=request.notes)
+        print_summary(summarize(samples), output_format, experiment)
+    if outcome.stop:
+        if outcome.runs:
+            note(f"only {len(outcome.runs)} of {processes} processes finished")
+        raise outcome.stop
+
+
+class _Output:
+    """A path that is checked before anything is measured."""
+
+    def __init__(self, name: str, output: str | None, force: bool) -> None:
+        from membench.analysis.destinations import check_writable, expand_path
+
+        self._path = expand_path(output or f"results/{name}-{time.strftime('%Y%m%d-%H%M%S')}.pyperf.json")
+        self._force = force and output is not None
+        if self._path.suffix != ".json":
+            raise BadInput(f"{self._path} does not end in .json: pyperf results are saved as NAME.json")
+        check_writable([self._path], force or output is None)
+
+    def save(self, samples: pd.DataFrame, metadata: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+        from membench.analysis.destinations import AlreadyExists, write_files
+        from membench.analysis.pyperf_export import export
+
+        with stops_deferred():
+            exported = export(samples, metadata)
+            content, path = exported.json().encode(), self._path
+            try:
+                write_files({path: content}, self._force)
+            except AlreadyExists:  # another run took the name meanwhile
+                path = path.with_stem(f"{path.stem}-{os.urandom(3).hex()}")
+                write_files({path: content})
+        for point in exported.left_out:
+            note(f"left out, as pyperf holds only times above zero: {point}")
+        note(f"saved {len(exported.suite)} pyperf benchmarks as {path}")
