@@ -24,7 +24,7 @@ def where(points: pd.DataFrame, **wanted: Any) -> pd.DataFrame:
 
 
 def sweeps(points: pd.DataFrame, varying: Sequence[str]) -> list[pd.DataFrame]:
-    """Sets of points that differ only in `varying`, each sorted by the first of those. The longest is first."""
+    """Sets of points that differ only in `varying`, sorted by the first of those; longest set first."""
     if points.empty or varying[0] not in points:
         return []
     points = points[pd.to_numeric(points[varying[0]], errors="coerce").notna() & (points["value"] > 0)]
