@@ -12,7 +12,7 @@ import pyperf
 
 from membench.analysis import schema
 from membench.analysis.points import point_keys, point_names
-from membench.analysis.summary import round_values
+from membench.analysis.summary import round_values, summarize
 from membench.errors import BadInput
 
 # pyperf holds times, and prints none finer than 0.01 ns, which is longer than one flop.
@@ -34,7 +34,10 @@ def export(samples: pd.DataFrame, run_metadata: Mapping[str, Mapping[str, Any]] 
     """`run_metadata` is what pyperf's workers collected, by `run`."""
     rounds = round_values(samples if "run" in samples else samples.assign(run=""))
     rounds.attrs = {}
-    rounds["name"] = _names(rounds)
+    summary = summarize(samples)
+    columns = [*schema.point_columns(summary), "unit"]
+    names = dict(zip(point_keys(summary, columns), _names(summary), strict=True))
+    rounds["name"] = [names[key] for key in point_keys(rounds, columns)]
     origins = samples.reindex(columns=["run", "host", "cpu_model"]).drop_duplicates()
     benchmarks = []
     for name, point in rounds[rounds["value"] > 0].groupby("name", sort=False):
@@ -57,18 +60,18 @@ def export(samples: pd.DataFrame, run_metadata: Mapping[str, Mapping[str, Any]] 
             "no sample has both a time and work above zero, so pyperf cannot hold any: measure again"
         )
     kept = {benchmark.get_name() for benchmark in benchmarks}
-    return Export(pyperf.BenchmarkSuite(benchmarks), [n for n in rounds["name"].unique() if n not in kept])
+    return Export(pyperf.BenchmarkSuite(benchmarks), [n for n in names.values() if n not in kept])
 
 
-def _names(rounds: pd.DataFrame) -> list[str]:
+def _names(summary: pd.DataFrame) -> list[str]:
     """Without `isa` unless it tells points apart, so that `pyperf compare_to` pairs different machines."""
-    columns = schema.point_columns(rounds)
+    columns = schema.point_columns(summary)
     others = [column for column in columns if column != "isa"]
-    if len(set(point_keys(rounds, others))) == len(set(point_keys(rounds, columns))):
+    if len(set(point_keys(summary, others))) == len(set(point_keys(summary, columns))):
         columns = others
-    if len(set(point_keys(rounds, [*columns, "unit"]))) > len(set(point_keys(rounds, columns))):
+    if len(set(point_keys(summary, [*columns, "unit"]))) > len(set(point_keys(summary, columns))):
         columns.append("unit")
-    return [_one_line(name) for name in point_names(rounds, columns)]
+    return [_one_line(name) for name in point_names(summary, columns)]
 
 
 def _seconds(values: pd.Series, unit: str) -> tuple[pd.Series, str]:
