@@ -6,6 +6,7 @@ import random
 import pytest
 from sysroots import PMUS, SHARED, Sysroot, amd, arm, hybrid, x86
 
+from membench import suite
 from membench.counters import is_counter_name, plan_counters, syscall, table
 from membench.counters.names import GENERIC_CACHE, ROLES, parse_names
 from membench.counters.pmu import find_pmus
@@ -102,6 +103,16 @@ def test_any_list_is_split_into_groups_that_the_hardware_can_hold(tmp_path, mode
         assert sum(len(events[name].codes) for name in constrained) <= (4 if p_core else 6)
         assert sum(bool(events[name].offcore) for name in group) <= 2
     assert plan.passes <= -(-len(names) // 4) + 1
+
+
+@pytest.mark.parametrize("model", IDENTITIES)
+def test_every_experiments_default_counters_fit_in_one_pass_beside_the_watchdog(tmp_path, model):
+    machine = machine_of(tmp_path, model, watchdog=1)
+    passes = {
+        name: plan_counters(each.counters, machine, [0]).passes for name, each in suite.experiments().items()
+    }
+    assert passes["cross-core-write"] == 1
+    assert passes == dict.fromkeys(passes, 1)
 
 
 @pytest.mark.parametrize(

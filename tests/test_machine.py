@@ -117,6 +117,7 @@ def test_cgroup_2_limits_come_from_the_tightest_ancestor(tmp_path):
         f"{job}/memory.max": GiB,
         f"{job}/memory.current": 512 * MiB,
         f"{job}/memory.stat": f"anon 1\ninactive_file {192 * MiB}\nactive_file {64 * MiB}",
+        f"{CPU}/cpu2/thermal_throttle/core_throttle_count": 0,
         f"{step}/cpu.max": "max 100000",
         f"{step}/memory.max": "max",
         f"{step}/cpuset.cpus.effective": "1-4",

@@ -92,21 +92,17 @@ class Machine:
 
     def throttle_count(self, cpus: Iterable[int]) -> int:
         """Read afresh. It grows whenever the CPU quota or heat slows these CPUs."""
-        by_quota = sum(
-            read_amounts(folder / "cpu.stat").get("nr_throttled", 0) for folder in self._quota_folders
+        by_quota = sum(read_amounts(stat).get("nr_throttled", 0) for stat in self._quota_statistics)
+        return by_quota + sum(
+            read_int(path) or 0 for cpu in cpus for path in self._thermal_counts.get(cpu, ())
         )
-        by_heat = sum(
-            read_int(self.root / CPU_DIR / f"cpu{cpu}/thermal_throttle/{scope}_throttle_count") or 0
-            for cpu in cpus
-            for scope in ("core", "package")
-        )
-        return by_quota + by_heat
 
     def describe(self) -> dict[str, Any]:
         """A summary for a result's JSON file, whose size does not grow with the number of CPUs."""
-        kinds = Counter(
-            (cache.level, cache.size_bytes, cache.line_bytes, len(cache.cpus)) for cache in self.caches
-        )
+        kinds: dict[tuple[int, int | None, int | None, int], list[int]] = {}
+        for cache in self.caches:
+            kind = (cache.level, cache.size_bytes, cache.line_bytes, len(cache.cpus))
+            kinds.setdefault(kind, []).extend(cache.cpus)
         return {
             "host": self.host,
             "arch": self.arch,
@@ -117,8 +113,9 @@ class Machine:
             "cores": len({cpu.core for cpu in self.cpus}),
             "packages": len({cpu.package for cpu in self.cpus}),
             "caches": [
-                {"level": level, "size_bytes": size, "line_bytes": line, "shared_by": sharers, "count": count}
-                for (level, size, line, sharers), count in kinds.items()
+                {"level": level, "size_bytes": size, "line_bytes": line, "shared_by": sharers}
+                | {"count": len(cpus) // sharers, "cpus": format_cpus(sorted(cpus))}
+                for (level, size, line, sharers), cpus in kinds.items()
             ],
             "nodes": [
                 {"id": node.id, "cpus": format_cpus(node.cpus), "memory_bytes": node.memory_bytes}
@@ -145,8 +142,15 @@ class Machine:
         return by_cpu
 
     @cached_property
-    def _quota_folders(self) -> list[Path]:
-        return list(limits.cpu_quotas(self.root))
+    def _quota_statistics(self) -> list[Path]:
+        return [folder / "cpu.stat" for folder in limits.cpu_quotas(self.root)]
+
+    @cached_property
+    def _thermal_counts(self) -> dict[int, list[Path]]:
+        return {
+            cpu: list((self.root / CPU_DIR / f"cpu{cpu}/thermal_throttle").glob("*_throttle_count"))
+            for cpu in self.allowed_cpus
+        }
 
     @cached_property
     def _preferred_cpus(self) -> tuple[int, ...]:

@@ -1,0 +1,184 @@
+"""A machine as `membench info` shows it."""
+
+import sys
+import textwrap
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+import click
+import pandas as pd
+
+from membench.cli.output import plain_text, print_frame
+from membench.counters.listing import list_counters
+from membench.counters.names import SOFTWARE
+from membench.engine.experiment import VECTOR_ISAS
+from membench.errors import Unavailable
+from membench.machine import Machine, prefetchers
+from membench.native_library import library
+from membench.units import format_cpus, format_size
+
+_MATRIX_FEATURES = (
+    "avx512_bf16",
+    "avx512_vnni",
+    "amx_bf16",
+    "amx_int8",
+    "amx_fp16",
+    "asimddp",
+    "bf16",
+    "i8mm",
+)
+_LINE_FEATURES = ("clflush", "clflushopt", "clwb", "3dnowprefetch")
+
+
+def as_json(machine: Machine) -> dict[str, Any]:
+    summary = machine.describe()
+    del summary["online_cpus"]
+    return summary | {
+        "cpus": [{"cpu": c.cpu, "core": c.core, "package": c.package, "node": c.node} for c in machine.cpus],
+        "allowed_cpus": machine.allowed_cpus,
+        "caches": [asdict(cache) for cache in machine.caches],
+        "nodes": [node.id for node in machine.nodes],
+        "node_details": [asdict(node) for node in machine.nodes],
+        "allowed_nodes": machine.allowed_nodes,
+        "isas": _isas(machine),
+        "prefetcher_control": _prefetcher_control(machine),
+        "counters": list_counters(machine),
+    }
+
+
+def cpu_frame(machine: Machine) -> pd.DataFrame:
+    allowed = set(machine.allowed_cpus)
+    levels = sorted({cache.level for cache in machine.caches})
+    return pd.DataFrame(
+        {"cpu": cpu.cpu, "core": cpu.core, "package": cpu.package, "node": cpu.node}
+        | {"allowed": cpu.cpu in allowed, "line_bytes": machine.line_bytes(cpu.cpu)}
+        | {f"l{level}_bytes": machine.cache_bytes(cpu.cpu, level) for level in levels}
+        for cpu in machine.cpus
+    )
+
+
+def print_overview(machine: Machine) -> None:
+    for label, text in _facts(machine):
+        _print_line(f"{label:<13}{text}")
+    click.echo()
+    if machine.caches:
+        print_frame(_cache_frame(machine), "table")
+    else:
+        _print_line("The kernel reports no caches: 'membench latency' measures them.")
+    click.echo()
+    nodes = [
+        {"node": node.id, "cpus": format_cpus(node.cpus) or "none", "memory_bytes": node.memory_bytes}
+        for node in machine.nodes
+    ]
+    print_frame(pd.DataFrame(nodes), "table")
+    for kind in list_counters(machine):
+        click.echo()
+        _print_counters(kind)
+
+
+def _print_line(text: str) -> None:
+    encoding = sys.stdout.encoding or "utf-8"
+    click.echo(plain_text(text).encode(encoding, "backslashreplace").decode(encoding))
+
+
+def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
+    summary = machine.describe()
+    yield "Host", f"{machine.host}{'' if machine.live else ' (a capture)'}"
+    guest = ", virtual machine" if "hypervisor" in machine.features else ""
+    yield "Processor", f"{machine.model_name} ({machine.arch}{guest})"
+    layout = f"{_counted(summary['cores'], 'core')} in {_counted(summary['packages'], 'package')}"
+    yield "CPUs", f"{len(machine.cpus)} online ({summary['online_cpus']}), {layout}"
+    quota = f"a quota of {machine.cpu_quota:g} CPUs" if machine.cpu_quota else "no quota"
+    yield "Allowed", f"CPU {summary['allowed_cpus']}, {quota}"
+    room = f"{format_size(machine.memory_bytes)}, limited by {machine.memory_limited_by}"
+    yield "Memory", "unknown" if summary["memory_bytes"] is None else room
+    huge = format_size(machine.huge_page_bytes) if machine.huge_page_bytes else "off"
+    yield "Pages", f"{format_size(machine.page_bytes)}; transparent huge pages {huge}"
+    yield "Vector ISAs", " ".join(_isas(machine)) or "none"
+    if further := [name for name in (*_MATRIX_FEATURES, *_LINE_FEATURES) if name in machine.features]:
+        yield "Also", " ".join(further)
+    yield (
+        "Prefetchers",
+        _prefetcher_control(machine)["reason"] or "can be switched with --prefetchers, as root",
+    )
+    if machine.live:
+        try:
+            yield "C library", f"built by {library().mb_compiler().decode()}"
+        except Unavailable as error:
+            yield "C library", str(error)
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
+
+
+def _isas(machine: Machine) -> list[str]:
+    return [isa for isa, needed in VECTOR_ISAS.items() if machine.features.issuperset(needed)]
+
+
+def _prefetcher_control(machine: Machine) -> dict[str, Any]:
+    try:
+        if machine.live:
+            prefetchers.require_control(machine, machine.allowed_cpus)
+        else:
+            prefetchers.control(machine, machine.allowed_cpus[0])
+    except Unavailable as error:
+        return {"available": False, "reason": str(error)}
+    return {"available": True, "reason": None}
+
+
+def _cache_frame(machine: Machine) -> pd.DataFrame:
+    alike: dict[tuple[int, int | None, int | None], list[tuple[int, ...]]] = {}
+    for cache in machine.caches:
+        alike.setdefault((cache.level, cache.size_bytes, cache.line_bytes), []).append(cache.cpus)
+    return pd.DataFrame(
+        {
+            "cache": f"L{level}",
+            "size": format_size(size) if size else "unknown",
+            "line": format_size(line) if line else "unknown",
+            "instances": len(instances),
+            "CPUs of each": " | ".join([*map(format_cpus, instances[:4]), *["..."] * (len(instances) > 4)]),
+        }
+        for (level, size, line), instances in alike.items()
+    )
+
+
+def _print_counters(kind: dict[str, Any]) -> None:
+    table = f"event table {kind['table']}" if kind["table"] else "not in the event table"
+    _print_line(f"Counters on CPU {format_cpus(kind['cpus'])} ({table})")
+    if kind["blocked"]:
+        _print_line(f"No hardware event can be counted: {kind['blocked']}.")
+    roles = [event for event in kind["events"] if event["meaning"]]
+    rows = [
+        {
+            "role": role["name"],
+            "here": "no" if role["available"] is False else "yes" if role["available"] else "",
+            "match": role["match"],
+            "code": " ".join(filter(None, (role["code"], role["offcore"]))),
+            "counts": role["meaning"]
+            + (f" (here: {role['counts_instead']})" if role["counts_instead"] else ""),
+        }
+        for role in roles
+        if role["match"] != "none"
+    ]
+    click.echo()
+    print_frame(pd.DataFrame(rows), "table")
+    others = [event for event in kind["events"] if not event["meaning"]]
+    click.echo()
+    for label, listed in (
+        ("Roles with no event here", [role["name"] for role in roles if role["match"] == "none"]),
+        ("perf's names that work here", [event["name"] for event in others if event["available"]]),
+    ):
+        if listed:
+            click.echo(
+                textwrap.fill(
+                    f"{label}: {', '.join(listed)}", 100, subsequent_indent="  ", break_on_hyphens=False
+                )
+            )
+    for reason in dict.fromkeys(event["reason"] for event in others if event["name"] in SOFTWARE):
+        if reason and reason != kind["blocked"]:
+            names = [
+                event["name"] for event in others if event["reason"] == reason and event["name"] in SOFTWARE
+            ]
+            _print_line(f"Not {', '.join(names)}: {reason}.")
