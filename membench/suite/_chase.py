@@ -1,0 +1,106 @@
+"""A pointer cycle, and the steps that link, warm, follow and check it (native/kernels/chase.c)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from membench.engine.steps import Buffer, Phase, Plan, Step, Timings
+from membench.errors import CheckFailed
+from membench.suite._core_clock import CoreClock
+
+MOST_CHAINS = 32
+CURSOR_BYTES = 512  # kept at the end of the buffer
+_ORDERS = ("shuffled", "forward", "backward")
+_LOADS_PER_CALL = 2039  # a prime: after whole laps, a chase that never moved would pass the check
+# For --dry-run only.
+_SECONDS_TO_LINK_AND_WARM_A_SLOT = 35e-9
+_SECONDS_OF_SAMPLES = 0.003
+
+
+def buffer_bytes(span: int) -> int:
+    return span + -span % CURSOR_BYTES + CURSOR_BYTES
+
+
+@dataclass(frozen=True)
+class Chase:
+    """`slots` pointers, `pitch` bytes apart from `offset`, in a buffer of `buffer_bytes(their span)`."""
+
+    buffer: Buffer
+    slots: int
+    pitch: int
+    order: str = "shuffled"
+    chains: int = 1
+    window: int = 0  # shuffle only among this many neighbouring slots; a power of two
+    skew: int = 0  # rotate each slot within its pitch, in steps of this many bytes
+    offset: int = 0
+    loads: int = _LOADS_PER_CALL  # in one call, over all chains
+    key: int = 1
+
+    def __post_init__(self) -> None:
+        fits = buffer_bytes(self.offset + self.slots * self.pitch) <= self.buffer.size
+        if not (
+            fits
+            and self.pitch % 8 == self.offset % 8 == 0
+            and 1 <= self.chains <= min(self.slots, MOST_CHAINS)
+        ):
+            raise ValueError(f"no such cycle can be built: {self}")
+
+    @property
+    def steps(self) -> int:
+        """Of each chain in one call. Many chains take more in all, to outlast the ramp up and down."""
+        return max(self.loads // self.chains, self.loads // 4)
+
+    @property
+    def seconds(self) -> float:
+        return self.slots * _SECONDS_TO_LINK_AND_WARM_A_SLOT + _SECONDS_OF_SAMPLES
+
+    def step(self, kernel: str, **work: Any) -> Step:
+        pointers = [self.buffer.part(self.offset), self.buffer.part(self.buffer.size - CURSOR_BYTES)]
+        cycle = [
+            self.slots,
+            self.pitch,
+            _ORDERS.index(self.order),
+            self.key,
+            self.chains,
+            self.window,
+            self.skew,
+        ]
+        return Step(kernel, pointers, [*cycle, self.steps], **work)
+
+    @cached_property
+    def link(self) -> Phase:
+        return Phase([self.step("chase_link")])
+
+    @cached_property
+    def warm(self) -> Phase:
+        return Phase([self.step("chase_warm")])
+
+    @cached_property
+    def follow(self) -> Step:
+        return self.step("chase", ops=self.steps * self.chains)
+
+    @cached_property
+    def verify(self) -> Phase:
+        return Phase([self.step("chase_check")])
+
+    def check(self, timings: Timings, timed: Phase) -> None:
+        claimed = int(timings[timed, 0].calls.sum()) * self.steps
+        if timings[self.verify, 0].result[-1] < claimed:
+            raise CheckFailed(
+                f"the chase is not where {claimed} loads along its cycle lead, so its time is void"
+            )
+
+    def plan(self, **fields: Any) -> Plan:
+        """The whole measurement of a chase that leaves the caches as it finds them."""
+        timed, clock = Phase([self.follow], timed=True, steady=True), CoreClock(1)
+        return Plan(
+            [timed, clock.phase],
+            setup=[self.link, self.warm],
+            finish=[self.verify],
+            check=lambda timings: self.check(timings, timed),
+            derive=clock.derive,
+            seconds=self.seconds,
+            **fields,
+        )

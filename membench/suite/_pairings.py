@@ -1,0 +1,70 @@
+"""Which CPUs of a large machine to pair, and which pairs can run at the same time."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import permutations, product
+from typing import TYPE_CHECKING, TypeVar
+
+if TYPE_CHECKING:
+    from membench.machine import Machine
+
+T = TypeVar("T")
+Pair = tuple[int, int]
+_LEAST_PER_DOMAIN = 3
+
+
+def sample_by_topology(machine: Machine, cpus: Sequence[int], about: int) -> list[int]:
+    """All of `cpus` if there are at most `about`; else some of each package, node, L3 and kind of core.
+
+    Each domain gives its two closest CPUs (SMT siblings, or sharers of an L2) and others spread over it.
+    """
+    if len(cpus) <= about:
+        return sorted(cpus)
+
+    def first_sharer(cpu: int, level: int) -> int:
+        cache = machine.cache(cpu, level)
+        return cache.cpus[0] if cache else -1
+
+    domains = defaultdict(list)
+    for cpu in sorted(map(machine.cpu, cpus), key=lambda c: (first_sharer(c.cpu, 2), c.core, c.cpu)):
+        domains[cpu.package, cpu.node, first_sharer(cpu.cpu, 3), cpu.capacity].append(cpu.cpu)
+    share = max(_LEAST_PER_DOMAIN, about // len(domains))
+    chosen = {
+        cpu
+        for members in _spread(list(domains.values()), about)
+        for cpu in (*members[:2], *_spread(members, share - 1))
+    }
+    return sorted(chosen)
+
+
+def disjoint_pairs(machine: Machine, cpus: Sequence[int]) -> Iterator[list[Pair]]:
+    """Every ordered pair of indices into `cpus` once, in batches within which no two pairs share a core."""
+    by_core = defaultdict(list)
+    for index, cpu in enumerate(cpus):
+        by_core[machine.cpu(cpu).core].append(index)
+    cores = list(by_core.values())
+    siblings = range(max(map(len, cores)))
+    for i, j in permutations(siblings, 2):
+        yield [(core[i], core[j]) for core in cores if max(i, j) < len(core)]
+    for matches, i, j in product(_round_robin(cores), siblings, siblings):
+        if batch := [(one[i], other[j]) for one, other in matches if i < len(one) and j < len(other)]:
+            yield batch
+            yield [(second, first) for first, second in batch]
+
+
+def _round_robin(players: Sequence[T]) -> Iterator[list[tuple[T, T]]]:
+    """The circle method: the last seat stays, empty if the number is odd, and the others rotate."""
+    moving = (len(players) - 1) | 1
+    for turn in range(moving):
+        seats = [
+            (turn, moving),
+            *(((turn + k) % moving, (turn - k) % moving) for k in range(1, moving // 2 + 1)),
+        ]
+        yield [(players[one], players[other]) for one, other in seats if other < len(players)]
+
+
+def _spread(items: Sequence[T], count: int) -> list[T]:
+    count = min(count, len(items))
+    return [items[index * len(items) // count] for index in range(count)]

@@ -1,0 +1,130 @@
+"""Streaming bandwidth by working-set size and thread count."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from membench.engine.axes import size_axis
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.engine.site import Point, Site
+from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.suite._core_clock import METRIC, CoreClock
+from membench.suite._streaming import LINE, OPERATIONS, SLACK, Arrays, expect
+from membench.units import KiB, MiB, format_size, geometric_range
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.figure import Figure
+
+    from membench.machine import Machine
+
+CASES = {
+    "read": "load a",
+    "write": "a = s",
+    "write-stream": "a = s, with non-temporal stores",
+    "copy": "a = b",
+    "copy-stream": "a = b, with non-temporal stores",
+    "scale": "a = s * b",
+    "scale-stream": "a = s * b, with non-temporal stores",
+    "add": "a = b + c",
+    "add-stream": "a = b + c, with non-temporal stores",
+    "triad": "a = b + s * c",
+    "triad-stream": "a = b + s * c, with non-temporal stores",
+    "update": "a = a + s",
+    "memcpy": "the C library's memcpy",
+    "memset": "the C library's memset",
+}
+_BYTES_PER_CALL = (
+    1 * MiB
+)  # small arrays are passed over many times in one call, so that the call costs nothing
+
+
+def core_count(machine: Machine) -> int:
+    return len({machine.cpu(cpu).core for cpu in machine.allowed_cpus})
+
+
+def _sizes(site: Site) -> list[int]:
+    doublings = geometric_range(8 * KiB, site.beyond_caches)
+    return [size for size in doublings if 2 * size <= site.beyond_caches] + doublings[-1:]
+
+
+def shapes(site: Site, case: str, size: int) -> list[str]:
+    """The loop shapes of native/kernels/vector/bandwidth.c that can win at this size."""
+    if case.startswith("mem"):
+        return ["libc"]
+    past_l2 = size >= site.l2
+    if case.endswith("-stream"):
+        return ["plain", "x4", *["x4_l2"] * (past_l2 and case != "write-stream")]
+    if past_l2:
+        return ["plain", "x4", "x4_l1", "x4_l2"]
+    return ["plain", *["ahead"] * (case != "read"), *["x4"] * (size >= site.l1)]
+
+
+def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | None = None) -> list[Plan]:
+    """One plan for each loop shape, over `size` bytes on each of the site's CPUs."""
+    operation = OPERATIONS[case.removesuffix("-stream")]
+    threads = [Arrays(operation, point.buffer(size + SLACK, thread, node)) for thread in range(site.threads)]
+    fills = [Phase([arrays.fill(index) for arrays in threads]) for index in range(len(operation.inputs))]
+    verify = [Phase([arrays.verify() for arrays in threads])] if operation.output else []
+    passes = max(1, _BYTES_PER_CALL // size)
+    clock = CoreClock(site.threads)
+
+    def variant(shape: str) -> Plan:
+        kernel, moved = f"bandwidth_{case}_{shape}", passes * threads[0].traffic
+        steps = [Step(kernel, each.parts, [each.length, passes], moved, moved // LINE) for each in threads]
+        timed = Phase(steps, timed=True, steady=True)
+
+        def check(timings: Timings) -> None:
+            for thread, arrays in enumerate(threads):
+                run = timings[timed, thread]
+                if verify:
+                    expect(timings[verify[0], thread].result[-1] == 0, kernel, thread)
+                else:
+                    expect((run.result == timings[fills[0], thread].result[-1]).all(), kernel, thread)
+                if operation.in_place:
+                    expect(arrays.passes_in_place() >= int(run.calls.sum()) * passes, kernel, thread)
+
+        return Plan(
+            [timed, clock.phase], fills, finish=verify, check=check, derive=clock.derive, variant=shape
+        )
+
+    return [variant(shape) for shape in shapes(site, case, size)]
+
+
+def _plan(point: Point) -> list[Plan]:
+    return streaming_plans(point, point.case, point.size, point)
+
+
+def _figure(summary: pd.DataFrame) -> Figure:
+    from membench.present.hierarchy_figures import bandwidth
+
+    return bandwidth(summary)
+
+
+def _meaning(summary: pd.DataFrame) -> str:
+    from membench.analysis.reaches import curve, first_configuration
+    from membench.present.naming import describe
+
+    rows = first_configuration(summary, "size_bytes", "threads")
+    sentences = []
+    for threads in sorted({rows["threads"].min(), rows["threads"].max()}):
+        rates = curve(rows[rows["threads"] == threads], rows["case"].iloc[0], "size_bytes")
+        sizes = dict.fromkeys(rates.index[[int(rates.argmax()), -1]])
+        each = " each" * int(threads > 1)
+        ends = " and ".join(f"{rates[size]:.1f} GB/s over {format_size(size)}{each}" for size in sizes)
+        sentences.append(f"On {describe('threads', threads)}, {rows['case'].iloc[0]} runs at {ends}.")
+    return " ".join(sentences)
+
+
+EXPERIMENT = Experiment(
+    name="bandwidth",
+    question="How fast can each level of the hierarchy be read, written and copied?",
+    cases=CASES,
+    plan=_plan,
+    axes=[size_axis(_sizes, [16 * KiB, 256 * KiB])],
+    metrics=[METRIC],
+    threads=Threads(default=lambda machine: [1, core_count(machine)]),
+    effort=Effort(rounds=7, steady_seconds=200e-6, trial_passes=3),
+    figure=_figure,
+    meaning=_meaning,
+)
