@@ -15,7 +15,15 @@ from membench.analysis.summary import summarize
 from membench.errors import BadInput, MembenchError
 
 SAMPLES = joined(
-    make_samples([1234.5, 1500, 98765.25] * 2, samples=2, cycles=123456, huge_share=0.5),
+    make_samples(
+        [1234.5, 1500, 98765.25] * 2,
+        samples=2,
+        cycles=123456,
+        xsnp_fwd=7,
+        store="plain",
+        rows=4,
+        huge_share=0.5,
+    ),
     make_samples([2000] * 6, samples=2, case="write", warnings="unstable;smt-siblings", huge_share=1),
 )
 
@@ -167,7 +175,7 @@ SPREADSHEET_FORMS = {
 @pytest.mark.parametrize("form", SPREADSHEET_FORMS)
 def test_a_spreadsheets_file_gives_the_same_summary(tmp_path, form):
     (tmp_path / "run.csv").write_bytes(SPREADSHEET_FORMS[form]().encode())
-    pd.testing.assert_frame_equal(summarize(load(tmp_path / "run.csv")), summarize(SAMPLES), check_like=True)
+    pd.testing.assert_frame_equal(summarize(load(tmp_path / "run.csv")), summarize(SAMPLES))
 
 
 REFUSED_FORMS = {

@@ -37,26 +37,24 @@ def point_columns(frame: pd.DataFrame) -> list[str]:
 
     `host`, `cpu_model` and `method` are among them only where they tell rows apart.
     """
-    axes = {*KNOWN_AXES, *_declared(frame, "extra_axes")}
+    axes = [*KNOWN_AXES, *_declared(frame, "extra_axes")]
     if "time_ns" not in frame:
         # Derived frames put every identifying column first.
         ends = [index for index, column in enumerate(frame.columns) if column in ("run", "rounds")]
-        axes.update(frame.columns[: min(ends, default=0)])
-    axes -= {*ORIGIN, "experiment", "case", *PLACEMENT}
-    ordered = [*_differing_origin(frame), "experiment", "case", *(c for c in frame.columns if c in axes)]
-    return [column for column in (*ordered, *PLACEMENT) if column in frame]
+        axes += list(frame.columns[: min(ends, default=0)])
+    own = [column for column in axes if column not in (*ORIGIN, *PLACEMENT)]
+    return _present(frame, [*_differing_origin(frame), "experiment", "case", *own, *PLACEMENT])
 
 
 def metric_columns(samples: pd.DataFrame) -> list[str]:
-    metrics = {*KNOWN_METRICS, *_declared(samples, "extra_metrics")}
-    return [column for column in samples.columns if column in metrics]
+    return _present(samples, [*KNOWN_METRICS, *_declared(samples, "extra_metrics")])
 
 
 def counter_columns(samples: pd.DataFrame) -> list[str]:
     from membench.counters import is_counter_name
 
     taken = {*KNOWN_AXES, *_declared(samples, "extra_axes"), *metric_columns(samples)}
-    return [c for c in samples.columns if isinstance(c, str) and c not in taken and is_counter_name(c)]
+    return sorted(c for c in samples.columns if isinstance(c, str) and c not in taken and is_counter_name(c))
 
 
 def split_names(cells: Iterable[object]) -> list[str]:
@@ -67,6 +65,11 @@ def split_names(cells: Iterable[object]) -> list[str]:
 
 def join_warnings(cells: Iterable[object]) -> str:
     return ";".join(name for name in split_names(cells) if name != "ok") or "ok"
+
+
+def _present(frame: pd.DataFrame, columns: list[str]) -> list[str]:
+    """In our order, so that reordering a file's columns changes nothing."""
+    return [column for column in dict.fromkeys(columns) if column in frame]
 
 
 def _declared(frame: pd.DataFrame, column: str) -> list[str]:

@@ -138,7 +138,7 @@ def _find_header(data: bytes, name: str, required: Sequence[str], kind: str) -> 
     for number, line in enumerate(lines):
         for delimiter in ",;\t|":
             fields = [field.strip() for field in next(csv.reader([line], delimiter=delimiter), [])]
-            header = [field.lower() for field in fields]
+            header = [field.lower().replace(" ", "_") for field in fields]
             lacking = [column for column in required if column not in header]
             missing = min(missing, lacking, key=len)
             if lacking:
