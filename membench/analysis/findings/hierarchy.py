@@ -1,0 +1,144 @@
+"""Findings on one core's view of memory, and on what it takes to saturate it."""
+
+from __future__ import annotations
+
+import pandas as pd
+
+from membench.analysis.findings.caches import latency_curve, level_findings
+from membench.analysis.findings.finding import Chart, Finding, Unresolved, rounded
+from membench.analysis.findings.results import (
+    Results,
+    estimate,
+    ratio,
+    ratios_along,
+    require_narrow,
+    require_trusted,
+)
+from membench.analysis.reaches import tlb_levels
+from membench.analysis.sweeps import where
+from membench.units import format_size
+
+SECTION = "Caches and memory"
+SATURATED = 0.9  # of the best rate
+LEAST_GAIN = 1.1
+
+
+def findings(results: Results) -> list[Finding]:
+    return [
+        *level_findings(results, SECTION),
+        Finding("tlb-reach", SECTION, "TLB reach", "tlb").judged_by(_tlb_reach, results),
+        Finding("huge-pages", SECTION, "Huge pages", "latency").judged_by(_huge_pages, results),
+        Finding("misses", SECTION, "Misses in flight", "parallelism").judged_by(_misses_in_flight, results),
+        Finding("saturation", SECTION, "Threads to fill memory", "bandwidth").judged_by(_saturation, results),
+    ]
+
+
+def _tlb_reach(finding: Finding, results: Results) -> None:
+    points = results.sweep("tlb", ["size_bytes", "case"], case=("spread", "packed"), pages="base")
+    finding.rests_on(points, chart=Chart(points, "size_bytes"))
+    require_trusted(points, share=0.75)
+    slowdown = ratios_along(points, "size_bytes", "spread", "packed")
+    # A reach counts if, at some size soon after it, a page for each line is clearly slower than the control.
+    levels = [
+        level
+        for level in tlb_levels(points)
+        if any(r.low > 1 for size, r in slowdown.items() if level.reach_bytes < size <= 4 * level.reach_bytes)
+    ]
+    if not levels:
+        raise Unresolved(f"Up to {format_size(max(slowdown))}, translation shows no step beyond the noise.")
+    reaches = [level.reach_bytes for level in levels]
+    finding.chart = Chart(points, "size_bytes", mark=(reaches[0], reaches[-1]))
+    costs = " and ".join(
+        f"{rounded(level.miss_ns)} ns past {format_size(level.reach_bytes)}" for level in levels
+    )
+    finding.resolve(
+        f"{', then '.join(map(format_size, reaches))} on base pages",
+        f"With each line on a page of its own, a load takes longer than with the lines packed: by {costs}.",
+        reach_bytes=reaches,
+        miss_ns=[level.miss_ns for level in levels],
+    )
+
+
+def _huge_pages(finding: Finding, results: Results) -> None:
+    points = results.sweep("latency", ["size_bytes", "pages"], case="random")
+    slowdown = ratios_along(points, "size_bytes", "base", "huge", by="pages")
+    size, gain = max(slowdown.items())
+    pair = where(points, size_bytes=size)
+    finding.rests_on(
+        pair, chart=Chart(points[points["size_bytes"] >= min(slowdown) / 2], "size_bytes", "pages")
+    )
+    if where(pair, pages="huge")["warnings"].str.contains("no-huge-pages").any():
+        raise Unresolved("The kernel granted no huge pages: see /sys/kernel/mm/transparent_hugepage/enabled.")
+    require_trusted(pair)
+    detail = (
+        f"Over {format_size(size)}, a random load takes {gain} times as long on base pages as on huge ones."
+    )
+    if gain.low > 1:
+        answer = f"random loads over {format_size(size)} run {gain.value:.2f} times as fast"
+    elif gain.low > 1 / LEAST_GAIN and gain.high < LEAST_GAIN:
+        answer = f"under 10% for random loads over {format_size(size)}"
+    else:
+        raise Unresolved(detail)
+    finding.resolve(answer, detail, size_bytes=size, speedup=gain.value, low=gain.low, high=gain.high)
+
+
+def _misses_in_flight(finding: Finding, results: Results) -> None:
+    points = results.points("parallelism")
+    points = results.sweep("parallelism", ["chains"], size_bytes=points["size_bytes"].max())
+    finding.rests_on(points, chart=Chart(points, "chains"))
+    single, best = where(points, chains=1), points.nsmallest(1, "value")
+    if single.empty or len(points) < 3:
+        raise Unresolved("It needs one chain and at least two larger numbers of chains.")
+    require_trusted(pd.concat([single, best]))
+    _require_in_memory(results, single)
+    overlap = ratio(single.iloc[0], best.iloc[0])
+    require_narrow("The overlap", overlap, "misses")
+    rising = ratio(points.iloc[-2], points.iloc[-1]).value > LEAST_GAIN
+    finding.resolve(
+        f"{'at least' if rising else 'about'} {overlap.value:.0f} from one core",
+        f"With {best['chains'].iloc[0]} independent chains, loads from memory complete {overlap} times "
+        "as fast as with one. Gathers and hash probes need that many independent loads to hide latency.",
+        misses=overlap.value,
+        is_lower_bound=rising,
+    )
+
+
+def _saturation(finding: Finding, results: Results) -> None:
+    points = results.sweep("bandwidth", ["threads", "size_bytes"], case="read")
+    points = points.sort_values(["threads", "size_bytes"]).drop_duplicates("threads", keep="last")
+    finding.rests_on(points, chart=Chart(points, "threads"))
+    if len(points) < 2:
+        raise Unresolved(f"Reads were measured on {points['threads'].iloc[0]} thread(s) only.")
+    require_trusted(points, share=0.75)
+    _require_in_memory(results, points)
+    best, most = points.nlargest(1, "value").iloc[0], points.iloc[-1]
+    enough = points[points["value"] >= SATURATED * best["value"]].iloc[0]
+    finding.values = {"most_threads": int(most["threads"]), "best_gb_per_s": float(best["value"])}
+    if enough["threads"] == most["threads"]:
+        raise Unresolved(
+            f"Reads still gain at {most['threads']} threads, the most measured: {estimate(most)} GB/s."
+        )
+    require_trusted(where(points, threads=(enough["threads"], best["threads"])))
+    if enough["low"] < SATURATED**3 * best["value"] or most["high"] > enough["value"] / SATURATED**4:
+        raise Unresolved(
+            f"The intervals leave it open: {estimate(enough)} GB/s on {enough['threads']} thread(s), "
+            f"{estimate(most)} on {most['threads']}."
+        )
+    finding.chart = Chart(points, "threads", mark=(enough["threads"], most["threads"]))
+    finding.resolve(
+        f"{enough['threads']} of {most['threads']}, for {rounded(enough['value'])} GB/s",
+        f"That many threads read memory at {estimate(enough)} GB/s, within 10% of the best, "
+        f"{rounded(best['value'])} GB/s on {best['threads']}. Threads are added one per core, nearest first.",
+        threads=int(enough["threads"]),
+        gb_per_s=float(enough["value"]),
+        **finding.values,
+    )
+
+
+def _require_in_memory(results: Results, points: pd.DataFrame) -> None:
+    curve = latency_curve(results)
+    if curve.hierarchy.memory is None:
+        raise Unresolved("The latency curve does not show where memory begins.")
+    smallest = (points["size_bytes"] * points["threads"]).min()
+    if not smallest >= curve.past_caches_bytes:
+        raise Unresolved(f"A working set of {format_size(smallest)} may still lie partly in a cache.")

@@ -1,0 +1,123 @@
+"""One machine's summaries, and the tests that points must pass before a finding rests on them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from membench.analysis.findings.finding import Unresolved, rounded
+from membench.analysis.schema import DISTURBANCES, ORIGIN, point_columns, split_names
+from membench.analysis.summary import LEAST_ROUNDS, interval_rank, round_values, summarize
+from membench.analysis.sweeps import sweeps, where
+
+# An interval shows how rounds differ, but not what pushes all of them the same way.
+BIASES = (*DISTURBANCES, "near-clock-floor", "partial")
+WIDEST_INTERVAL = 2.0  # high over low
+
+
+class Results:
+    """`samples` and `absent` (why it has none) are by experiment. A sidecar is in its frame's attrs."""
+
+    def __init__(self, samples: Mapping[str, pd.DataFrame], absent: Mapping[str, str] | None = None) -> None:
+        self.samples, self.absent = dict(samples), dict(absent or {})
+        self.summaries = {name: summarize(rows) for name, rows in samples.items()}
+        self._points: dict[str, pd.DataFrame] = {}
+
+    def sidecar(self, experiment: str) -> Mapping[str, Any]:
+        return self.samples[experiment].attrs.get("membench", {})
+
+    def points(self, experiment: str) -> pd.DataFrame:
+        """The summary, with each point's round values as a dict in `by_round`."""
+        if experiment not in self.samples:
+            reason = self.absent.get(experiment)
+            raise Unresolved(f"{experiment} has no samples" + (f": {reason.rstrip('.')}." if reason else "."))
+        if experiment not in self._points:
+            points = self.summaries[experiment].query("rounds > 0 and value > 0").copy()
+            points.attrs = {}
+            keys = [*point_columns(points), "unit"]
+            by_point: dict[tuple[Any, ...], dict[Any, float]] = {}
+            rounds = round_values(self.samples[experiment])
+            names = _rows(rounds, [column for column in ("run", "round_id") if column in rounds])
+            for point, name, value in zip(_rows(rounds, keys), names, rounds["value"], strict=True):
+                by_point.setdefault(point, {})[name] = value
+            by_round = pd.Series([by_point[point] for point in _rows(points, keys)], points.index, object)
+            self._points[experiment] = points.assign(by_round=by_round)
+        if mixed := [column for column in ORIGIN if column in self._points[experiment]]:
+            raise Unresolved(f"The samples of {experiment} differ in {mixed[0]}: report them apart.")
+        return self._points[experiment]
+
+    def sweep(self, experiment: str, varying: Sequence[str], **wanted: Any) -> pd.DataFrame:
+        """The longest set of the wanted points that differ only in `varying`."""
+        found = sweeps(where(self.points(experiment), **wanted), varying)
+        if not found:
+            cases = wanted.get("case", "any case")
+            named = " and ".join(cases) if isinstance(cases, tuple) else cases
+            raise Unresolved(f"{experiment} has no suitable sweep of {named} over {varying[0]}.")
+        return found[0]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{rounded(self.value)} ({rounded(self.low)} to {rounded(self.high)})"
+
+
+def estimate(point: pd.Series) -> Estimate:
+    return Estimate(float(point["value"]), float(point["low"]), float(point["high"]))
+
+
+def ratio(numerator: pd.Series, denominator: pd.Series) -> Estimate:
+    """The median of round-by-round ratios, in which the machine's drift cancels, and its 95% interval."""
+    above, below = numerator["by_round"], denominator["by_round"]
+    pairs = [(above[name], below[name]) for name in above if name in below]
+    if len(pairs) < LEAST_ROUNDS:  # separate runs, or rounds left out: any pairing is valid
+        pairs = list(zip(above.values(), below.values(), strict=False))
+    ratios = np.sort([a / b if b else np.inf for a, b in pairs])
+    rank = interval_rank(len(ratios))
+    low, high = (ratios[rank - 1], ratios[-rank]) if rank else (np.nan, np.nan)
+    return Estimate(float(np.median(ratios)), float(low), float(high))
+
+
+def ratios_along(
+    points: pd.DataFrame, x: str, above: str, below: str, by: str = "case"
+) -> dict[int, Estimate]:
+    """At each `x` that has both, the ratio of the point whose `by` is `above` to that where it is `below`."""
+    ratios = {}
+    for _, rows in points.groupby(x):
+        numerator, denominator = rows[rows[by] == above], rows[rows[by] == below]
+        if len(numerator) and len(denominator):
+            ratios[int(rows[x].iloc[0])] = ratio(numerator.iloc[0], denominator.iloc[0])
+    if not ratios:
+        raise Unresolved(f"No {x.removesuffix('_bytes')} was measured with both {above} and {below}.")
+    return ratios
+
+
+def require_trusted(points: pd.DataFrame, also: Sequence[str] = (), share: float = 1.0) -> None:
+    """At least `share` of the points must have an interval and be free of biasing warnings."""
+    if points.empty:
+        raise Unresolved("The points that it needs were not measured.")
+    if points["low"].notna().mean() < share:
+        rounds = points["rounds"].min()
+        raise Unresolved(f"An interval needs {LEAST_ROUNDS} rounds, and its points have {rounds}.")
+    held = [[n for n in split_names([cell]) if n in (*BIASES, *also)] for cell in points["warnings"]]
+    if np.mean([not names for names in held]) < share:
+        names = ", ".join(dict.fromkeys(name for names in held for name in names))
+        raise Unresolved(f"Its points carry warnings that may have moved them: {names}.")
+
+
+def require_narrow(what: str, measured: Estimate, unit: str) -> None:
+    if not measured.high <= WIDEST_INTERVAL * measured.low:
+        span = f"{rounded(measured.low)} to {rounded(measured.high)} {unit}"
+        raise Unresolved(f"{what} varies too much between rounds: {span}.")
+
+
+def _rows(frame: pd.DataFrame, columns: list[str]) -> list[tuple[Any, ...]]:
+    return list(map(tuple, frame[columns].to_numpy(object, na_value="")))

@@ -1,0 +1,235 @@
+"""membench survey"""
+
+from __future__ import annotations
+
+import itertools
+import textwrap
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from membench import __version__
+from membench.cli.output import format_option, plain_text, print_frame
+from membench.cli.reporting import note, progress_bar
+from membench.cli.saving import stops_deferred
+from membench.engine.axes import Axis
+from membench.errors import BadInput, MembenchError, Unavailable
+from membench.units import format_cpus
+
+if TYPE_CHECKING:
+    from membench.analysis.findings import Finding
+    from membench.machine import Machine
+    from membench.survey.folder import Folder, Outcome
+
+_WIDTH = 100
+_REPORT_SECONDS = 6.0
+
+
+@click.command("survey")
+@click.option(
+    "-o",
+    "--output",
+    metavar="DIR",
+    help="The folder; {host} and {rank} expand. [default: results/survey-<time>]",
+)
+@click.option("--only", metavar="NAME,...", multiple=True, help="Run just these experiments.")
+@click.option("--skip", metavar="NAME,...", multiple=True, help="Leave these experiments out.")
+@click.option("--smoke", is_flag=True, help="Small buffers and few samples: a check, not a result.")
+@click.option(
+    "--resume", is_flag=True, help="Go on in DIR even if it is finished; an unfinished one always is."
+)
+@click.option("--force", is_flag=True, help="Replace the survey in DIR.")
+@click.option("--dry-run", is_flag=True, help="Print the plan and its expected time; measure nothing.")
+@click.option("--sysroot", metavar="DIR", help="With --dry-run: plan for a captured /sys and /proc.")
+@format_option
+def command(
+    output: str | None,
+    only: tuple[str, ...],
+    skip: tuple[str, ...],
+    smoke: bool,
+    resume: bool,
+    force: bool,
+    dry_run: bool,
+    sysroot: str | None,
+    output_format: str,
+) -> None:
+    """Measure the whole machine in about a minute, and write findings and a report.
+
+    Under mpirun or srun, each rank measures the CPUs that it is bound to.
+    """
+    from membench.machine import prefetchers, read_machine
+    from membench.survey.folder import open_folder
+    from membench.survey.points import EXPERIMENTS
+
+    names = _chosen(EXPERIMENTS, only, skip)
+    if sysroot and not dry_run:
+        raise BadInput("--sysroot can only be planned for: add --dry-run")
+    if resume and (force or output is None):
+        raise BadInput("--resume goes on in an earlier survey's folder: name it with -o, and drop --force")
+    machine = read_machine(Path(sysroot) if sysroot else None)
+    if dry_run:
+        _print_plan(names, machine, smoke, output_format)
+        return
+    if (path := _folder_path(output)) is None:
+        return
+    if leftover := prefetchers.leftover():
+        note(leftover)
+    setting = {"host": machine.host, "cpu_model": machine.model_name, "version": __version__}
+    setting |= {"cpu_list": format_cpus(machine.allowed_cpus), "kind": "smoke" if smoke else "full"}
+    with open_folder(path, setting, list(EXPERIMENTS), force) as folder:
+        if folder.is_finished(names) and not resume:
+            raise BadInput(
+                f"{path} holds a finished survey: choose another folder, or replace it with --force"
+            )
+        try:
+            _measure(folder, names, machine, smoke)
+            findings = _write_report(folder)
+        except KeyboardInterrupt:
+            note(f"the finished experiments are in {path}; to go on, run this again with -o {path}")
+            raise
+    _print_summary(findings, folder, output_format)
+    if failed := [
+        name for name in names if not folder.has(name) and folder.outcomes[name].status == "failed"
+    ]:
+        raise MembenchError(f"{', '.join(failed)} failed; to try again, run this again with -o {path}")
+
+
+def _chosen(known: Sequence[str], only: Sequence[str], skip: Sequence[str]) -> list[str]:
+    wanted = Axis("only", "", known).parse(only) if only else known
+    unwanted = Axis("skip", "", known).parse(skip) if skip else []
+    if not (names := [name for name in known if name in wanted and name not in unwanted]):
+        raise BadInput("--only and --skip leave no experiment: name at least one")
+    return names
+
+
+def _folder_path(output: str | None) -> Path | None:
+    """None for a rank that leaves the host to another."""
+    from membench.analysis.destinations import expand_path
+    from membench.survey.launcher import local_rank
+
+    rank = local_rank()
+    if output is None:
+        return expand_path(
+            f"results/survey-{time.strftime('%Y%m%d-%H%M%S')}" + "-{host}-{rank}" * (rank is not None)
+        )
+    if not output:
+        raise BadInput("-o is empty: name a folder for the survey")
+    if rank is not None and "{rank}" not in output:
+        if "{host}" not in output:
+            raise BadInput(
+                f"every rank would write to {output}: put {{host}} or {{rank}} in the folder's name"
+            )
+        if rank > 0:
+            note(
+                f"this host's first rank writes {expand_path(output)}; add {{rank}} for a survey by each rank"
+            )
+            return None
+    return expand_path(output)
+
+
+def _print_plan(names: Sequence[str], machine: Machine, smoke: bool, output_format: str) -> None:
+    import pandas as pd
+
+    from membench.survey.measuring import plan
+
+    frames, totals = [], []
+    for name in names:
+        try:
+            requests = plan(name, machine, smoke)
+        except Unavailable as reason:
+            note(f"skipped {name}: {reason}")
+            continue
+        points = pd.concat([request.dry_run() for request in requests], ignore_index=True)
+        seconds = sum(request.seconds for request in requests)
+        frames.append(points)
+        totals.append((name, len(points), points["threads"].max(), points["memory_bytes"].max(), seconds))
+    if not frames:
+        raise Unavailable("none of these experiments can run here: see 'membench list'")
+    columns = ["experiment", "points", "most_threads", "memory_bytes", "seconds"]
+    by_experiment = pd.DataFrame(totals, columns=columns)
+    print_frame(
+        by_experiment if output_format == "table" else pd.concat(frames, ignore_index=True), output_format
+    )
+    expected = by_experiment["seconds"].sum() + _REPORT_SECONDS
+    note(f"{by_experiment['points'].sum()} points; expected time {expected:.1f} s")
+
+
+def _measure(folder: Folder, names: Sequence[str], machine: Machine, smoke: bool) -> None:
+    from membench.analysis.files import save
+    from membench.survey.measuring import measure
+
+    if kept := [name for name in names if folder.has(name)]:
+        note(f"resuming {folder.path}, which has {', '.join(kept)}")
+    folder.discard_report()
+    for number, name in enumerate(names, 1):
+        if name in kept:
+            continue
+        title = f"[{number}/{len(names)}] {name}"
+        with progress_bar(title) as advance:
+            outcome, samples = measure(name, machine, smoke, advance)
+        with stops_deferred():
+            if samples is not None:
+                save(samples, folder.samples_path(name).absolute(), force=True)
+            folder.record(name, outcome)
+        note(
+            f"{title}: "
+            + (f"{outcome.status}: {outcome.reason}" if outcome.reason else f"{outcome.seconds:.1f} s")
+        )
+
+
+def _write_report(folder: Folder) -> Sequence[Finding]:
+    from membench.analysis.destinations import write_files
+    from membench.analysis.files import load
+    from membench.survey.folder import FAILED, FINDINGS, REPORT
+    from membench.survey.points import EXPERIMENTS
+    from membench.survey.reporting import Surveyed, report_page
+
+    samples = {name: load(folder.samples_path(name)) for name in EXPERIMENTS if folder.has(name)}
+    if not samples:
+        failed = any(outcome.status == FAILED for outcome in folder.outcomes.values())
+        raise (MembenchError if failed else Unavailable)("no experiment gave samples: see the reasons above")
+    host = Surveyed.of(samples, folder.outcomes)
+    write_files(
+        {folder.path / FINDINGS: host.findings_json(), folder.path / REPORT: report_page([host])}, True
+    )
+    return [finding for finding in host.findings if finding.experiment in {*samples, *folder.outcomes}]
+
+
+def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: str) -> None:
+    import pandas as pd
+
+    if output_format != "table":
+        columns = ["id", "title", "resolved", "answer", "detail", "experiment"]
+        rows = [[getattr(finding, column) for column in columns] for finding in findings]
+        print_frame(pd.DataFrame(rows, columns=columns), output_format)
+        note(f"saved the report as {folder.path / 'report.html'}")
+        return
+    lines = ["{cpu_model} ({host}), CPUs {cpu_list}".format_map(folder.setting)]
+    if folder.setting["kind"] == "smoke":
+        lines.append("A smoke run has too few rounds to resolve anything.")
+    width = max((len(finding.title) for finding in findings), default=0)
+    for section, members in itertools.groupby(findings, lambda finding: finding.section):
+        lines += ["", section, *(f"  {finding.title:{width}}  {finding.answer}" for finding in members)]
+    lines += [
+        "",
+        *_absences(folder.outcomes),
+        f"Reasons, evidence and figures: {folder.path / 'report.html'}",
+    ]
+    click.echo("\n".join(map(plain_text, lines)).encode(errors="replace"))
+
+
+def _absences(outcomes: Mapping[str, Outcome]) -> list[str]:
+    by_reason: dict[tuple[str, str], list[str]] = {}
+    for name, outcome in outcomes.items():
+        if outcome.reason:
+            by_reason.setdefault((outcome.status, outcome.reason), []).append(name)
+    return [
+        line
+        for (status, reason), names in by_reason.items()
+        for line in textwrap.wrap(
+            f"{status.capitalize()} {', '.join(names)}: {reason}", _WIDTH, subsequent_indent="  "
+        )
+    ]

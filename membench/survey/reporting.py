@@ -1,0 +1,144 @@
+"""From saved samples to findings and the report's page."""
+
+from __future__ import annotations
+
+import json
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from membench import __version__, suite
+from membench.analysis.files import load, sample_files
+from membench.analysis.findings import Finding, Results, find_all
+from membench.columns import SCHEMA
+from membench.errors import BadInput
+from membench.present import figures, report
+from membench.present.finding_figures import finding_figure
+from membench.survey.folder import DONE, Outcome, read_folder
+from membench.survey.points import EXPERIMENTS
+
+MOST_HOSTS = 2
+_MOST_DRAWING_PROCESSES = 8
+_drawings: Sequence[Callable[[], str]] = ()  # inherited by forked processes, since closures do not pickle
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    """What is known of one host."""
+
+    results: Results
+    findings: Sequence[Finding]
+    outcomes: Mapping[str, Outcome]
+
+    @classmethod
+    def of(cls, samples: Mapping[str, pd.DataFrame], outcomes: Mapping[str, Outcome]) -> Surveyed:
+        place = {name: index for index, name in enumerate(EXPERIMENTS)}
+        ordered = {
+            name: samples[name] for name in sorted(samples, key=lambda name: place.get(name, len(place)))
+        }
+        absent = {n: o.reason for n, o in outcomes.items() if o.status != DONE and n not in samples}
+        results = Results(ordered, absent)
+        return cls(results, find_all(results), outcomes)
+
+    def findings_json(self) -> bytes:
+        content = {
+            "schema": SCHEMA,
+            "version": __version__,
+            "findings": [finding.as_json() for finding in self.findings],
+            "experiments": {name: asdict(outcome) for name, outcome in self.outcomes.items()},
+        }
+        return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def read_hosts(paths: Iterable[str]) -> list[Surveyed]:
+    """Files and survey folders, gathered by host and experiment."""
+    frames: dict[str, dict[str, list[pd.DataFrame]]] = {}
+    outcomes: dict[str, dict[str, Outcome]] = {}
+    for path in paths:
+        folder = read_folder(Path(os.path.expanduser(path)))
+        for file in sample_files(path):
+            samples = load(file)
+            hosts = samples["host"].fillna("") if "host" in samples else pd.Series("", samples.index)
+            for (host, name), rows in samples.groupby([hosts, "experiment"], sort=False):
+                rows = rows.dropna(axis=1, how="all") if len(rows) < len(samples) else rows
+                rows.attrs = samples.attrs
+                frames.setdefault(str(host), {}).setdefault(str(name), []).append(rows)
+                outcomes.setdefault(str(host), {}).update(folder.outcomes if folder else {})
+            if len(frames) > MOST_HOSTS:
+                raise BadInput(
+                    f"the samples come from more than {MOST_HOSTS} hosts, the limit of one report: "
+                    "make a report for each, or rank them with 'membench compare --outliers'"
+                )
+    return [
+        Surveyed.of({name: _pooled(parts) for name, parts in experiments.items()}, outcomes[host])
+        for host, experiments in frames.items()
+    ]
+
+
+def _pooled(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    samples = pd.concat(parts, ignore_index=True)
+    samples.attrs = next((part.attrs for part in parts if part.attrs), {})
+    return samples
+
+
+def report_page(hosts: Sequence[Surveyed]) -> bytes:
+    drawings: dict[tuple[int, str, str], Callable[[], str]] = {}
+    for index, host in enumerate(hosts):
+        for name, summary in host.results.summaries.items():
+            drawings[index, "experiment", name] = partial(_experiment_image, name, summary)
+        for finding in host.findings:
+            if finding.chart and len(finding.chart.points) > 1:
+                drawings[index, "finding", finding.id] = partial(_finding_image, finding)
+    images = dict(zip(drawings, _drawn(list(drawings.values())), strict=True))
+    parts = [
+        report.Part(
+            host.results,
+            host.findings,
+            {name: experiment for name in host.results.samples if (experiment := suite.find(name))},
+            {(kind, name): image for (of, kind, name), image in images.items() if of == index},
+        )
+        for index, host in enumerate(hosts)
+    ]
+    return report.render(parts).encode(errors="replace")
+
+
+def _experiment_image(name: str, summary: pd.DataFrame) -> str:
+    declared, measured = suite.find(name), summary[summary["value"].notna()]
+    if measured.empty:
+        return ""
+    draw = declared.figure if declared and declared.figure else figures.any_result
+    return report.image_source(draw(measured))
+
+
+def _finding_image(finding: Finding) -> str:
+    assert finding.chart
+    return report.image_source(finding_figure(finding.chart))
+
+
+def _drawn(drawings: Sequence[Callable[[], str]]) -> list[str]:
+    """Drawing takes several times as long as all the analysis, and one figure needs no other."""
+    global _drawings
+    import matplotlib.figure  # noqa: F401  # once, before the processes part
+
+    _drawings = drawings
+    processes = max(1, min(len(os.sched_getaffinity(0)), len(drawings), _MOST_DRAWING_PROCESSES))
+    with multiprocessing.get_context("fork").Pool(processes, _leave_signals_to_parent) as pool:
+        return pool.map(_draw, range(len(drawings)), chunksize=1)
+
+
+def _leave_signals_to_parent() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+
+def _draw(index: int) -> str:
+    try:
+        return _drawings[index]()
+    except Exception:  # the page says that the figure is missing, and keeps the table
+        return ""
