@@ -143,7 +143,7 @@ def as_csv(frame=SAMPLES, **options):
 
 def grouped(thousands, decimal, **options):
     marks = str.maketrans({",": thousands, ".": decimal})
-    columns = ["size_bytes", "start_ns", "time_ns", "bytes", "cycles", "huge_share"]
+    columns = ["size_bytes", "start_ns", "time_ns", "bytes", "rows", "cycles", "xsnp_fwd", "huge_share"]
     cells = {c: SAMPLES[c].map(lambda x: f"{x:,.10g}".translate(marks), na_action="ignore") for c in columns}
     return as_csv(SAMPLES.assign(**cells), **options)
 
