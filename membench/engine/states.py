@@ -74,7 +74,7 @@ def state_cpus(point: Point, placements: Iterable[Placed]) -> Sequence[int] | No
         return None
     own = point.cpus[0]
     others = [cpu for cpu in machine.allowed_cpus if cpu != own and not machine.shares_core((own, cpu))]
-    if not others:
+    if not others or machine.usable_cpu_count < 2:
         raise Unavailable("remote-dirty needs a CPU on a second core: allow one, or choose other states")
     package = {cpu.cpu: cpu.package for cpu in machine.cpus}
     return own, min(others, key=lambda cpu: (package[cpu] != package[own], cpu))

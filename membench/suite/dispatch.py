@@ -32,7 +32,7 @@ _THREAD_CACHE_ENTRIES = 16  # LIBXSMM's; its own figure is checked before measur
 # Beyond these MKL falls back to its ordinary dgemm, and (at two each) Linux runs out of memory mappings.
 _MKL_MOST_DIM, _MKL_MOST_KERNELS = 127, 25_000
 _BYTES_PER_KERNEL = 16 * KiB
-_SECONDS_PER_KERNEL = 70e-6  # to generate, check and discard it
+_SECONDS_PER_KERNEL = 100e-6  # to generate, check and discard it
 _LEAST_LOOP = 1024  # lookups in one step call, so that the engine's call is not part of the figure
 
 
@@ -99,7 +99,7 @@ def _generating(point: Point, kernels: JitKernels) -> Plan:
 
 
 def _looking_up(point: Point, kernels: JitKernels) -> Plan:
-    """Each thread asks for all the kernels, over and over, in an order of its own."""
+    """Each thread asks for all the kernels, over and over."""
     laps = -(-_LEAST_LOOP // kernels.count)
     length = laps * kernels.count
     orders = point.buffer_per_thread(length * SHAPE_BYTES)
@@ -115,8 +115,9 @@ def _looking_up(point: Point, kernels: JitKernels) -> Plan:
                 f"this LIBXSMM caches {room} kernels a thread: lower --local, or unset LIBXSMM_CACHE"
             )
         for thread, order in enumerate(orders):
-            shuffled = np.random.default_rng(thread).permutation(kernels.shapes())
-            order.array("int32")[:] = np.tile(shuffled.ravel(), laps)
+            # A thread's cache is searched from its last hit, so all must meet its kernels in one order.
+            shuffle = np.random.default_rng(thread).permutation if point.case == "registry" else np.asarray
+            order.array("int32")[:] = np.tile(shuffle(kernels.shapes()).ravel(), laps)
 
     def check(timings: Timings) -> None:
         kernels.check()
@@ -149,7 +150,7 @@ def figure(summary: pd.DataFrame) -> Figure:
     swept = [column for column in varying(summary) if column != "case" and summary[column].nunique() > 2]
     if swept:
         return figures.lines(summary, swept[0], panels="library", title=title, ylabel=ylabel, log_y=True)
-    return figures.bars(summary, title=title, ylabel=ylabel, log_y=True)
+    return figures.bars(summary, panels="library", title=title, ylabel=ylabel, log_y=True)
 
 
 def meaning(summary: pd.DataFrame) -> str:

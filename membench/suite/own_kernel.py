@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from membench.analysis.schema import higher_is_better
 from membench.engine.axes import Axis, Count, size_axis
-from membench.engine.compiling import COMPILERS, SharedLibrary, Source, require_file
+from membench.engine.compiling import COMPILERS, SharedLibrary, Source, notice_edits, require_file
 from membench.engine.experiment import Experiment
 from membench.engine.operands import Integers, Operand
 from membench.engine.site import Point
@@ -66,6 +66,9 @@ def kernel_experiment(
     states = kernel.state_axes()
     usual = {axis.column: axis.parse(axis.default) for axis in states}
     swept = {column: values for column, values in usual.items() if len(values) > 1} or usual
+    holders = {
+        column: ", ".join(name for name in buffers if kernel.state_column(name) == column) for column in usual
+    }
     experiment = Experiment(
         name="kernel-" + re.sub(r"\W+", "-", library.path.name.split(".")[0], flags=re.ASCII).strip("-"),
         question="How does the kernel's time depend on where its buffers are?",
@@ -74,18 +77,19 @@ def kernel_experiment(
         unit="GFLOP/s" if flops is not None else "ns" if bytes is None else "GB/s",
         axes=[*kernel.size_axes(), *states, *map(_parameter_axis, parameters, parameters.values())],
         isas={},
+        requires=lambda machine: _require_functions(library, names) if machine.live else None,
         baseline={column: values[0] for column, values in swept.items()},
-        meaning=lambda summary: _meaning(summary, list(usual)),
+        meaning=lambda summary: _meaning(summary, holders),
     )
     require_free_names(experiment)
     return experiment
 
 
-def _meaning(summary: pd.DataFrame, state_columns: Sequence[str]) -> str:
-    """The state that costs most, and the function that copes best with it."""
+def _meaning(summary: pd.DataFrame, holders: Mapping[str, str]) -> str:
+    """The costliest state, and the function that copes best. `holders` names each state's buffers."""
     baseline = {
         column: min(summary[column], key=list(STATES).index)
-        for column in state_columns
+        for column in holders
         if summary[column].nunique() > 1
     }
     row = worst(beside_baseline(summary, baseline).query("not is_baseline")) if baseline else None
@@ -93,7 +97,7 @@ def _meaning(summary: pd.DataFrame, state_columns: Sequence[str]) -> str:
     if row is None:
         row = next(summary.itertuples())
     else:
-        buffers = (column.removesuffix("state").rstrip("_") or "its buffers" for column in baseline)
+        buffers = (holders[column] for column in baseline)
         found = " and ".join(
             f"{name} {getattr(row, column)}" for name, column in zip(buffers, baseline, strict=True)
         )
@@ -142,6 +146,12 @@ def _function_names(library: SharedLibrary, given: str | Sequence[str]) -> list[
         if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
             raise BadInput(f"{name!r} is not a C function's name: check --function")
     return list(dict.fromkeys(names))
+
+
+def _require_functions(library: SharedLibrary, names: Sequence[str]) -> None:
+    notice_edits()
+    for name in names:
+        library.address(name)
 
 
 def _require_names(buffers: Mapping[str, Operand], parameters: Mapping[str, object]) -> None:
@@ -194,6 +204,9 @@ class _Kernel:
         )
         return ([common] if None in own else []) + [axis for axis in own if axis]
 
+    def state_column(self, name: str) -> str:
+        return "state" if self.operands[name].state is None else f"{name}_state"
+
     def plan(self, point: Point) -> Plan:
         parameters = {name: point.values[name] for name in self.parameters}
         sizes = self._sizes(point, parameters)
@@ -205,7 +218,7 @@ class _Kernel:
             for thread in threads
         ]
         placements = [
-            Placed(buffer, point.values[f"{name}_state" if self.operands[name].state else "state"], thread)
+            Placed(buffer, point.values[self.state_column(name)], thread)
             for thread in threads
             for name, buffer in buffers[thread].items()
         ]
