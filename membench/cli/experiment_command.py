@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +19,12 @@ from membench.errors import Interrupted, MembenchError
 
 if TYPE_CHECKING:
     from membench.engine.request import Request
+
+# Loading these takes most of a second, which the pauses between rounds can absorb piece by piece.
+_PLOT_MODULES = (
+    *("PIL.Image", "pyparsing", "matplotlib", "matplotlib.text", "matplotlib.backends.backend_agg"),
+    *("matplotlib.axis", "matplotlib.axes", "matplotlib.figure"),
+)
 
 
 def experiment_command(experiment: Experiment) -> click.Command:
@@ -118,9 +126,10 @@ def _measure(request: Request, destination: Destination, output_format: str) -> 
     from membench.api import plot_summary
     from membench.engine.runner import run_request
 
+    loading = [functools.partial(import_module, name) for name in _PLOT_MODULES if destination.path]
     try:
         with progress_bar(request.experiment.name) as advance:
-            samples = run_request(request, advance)
+            samples = run_request(request, advance, loading)
     except (Interrupted, MembenchError) as stop:
         if stop.samples is not None:
             destination.save(stop.samples, "the finished samples, marked partial,")

@@ -7,7 +7,7 @@ import random
 import secrets
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import UTC, datetime
 from typing import Any
@@ -30,12 +30,17 @@ Progress = Callable[[float], None]  # the share of the planned rounds that is do
 _EXTRA_TIME_SHARE = 0.2  # what noisy points may add to a run without --max-time
 
 
-def run_request(request: Request, on_progress: Progress | None = None) -> pd.DataFrame:
-    """The samples. If the run stops early, what it finished is on the exception, as `samples`."""
+def run_request(
+    request: Request, on_progress: Progress | None = None, chores: Iterable[Callable[[], object]] = ()
+) -> pd.DataFrame:
+    """The samples. If the run stops early, what it finished is on the exception, as `samples`.
+
+    The pauses between rounds go to as many of the caller's `chores` as fit.
+    """
     if not request.machine.live:
         raise BadInput("--sysroot describes another machine, which can only be planned for: add --dry-run")
     notice_edits()
-    run = _Run(request, on_progress)
+    run = _Run(request, on_progress, iter(chores))
     try:
         with _producer(request) as producer:
             try:
@@ -59,8 +64,10 @@ def _producer(request: Request) -> AbstractContextManager[Producer]:
 
 
 class _Run:
-    def __init__(self, request: Request, on_progress: Progress | None) -> None:
-        self._request, self._on_progress = request, on_progress
+    def __init__(
+        self, request: Request, on_progress: Progress | None, chores: Iterator[Callable[[], object]]
+    ) -> None:
+        self._request, self._on_progress, self._chores = request, on_progress, chores
         self._results = Results(request)
         self._notes = list(request.notes)
         self._started_at, self._began = datetime.now(UTC), time.monotonic()
@@ -78,7 +85,7 @@ class _Run:
             if round_id and budget is not None and self._elapsed * (round_id + 1) / round_id > budget:
                 self._notes.append(f"--max-time ended the run after {round_id} of {effort.rounds} rounds")
                 return
-            time.sleep(max(0, span * round_id / max(effort.rounds - 1, 1) - self._elapsed))
+            self._pause_until(span * round_id / max(effort.rounds - 1, 1))
             self._round(producer, groups, round_id)
         if request.max_time is not None:
             self._further_rounds(producer, request.max_time, MOST_ROUNDS)
@@ -96,7 +103,7 @@ class _Run:
             wait = max(0, pause - took)
             if not groups or self._elapsed + wait >= until or self._results.row_count + rows > MOST_ROWS:
                 return
-            time.sleep(wait)
+            self._pause_until(self._elapsed + wait)
             began = self._elapsed
             self._round(producer, groups, round_id, until)
             took = self._elapsed - began
@@ -115,6 +122,11 @@ class _Run:
                 self._visits += 1
                 if self._on_progress:
                     self._on_progress(min(1, self._visits / planned_visits))
+
+    def _pause_until(self, elapsed: float) -> None:
+        while self._elapsed < elapsed and (chore := next(self._chores, None)):
+            chore()
+        time.sleep(max(0, elapsed - self._elapsed))
 
     @property
     def _elapsed(self) -> float:

@@ -275,7 +275,7 @@ def _context(summary: pd.DataFrame) -> str:
     facts.append(
         "median and 95% interval" if summary["low"].notna().any() else "too few rounds for an interval"
     )
-    facts.append("hollow or hatched: has warnings" * bool(_warned(summary).any()))
+    facts.append("hollow or hatched: warnings" * bool(_warned(summary).any()))
     return " · ".join(filter(None, facts))
 
 

@@ -16,6 +16,7 @@ from membench.units import KiB, geometric_range
 
 if TYPE_CHECKING:
     import pandas as pd
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 
@@ -46,6 +47,16 @@ def plan(point: Point) -> Plan:
 
 
 def figure(summary: pd.DataFrame) -> Figure:
+    caches = summary.attrs.get("membench", {}).get("machine", {}).get("caches", [])
+    line = min((cache["line_bytes"] for cache in caches if cache["line_bytes"]), default=64)
+
+    def shade_false_sharing(axes: Axes, rows: pd.DataFrame) -> None:
+        left, right = axes.get_xlim()
+        if left < line < right:
+            label = f"slices narrower than a {line} B line"
+            axes.axvspan(left, line / 2**0.5, color="#000000", alpha=0.06, linewidth=0, label=label)
+            axes.set_xlim(left, right)
+
     return figures.lines(
         summary,
         "width_bytes",
@@ -54,6 +65,7 @@ def figure(summary: pd.DataFrame) -> Figure:
         xlabel="bytes of each row that one thread writes",
         ylabel=TOTAL_RATE,
         log_y=True,
+        decorate=shade_false_sharing,
     )
 
 

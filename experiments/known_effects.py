@@ -1,0 +1,107 @@
+"""Checks that the default runs show the effects known from other machines, and the harness's own costs.
+
+    python experiments/known_effects.py
+
+Needs two idle cores that do not share L2. Exits 1 if a figure misses its bound.
+"""
+
+import resource
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import pandas as pd
+
+import membench
+from membench.analysis.summary import round_values
+
+SHARING = ("cross-core-read", "interleave-write", "copy-out", "shared-read", "flush", "prefetch")
+Figure = tuple[str, float, str, float]  # what, measured, "at least" or "at most", bound
+
+
+def by_case(samples: pd.DataFrame) -> pd.Series:
+    return membench.summarize(samples).set_index("case")["value"]
+
+
+def effects() -> list[Figure]:
+    write = membench.run("cross-core-write")
+    harness = membench.run("cross-core-write", counters="none").attrs["membench"]["harness"]
+    read = round_values(membench.run("cross-core-read")).pivot(
+        index="round_id", columns="case", values="value"
+    )
+    interleave = membench.run("interleave-write")
+    at_32 = by_case(interleave[interleave["width_bytes"] == 32])
+    prefetch = membench.summarize(membench.run("prefetch", source="memory"))
+    # One core cannot take lines faster than all the cores together can.
+    streaming = membench.summarize(membench.run("bandwidth", case="read"))
+    memory = streaming.loc[streaming.groupby("threads")["size_bytes"].idxmax(), "value"].max()
+    return [
+        (
+            "cross-core-write: local / cross",
+            by_case(write)["local"] / by_case(write)["cross"],
+            "at least",
+            1.5,
+        ),
+        (
+            "cross-core-read: local / modified, worst round",
+            (read["local"] / read["modified"]).min(),
+            "at least",
+            1.5,
+        ),
+        (
+            "interleave-write: partitioned / interleaved, width 32",
+            at_32["partitioned"] / at_32["interleaved"],
+            "at least",
+            3,
+        ),
+        (
+            "prefetch: best GB/s from memory; bound: all cores' read",
+            prefetch["value"].max(),
+            "at most",
+            memory,
+        ),
+        ("harness floor, ns", harness["floor_ns"], "at most", 60),
+        ("median start skew, ns", harness["skew_ns"], "at most", 200),
+    ]
+
+
+def seconds_from_the_shell(*arguments: str, repeats: int = 1) -> float:
+    times = []
+    for _ in range(repeats):
+        with tempfile.TemporaryDirectory() as folder:
+            began = time.perf_counter()
+            subprocess.run(
+                [sys.executable, "-m", "membench", *arguments], cwd=folder, check=True, capture_output=True
+            )
+            times.append(time.perf_counter() - began)
+    return statistics.median(times)
+
+
+def costs() -> list[Figure]:
+    return [
+        ("--help, s", seconds_from_the_shell("--help", repeats=5), "at most", 0.3),
+        ("cross-core-write, s", seconds_from_the_shell("cross-core-write", repeats=5), "at most", 3),
+        *((f"{name}, s", seconds_from_the_shell(name), "at most", 10) for name in SHARING),
+        (
+            "largest resident set, MiB",
+            resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1024,
+            "at most",
+            300,
+        ),
+    ]
+
+
+def main() -> int:
+    missed = False
+    # The costs come first: a child's resident set starts from this process's.
+    for what, measured, relation, bound in [*costs(), *effects()]:
+        holds = measured >= bound if relation == "at least" else measured <= bound
+        missed |= not holds
+        print(f"{what:58} {measured:7.3g}  {relation} {bound:<5.3g} {'ok' if holds else 'MISSED'}")
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,209 @@
+import itertools
+import os
+import resource
+import threading
+import time
+
+import numpy as np
+import pytest
+from declaring import experiment, python_step
+
+import membench
+from membench.engine import kernels
+from membench.engine.axes import Count
+from membench.engine.experiment import Effort, Threads
+from membench.engine.steps import Phase, Plan, Step
+from membench.engine.team import Job, Sampling, Team
+from membench.units import KiB, MiB
+
+
+def run(plan, /, declared=(), **options):
+    return membench.run(experiment(plan, **dict(declared)), **options)
+
+
+def test_threads_are_pinned_in_the_order_named(two_cpus):
+    seen = {}
+
+    def plan(point):
+        steps = [python_step(lambda t=t: seen.update({t: os.sched_getaffinity(0)})) for t in range(2)]
+        return Plan([Phase(steps, timed=True)])
+
+    samples = run(plan, cpus=two_cpus[::-1])
+    assert seen == {0: {two_cpus[1]}, 1: {two_cpus[0]}}
+    assert dict(zip(samples["thread"], samples["cpu"], strict=True)) == {0: two_cpus[1], 1: two_cpus[0]}
+
+
+def test_a_phase_starts_only_when_the_last_has_ended_on_every_thread(two_cpus):
+    order = []
+    slow = Phase({0: python_step(lambda: time.sleep(0.002) or order.append("slow"))})
+    timed = Phase({1: python_step(lambda: order.append("timed"))}, timed=True)
+    samples = run(lambda point: Plan([slow, timed], samples=3, warm_up=False), cpus=two_cpus, rounds=1)
+    assert order == ["slow", "timed"] * 3
+    assert samples["thread"].tolist() == [1, 1, 1]
+
+
+def test_times_agree_with_the_system_clock():
+    inner = []
+
+    def pause():
+        began = time.perf_counter_ns()
+        time.sleep(0.01)
+        inner.append(time.perf_counter_ns() - began)
+
+    phase = Phase([python_step(pause)], timed=True)
+    began = time.perf_counter_ns()
+    samples = run(lambda point: Plan([phase], samples=5, warm_up=False), rounds=1)
+    assert (samples["start_ns"] + samples["time_ns"]).max() < time.perf_counter_ns() - began
+    assert (samples["time_ns"] > 0.99 * np.array(inner)).all()
+    assert (samples["time_ns"] / inner).min() < 1.5
+
+
+def test_work_is_that_of_all_the_calls_made():
+    calls = itertools.count(1)
+    step = python_step(lambda: next(calls), bytes=1 << 33, ops=3, calls=5)
+    results = []
+
+    def plan(point):
+        phase = Phase([step], timed=True)
+        return Plan([phase], samples=2, check=lambda timings: results.extend(timings[phase, 0].result))
+
+    samples = run(plan, rounds=1)
+    assert results == [10, 15]  # the first five calls warmed up
+    assert samples[["bytes", "ops"]].drop_duplicates().to_numpy().tolist() == [[5 << 33, 15]]
+
+
+def test_only_a_steady_phase_has_its_calls_multiplied():
+    def plan(point):
+        return Plan([Phase([Step("empty", ops=1)], timed=True, steady=point.case == "steady")])
+
+    ops = run(plan, {"cases": {"steady": "", "once": ""}}).groupby("case")["ops"]
+    assert ops.max()["once"] == 1 < ops.min()["steady"]
+
+
+def test_background_load_lasts_until_the_foreground_ends_and_gives_no_rows(two_cpus):
+    phase = Phase([python_step(lambda: time.sleep(0.002)), Step("empty", ops=1, background=True)], timed=True)
+
+    def check(timings):
+        front, load = timings[phase, 0], timings[phase, 1]
+        assert (load.start_ns + load.time_ns >= front.start_ns + front.time_ns).all()
+
+    assert set(run(lambda point: Plan([phase], check=check), cpus=two_cpus)["thread"]) == {0}
+
+
+def test_there_is_no_limit_of_128_threads(machine):
+    team = Team([machine.allowed_cpus[t % len(machine.allowed_cpus)] for t in range(130)], 0)
+    try:
+        assert len({team.tid(thread) for thread in range(130)}) == 130
+        phase = Phase({129: python_step(threading.get_native_id)})
+        assert team.run(Job([phase], sampling=Sampling())).timings[phase, 129].result[0] > 0
+    finally:
+        team.close()
+
+
+def test_a_cpu_that_cannot_be_had_is_an_error_whatever_its_number():
+    with pytest.raises(membench.Unavailable, match="CPUs 60000"):
+        Team([60000], 0)
+
+
+def test_the_owner_takes_the_page_faults(two_cpus):
+    faults = {}
+
+    def plan(point):
+        point.buffer(8 * MiB, owner=1)
+        note = lambda t: faults.update({t: resource.getrusage(resource.RUSAGE_THREAD).ru_minflt})  # noqa: E731
+        return Plan([Phase([python_step(lambda t=t: note(t)) for t in range(2)], timed=True)])
+
+    run(plan, cpus=two_cpus, pages="base", rounds=1)
+    assert faults[1] >= 8 * MiB // resource.getpagesize() > faults[0]
+
+
+def test_rounds_get_fresh_buffers_and_interleave_the_cases():
+    visits = []
+
+    def plan(point):
+        buffer = point.buffer(64 * KiB)
+        prepare = lambda: visits.append((point.case, buffer.address))  # noqa: E731
+        return Plan([Phase([kernels.write(buffer)], timed=True)], prepare=prepare)
+
+    run(plan, {"cases": dict.fromkeys("abc", "")}, rounds=6)
+    rounds = [visits[start : start + 3] for start in range(0, 18, 3)]
+    assert all(sorted(case for case, _ in round_) == ["a", "b", "c"] for round_ in rounds)
+    assert len({tuple(case for case, _ in round_) for round_ in rounds}) > 1
+    assert len({address for _, address in visits}) == 6
+
+
+def test_the_fastest_variant_is_picked_outside_the_samples():
+    def plan(point):
+        slow, fast = python_step(lambda: time.sleep(0.02)), Step("empty", ops=1)
+        return [
+            Plan([Phase([step], timed=True)], variant=name, samples=2)
+            for name, step in (("slow", slow), ("fast", fast))
+        ]
+
+    samples = run(plan, {"effort": Effort(rounds=2, trial_passes=1, span_seconds=0)}, smoke=True)
+    assert samples["variant"].tolist() == ["fast"] * 4
+
+
+def test_a_failed_check_stops_the_run_and_keeps_what_was_checked():
+    visits = itertools.count()
+
+    def check(timings):
+        if next(visits) == 2:
+            raise membench.CheckFailed("wrong")
+
+    with pytest.raises(membench.CheckFailed) as failure:
+        run(lambda point: Plan([Phase([Step("empty", ops=1)], timed=True)], check=check), rounds=5)
+    assert set(failure.value.samples["round_id"]) == {0, 1}
+    assert failure.value.samples["warnings"].str.contains("partial").all()
+
+
+def test_a_noisy_point_gets_more_rounds_within_max_time():
+    rounds = itertools.count()
+
+    def plan(point):
+        def derive(timings, thread):
+            noise = next(rounds) % 5 if point.case == "noisy" else 0
+            return {"time_ns": np.full(1, 1e6 * (1 + noise)), "warnings": {"preempted": False}}
+
+        point.buffer(4 * MiB if point.case == "noisy" else KiB)
+        return Plan([Phase([Step("empty", ops=1)], timed=True)], samples=1, derive=derive)
+
+    declared = {"cases": {"noisy": "", "calm": ""}, "effort": Effort(rounds=6, span_seconds=0)}
+    counts = run(plan, declared, rounds=6, max_time=1.5).groupby("case")["round_id"].nunique()
+    assert counts["calm"] == 6 < counts["noisy"]
+    assert run(plan, declared, rounds=6)["round_id"].nunique() == 6
+
+
+def test_max_time_cuts_default_rounds_short_and_says_so():
+    samples = run(lambda point: Plan([Phase([Step("empty", ops=1)], timed=True)]), max_time=0)
+    assert samples["round_id"].nunique() == 1
+    assert "after 1 of 2 rounds" in samples.attrs["membench"]["notes"][0]
+
+
+def test_an_experiments_own_columns_survive_saving(tmp_path):
+    def plan(point):
+        step = Step("empty", ops=1, labels={"side": "left"})
+        return Plan([Phase([step], timed=True)], derive=lambda timings, thread: {"depth": 0.5})
+
+    declared = {
+        "axes": [Count("fan-out", "", [1, 2])],
+        "labels": ["side"],
+        "metrics": ["depth"],
+        "unit": "ns",
+    }
+    path = membench.save(run(plan, declared), tmp_path / "own.csv")
+    path.with_suffix(".json").unlink()
+    summary = membench.summarize(membench.load(path))
+    assert summary[["fan_out", "side", "depth"]].to_numpy().tolist() == [[1, "left", 0.5], [2, "left", 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("phases", "cause"),
+    [
+        ([Phase([Step("empty", ops=1)])], "measures nothing"),
+        ([Phase([Step("empty", ops=1)] * 2, timed=True)], "uses thread 1"),
+    ],
+)
+def test_a_mistaken_declaration_is_named(phases, cause):
+    with pytest.raises(membench.BadInput, match=cause):
+        run(lambda point: Plan(phases), {"threads": Threads(most=1)})

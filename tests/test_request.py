@@ -1,0 +1,135 @@
+"""Planning, also for machines larger or more limited than this one."""
+
+import pytest
+
+from membench import suite
+from membench.engine.request import make_request
+from membench.errors import BadInput, Unavailable
+from membench.machine.topology import Cache
+from membench.units import GiB, KiB, MiB
+
+
+def plan(name, machine, **options):
+    return make_request(suite.named(name), options, machine)
+
+
+def holders(planned):
+    """For each phase, which thread works on which owner's buffer, and with which kernel."""
+    return [
+        {thread: (step.kernel, step.pointers[0].owner) for thread, step in phase.by_thread().items()}
+        for phase in planned.plans[0].phases
+    ]
+
+
+@pytest.mark.parametrize("threads", [2, 3, 8, 200])
+def test_write_rings(larger_machine, threads):
+    local, cross, back = map(
+        holders, plan("cross-core-write", larger_machine(threads), threads=threads).points
+    )
+    own = {thread: ("write_plain", thread) for thread in range(threads)}
+    neighbours = {thread: ("write_plain", (thread + 1) % threads) for thread in range(threads)}
+    assert (local, cross, back) == ([own, own], [own, neighbours], [own, neighbours, own])
+
+
+@pytest.mark.parametrize("threads", [3, 8])
+def test_every_sample_of_a_read_rebuilds_its_state(larger_machine, threads):
+    expected = {"local": (True, 1, True), "modified": (True, 1, False), "exclusive": (False, 1, False)}
+    expected |= {"shared": (False, 2, False), "memory": (False, 0, False)}
+    for planned in plan("cross-core-read", larger_machine(threads), threads=threads).points:
+        *state, timed = holders(planned)
+        for reader, (_, owner) in timed.items():
+            touches = [(kernel, t) for phase in state for t, (kernel, of) in phase.items() if of == owner]
+            assert touches[0][0] in ("flush", "write_plain")
+            copies = {thread for kernel, thread in touches if kernel != "flush"}
+            found = (touches[0][0] == "write_plain", len(copies), reader in copies)
+            assert found == expected[planned.columns["case"]]
+
+
+@pytest.mark.parametrize("threads", [3, 8])
+def test_interleaved_slices_tile_one_buffer_and_strided_ones_share_nothing(larger_machine, threads):
+    points = plan("interleave-write", larger_machine(threads), threads=threads, width=24, rows=5).points
+    written = {}
+    for planned in points:
+        written[planned.columns["case"]] = [
+            (step.pointers[0].buffer, step.pointers[0].offset + row * step.integers[2] + byte)
+            for step in planned.timed_steps()
+            for row in range(5)
+            for byte in range(24)
+        ]
+    assert all(len(set(places)) == threads * 5 * 24 for places in written.values())
+    assert sorted(offset for _, offset in written["interleaved"]) == list(range(threads * 5 * 24))
+    assert [len({buffer for buffer, _ in places}) for places in written.values()] == [threads, threads, 1]
+    assert [offset for _, offset in written["strided"]] == [offset for _, offset in written["interleaved"]]
+
+
+def test_in_turn_gives_a_point_for_each_reader(larger_machine):
+    rows = plan("shared-read", larger_machine(3), case="in-turn", visit=2).dry_run()
+    assert rows["reader"].tolist() == [0, 1, 2] * 4
+    assert rows["size_bytes"].unique().tolist() == [512 * KiB, 768 * KiB, MiB, 1945 * KiB]
+
+
+def test_the_default_size_follows_a_small_l2(larger_machine):
+    small = larger_machine(2, caches=tuple(Cache(2, 256 * KiB, 64, (cpu,)) for cpu in (0, 1)))
+    assert set(plan("cross-core-write", small).dry_run()["size_bytes"]) == {64 * KiB}
+    assert set(plan("cross-core-write", larger_machine(2)).dry_run()["size_bytes"]) == {256 * KiB}
+
+
+def test_cpus_past_1024_can_be_named(larger_machine):
+    assert set(plan("cross-core-write", larger_machine(1100), cpus="1099,1025").dry_run()["cpus"]) == {
+        "1099,1025"
+    }
+
+
+def test_a_case_that_cannot_run_is_skipped_with_a_note_unless_it_was_named(larger_machine):
+    assert plan("cross-core-read", larger_machine(2)).notes == [
+        "skipped shared: lines shared by two other cores need 3 CPUs"
+    ]
+    with pytest.raises(Unavailable, match="3 CPUs"):
+        plan("cross-core-read", larger_machine(2), case="local,shared")
+
+
+def test_the_affinity_mask_is_respected(larger_machine):
+    machine = larger_machine(4, allowed_cpus=(1,))
+    assert set(plan("flush", machine).dry_run()["cpus"]) == {"1"}
+    with pytest.raises(Unavailable, match="needs 2 CPUs"):
+        plan("cross-core-write", machine)
+    with pytest.raises(BadInput, match="CPU 0 is not allowed"):
+        plan("flush", machine, cpus="0")
+
+
+def test_the_cpu_quota_is_respected(larger_machine):
+    machine = larger_machine(8, cpu_quota=2.5)
+    request = plan("shared-read", machine)
+    assert set(request.dry_run()["threads"]) == {2}
+    assert "quota" in request.notes[0]
+    with pytest.raises(Unavailable, match="quota"):
+        plan("shared-read", machine, threads=3)
+
+
+def test_defaults_shrink_to_the_memory_limit_and_an_explicit_size_is_refused(larger_machine):
+    machine = larger_machine(1, memory_bytes=220 * MiB, memory_limited_by="the cgroup")
+    request = plan("bandwidth", machine)
+    assert 16 * MiB < request.dry_run()["memory_bytes"].max() < 100 * MiB
+    assert any("reduced" in note and "the cgroup" in note for note in request.notes)
+    with pytest.raises(BadInput, match=r"needs 1 GiB.*the cgroup"):
+        plan("flush", machine, size=GiB)
+
+
+def test_a_huge_page_of_512_mib_is_not_spent_on_a_small_buffer(larger_machine):
+    machine = larger_machine(2, page_bytes=64 * KiB, huge_page_bytes=512 * MiB)
+    assert set(plan("cross-core-write", machine).dry_run()["memory_bytes"]) == {512 * KiB}
+    assert set(plan("cross-core-write", machine, size="300MiB").dry_run()["memory_bytes"]) == {GiB}
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"size": list(range(4096, 14096))}, "30,000 points, past the limit"),
+        ({"rounds": 10_001}, "out of range"),
+        ({"rounds": 10_000, "size": "4KiB..1MiB"}, "rows, past the limit"),
+        ({"sise": "1MiB"}, "no option 'sise'"),
+    ],
+)
+def test_limits_are_refused_at_once(larger_machine, options, cause):
+    with pytest.raises(BadInput, match=cause):
+        plan("cross-core-write", larger_machine(2), **options)
