@@ -28,7 +28,7 @@ class Results:
         self.row_count = 0
 
     def add(self, planned: Planned, round_id: int, groups: Sequence[Rows]) -> None:
-        by_labels = defaultdict(list)
+        by_labels: dict[Labels, list[float]] = defaultdict(list)
         for rows in groups:
             rows.setdefault("sample_id", np.arange(np.size(rows["time_ns"])))
             rows["round_id"] = round_id
@@ -83,7 +83,7 @@ def _clean_costs(rows: Rows) -> list[float]:
     ]
 
 
-def _column(groups: Sequence[Rows], name: str, lengths: Sequence[int]) -> pd.Series:
+def _column(groups: Sequence[Rows], name: str, lengths: list[int]) -> pd.Series:
     cells = [np.nan if (cell := rows.get(name)) is None else cell for rows in groups]
     if not any(isinstance(cell, np.ndarray | list) for cell in cells):
         return pd.Series(cells).repeat(lengths).reset_index(drop=True)

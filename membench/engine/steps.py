@@ -62,7 +62,7 @@ class Part:
         import numpy as np
 
         memory = (ctypes.c_char * self.size).from_address(self.address)
-        return np.frombuffer(memory, dtype, self.size // np.dtype(dtype).itemsize)
+        return np.frombuffer(memoryview(memory), dtype, self.size // np.dtype(dtype).itemsize)
 
     def rows(self, dtype: DTypeLike, count: int, stride: int, width: int) -> NDArray[Any]:
         """A view of `count` rows of `width` bytes that start `stride` bytes apart."""

@@ -132,7 +132,7 @@ class Team:
         for index, phase in enumerate(job.phases):
             by_thread = phase.by_thread()
             foreground = sum(not step.background for step in by_thread.values())
-            phases[index] = (phase.timed, foreground if foreground < len(by_thread) else 0)
+            phases[index] = _Phase(phase.timed, foreground if foreground < len(by_thread) else 0)
             for thread, step in by_thread.items():
                 steps[thread].append((index, phase, step))
 

@@ -79,7 +79,7 @@ def meaning(summary: pd.DataFrame) -> str:
     if hints.empty:
         return "Run a software hint with --source memory to see how many of its lines arrive."
     delivering = hints[hints["resident"] >= _ARRIVED]
-    poorest = next(hints.nsmallest(1, "resident").itertuples())
+    poorest: Any = next(hints.nsmallest(1, "resident").itertuples())
     loses = f"{poorest.case} at gap {poorest.gap} leaves {poorest.resident:.0%} of the lines cached"
     if delivering.empty:
         return f"No hint brought {_ARRIVED:.0%} of the lines in from memory; {loses}."
