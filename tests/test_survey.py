@@ -19,7 +19,7 @@ QUICK = ("survey", "--smoke", "--only", "stride,flush", "-o")
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("membench.survey.reporting._drawn", lambda drawings: [""] * len(drawings))
+    monkeypatch.setattr("membench.present.report._image", lambda draw: None)
 
 
 def breaking(monkeypatch, name, fault):

@@ -41,8 +41,9 @@ def finding_figure(chart: Chart) -> Figure:
         ticks = axes.get_xticks()
         axes.set_xticks(ticks[:: -(-len(ticks) // _MOST_TICKS)])
     axes.tick_params(labelsize=8.5, labelrotation=0)
-    if chart.mark:
-        axes.axvspan(*chart.mark, facecolor="#F0E44255", edgecolor="#b8ad22", linewidth=1, zorder=0)
+    for low, high in chart.marks:
+        width = 1 if low < high else 2.5
+        axes.axvspan(low, high, facecolor="#F0E44255", edgecolor="#c9bd25", linewidth=width, zorder=0.8)
     axes.set_xlabel(_X_LABELS.get(chart.x, chart.x.replace("_", " ")), fontsize=9)
     axes.set_ylabel(figures.plain(points["unit"].iloc[0]), fontsize=9)
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9, borderpad=0)

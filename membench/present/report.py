@@ -8,6 +8,7 @@ import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jinja2
@@ -18,6 +19,8 @@ from membench.analysis.findings import Finding, Results
 from membench.analysis.findings.finding import rounded
 from membench.columns import ORIGIN
 from membench.engine.experiment import Experiment
+from membench.present import figures
+from membench.present.finding_figures import finding_figure
 from membench.present.tables import legend, terminal_table
 from membench.units import format_size
 
@@ -30,12 +33,11 @@ _EDITED = (AttributeError, KeyError, TypeError, ValueError)  # how a sidecar tha
 
 @dataclass(frozen=True)
 class Part:
-    """One host's share of the page. `images` are by ("finding", id) or ("experiment", name)."""
+    """One host's share of the page."""
 
     results: Results
     findings: Sequence[Finding]
     experiments: Mapping[str, Experiment]
-    images: Mapping[tuple[str, str], str]
 
 
 @dataclass(frozen=True)
@@ -47,17 +49,8 @@ class Table:
     legend: Sequence[str]
 
 
-def image_source(figure: Figure) -> str:
-    """As an image rather than inline markup, so that nothing in a label can become part of the page."""
-    import matplotlib
-
-    svg = io.BytesIO()
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "membench"}):
-        figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
-
-
-def render(parts: Sequence[Part]) -> str:
+def render(parts: Sequence[Part], run_all: Callable[[Sequence[Callable[[], Any]]], Sequence[Any]]) -> str:
+    """`run_all` gives the results of jobs, in order; each job draws one figure and lays out its table."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("membench.present"),
         autoescape=True,
@@ -65,34 +58,55 @@ def render(parts: Sequence[Part]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    hosts = [_host(part, f"host{index + 1}-" if index else "") for index, part in enumerate(parts)]
+    hosts = []
+    for index, part in enumerate(parts):
+        results = part.results
+        # A report on a few files says nothing of the experiments that nobody tried.
+        findings = [f for f in part.findings if f.experiment in {*results.samples, *results.absent}]
+        jobs = [partial(_experiment, part, name) for name in results.samples]
+        done = run_all([*jobs, *(partial(_evidence, finding) for finding in findings)])
+        sections: dict[str, list[dict[str, Any]]] = {}
+        for finding, evidence in zip(findings, done[len(jobs) :], strict=True):
+            sections.setdefault(finding.section, []).append({"finding": finding, **evidence})
+        prefix = f"host{index + 1}-" if index else ""
+        hosts.append(
+            _host(results) | {"prefix": prefix, "sections": sections, "experiments": done[: len(jobs)]}
+        )
     return environment.get_template("report.html").render(hosts=hosts, version=__version__)
 
 
-def _host(part: Part, prefix: str) -> dict[str, Any]:
-    results = part.results
-    # A report on a few files says nothing of the experiments that nobody tried.
-    findings = [f for f in part.findings if f.experiment in results.samples or f.experiment in results.absent]
+def _image(draw: Callable[[], Figure]) -> str | None:
+    """An image rather than inline markup, so that nothing in a label can become part of the page."""
+    import matplotlib
+
+    svg = io.BytesIO()
+    try:
+        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "membench"}):
+            draw().savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    except Exception:  # the page says that the figure is missing, and keeps the table
+        return None
+    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+
+
+def _host(results: Results) -> dict[str, Any]:
     first = next(iter(results.samples.values()))
     origin = {c: ", ".join(map(str, first[c].dropna().unique())) if c in first else "" for c in ORIGIN}
-    sections: dict[str, list[dict[str, Any]]] = {}
-    for finding in findings:
-        evidence = _table(finding.evidence, {}) if len(finding.evidence) else None
-        image = part.images.get(("finding", finding.id))
-        sections.setdefault(finding.section, []).append(
-            {"finding": finding, "table": evidence, "image": image}
-        )
     sidecars = [results.sidecar(name) for name in results.samples]
     return {
-        "prefix": prefix,
         "title": origin["cpu_model"] or "An unnamed machine",
         "name": origin["host"],
         "started": min((str(sidecar["started"]) for sidecar in sidecars if "started" in sidecar), default=""),
-        "sections": sections,
-        "experiments": [_experiment(part, name) for name in results.samples],
         "measured": set(results.samples),
         "absent": results.absent,
         "machine": _machine_facts(sidecars),
+    }
+
+
+def _evidence(finding: Finding) -> dict[str, Any]:
+    chart = finding.chart
+    return {
+        "table": _table(finding.evidence, {}) if len(finding.evidence) else None,
+        "image": _image(lambda: finding_figure(chart)) if chart and len(chart.points) > 1 else None,
     }
 
 
@@ -105,18 +119,24 @@ def _experiment(part: Part, name: str) -> dict[str, Any]:
             shown = declared.table(summary)
         if declared and declared.meaning and len(measured) and not set(ORIGIN) & set(summary):
             meaning = declared.meaning(measured)
+    draw = declared.figure if declared and declared.figure else figures.any_result
+    cases = declared.cases if declared else {}
     notes = part.results.sidecar(name).get("notes")
     return {
         "name": name,
         "question": declared.question if declared else "",
-        "cases": {c: declared.cases[c] for c in summary["case"].unique() if c in declared.cases}
-        if declared
-        else {},
+        "cases": {case: cases[case] for case in summary["case"].unique() if case in cases},
         "meaning": meaning,
-        "image": part.images.get(("experiment", name)),
+        "image": _image(lambda: draw(_size_sweeps(measured) if name == "bandwidth" else measured)),
         "table": _table(shown, declared.baseline if declared else {}),
         "notes": notes if isinstance(notes, list) else [],
     }
+
+
+def _size_sweeps(summary: pd.DataFrame) -> pd.DataFrame:
+    """A survey measures only one size at most thread counts, and the finding on saturation draws those."""
+    swept = summary.groupby("threads")["size_bytes"].transform("nunique") > 1
+    return summary[swept] if swept.any() else summary
 
 
 def _table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> Table:

@@ -8,7 +8,7 @@ from typing import Any
 from membench import suite
 from membench.engine.site import Site
 from membench.machine import Machine
-from membench.units import KiB, geometric_range
+from membench.units import KiB, MiB, geometric_range
 
 Options = dict[str, Any]
 Runs = Callable[[Machine], list[Options]]
@@ -28,30 +28,56 @@ def _cores(machine: Machine) -> int:
     return min(len({machine.cpu(cpu).core for cpu in machine.allowed_cpus}), machine.usable_cpu_count)
 
 
-def _default_sizes(experiment: str, site: Site) -> list[int]:
-    return next(axis for axis in suite.named(experiment).axes if axis.name == "size").defaults(site, False)
+def _is_vast(site: Site) -> bool:
+    """Whether a buffer beyond the caches takes about a second to link, in every round of every point."""
+    return site.beyond_caches > 512 * MiB
+
+
+def _near_and_far(site: Site, sizes: list[int], options: Options) -> list[Options]:
+    """Small buffers are cheap and noisy, and large ones neither, so they get different numbers of rounds."""
+    near = [size for size in sizes if size <= 4 * site.l2]
+    return [options | {"size": near}, options | {"size": sizes[len(near) :], "rounds": FEWEST_ROUNDS}]
 
 
 def _latency(machine: Machine) -> list[Options]:
     site = _site(machine)
-    largest = _default_sizes("latency", site)[-1]
-    return [{"case": "random"}, {"case": "random", "pages": "base", "size": [largest // 16, largest]}]
+    fine = geometric_range(4 * KiB, 4 * site.l2, per_doubling=4, multiple=256)
+    coarse = geometric_range(4 * site.l2, site.beyond_caches // 3, per_doubling=2, multiple=256)
+    sizes = [*fine, *coarse[1:], site.beyond_caches * 2 // 3 // KiB * KiB]
+    largest = {"case": "random", "size": site.beyond_caches, "pages": "huge,base", "rounds": FEWEST_ROUNDS}
+    return [*_near_and_far(site, sizes, {"case": "random"}), largest]
 
 
 def _bandwidth(machine: Machine) -> list[Options]:
-    cores = _cores(machine)
+    site, cores, cases = _site(machine), _cores(machine), "read,write,write-stream"
+    sizes = [*geometric_range(16 * KiB, 1 << (site.beyond_caches // 4).bit_length() - 1), site.beyond_caches]
     counts = geometric_range(1, cores, per_doubling=2)
     if len(counts) > MOST_THREAD_COUNTS:
         counts = geometric_range(1, cores)
     return [
-        {"case": "read,write,write-stream", "threads": 1},
-        *({"case": "read", "threads": n, "size": _site(machine, n).beyond_caches} for n in counts[1:-1]),
-        {
-            "case": "read,write,write-stream,triad-stream" if cores > 1 else "triad-stream",
-            "threads": cores,
-            "size": _site(machine, cores).beyond_caches,
-        },
+        *_near_and_far(site, sizes, {"case": cases, "threads": 1}),
+        *(
+            {"case": cases if threads == cores else "read", "threads": threads, "rounds": FEWEST_ROUNDS}
+            | {"size": _site(machine, threads).beyond_caches}
+            for threads in counts[1:]
+        ),
     ]
+
+
+def _tlb(machine: Machine) -> list[Options]:
+    """From 16 pages to 8192, past the largest TLBs."""
+    counts = [pages * halves // 2 for pages in geometric_range(16, 4096) for halves in (2, 3)] + [8192]
+    sizes = [pages * machine.page_bytes for pages in counts]
+    return [{"pages": "base", "size": sizes}, {"pages": "huge", "case": "spread", "size": sizes[::2]}]
+
+
+def _parallelism(machine: Machine) -> list[Options]:
+    return [{"chains": "1,16,32" if _is_vast(_site(machine)) else "1,8,16,32", "rounds": FEWEST_ROUNDS}]
+
+
+def _loaded_latency(machine: Machine) -> list[Options]:
+    delays = "0,4096" if _is_vast(_site(machine)) else "0,128,4096"
+    return [{"case": "read", "delay": delays, "rounds": FEWEST_ROUNDS}]
 
 
 def _numa(machine: Machine) -> list[Options]:
@@ -67,12 +93,10 @@ def _fixed(*runs: Options) -> Runs:
 _RUNS: dict[str, Runs] = {
     "latency": _latency,
     "bandwidth": _bandwidth,
-    "tlb": _fixed({"pages": "base"}),
+    "tlb": _tlb,
     "stride": _fixed({"case": "forward,shuffled,same-line", "stride": "32..4KiB"}),
-    "parallelism": _fixed({"chains": "1,2,4,8,12,16,24,32"}),
-    "loaded-latency": _fixed(
-        {"case": "read,read1-write1", "delay": "0,64,256,4096", "rounds": FEWEST_ROUNDS}
-    ),
+    "parallelism": _parallelism,
+    "loaded-latency": _loaded_latency,
     "numa": _numa,
     "core-to-core": _fixed({"case": "cas"}),
     "cross-core-write": _fixed({}),

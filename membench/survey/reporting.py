@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import gc
 import json
 import multiprocessing
 import os
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import asdict, dataclass
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -18,14 +20,13 @@ from membench.analysis.files import load, sample_files
 from membench.analysis.findings import Finding, Results, find_all
 from membench.columns import SCHEMA
 from membench.errors import BadInput
-from membench.present import figures, report
-from membench.present.finding_figures import finding_figure
+from membench.present import report
 from membench.survey.folder import DONE, Outcome, read_folder
 from membench.survey.points import EXPERIMENTS
 
 MOST_HOSTS = 2
 _MOST_DRAWING_PROCESSES = 8
-_drawings: Sequence[Callable[[], str]] = ()  # inherited by forked processes, since closures do not pickle
+_jobs: Sequence[Callable[[], Any]] = ()  # inherited by forked processes, since closures do not pickle
 
 
 @dataclass(frozen=True)
@@ -88,57 +89,30 @@ def _pooled(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 
 def report_page(hosts: Sequence[Surveyed]) -> bytes:
-    drawings: dict[tuple[int, str, str], Callable[[], str]] = {}
-    for index, host in enumerate(hosts):
-        for name, summary in host.results.summaries.items():
-            drawings[index, "experiment", name] = partial(_experiment_image, name, summary)
-        for finding in host.findings:
-            if finding.chart and len(finding.chart.points) > 1:
-                drawings[index, "finding", finding.id] = partial(_finding_image, finding)
-    images = dict(zip(drawings, _drawn(list(drawings.values())), strict=True))
-    parts = [
-        report.Part(
-            host.results,
-            host.findings,
-            {name: experiment for name in host.results.samples if (experiment := suite.find(name))},
-            {(kind, name): image for (of, kind, name), image in images.items() if of == index},
-        )
-        for index, host in enumerate(hosts)
-    ]
-    return report.render(parts).encode(errors="replace")
+    parts = [report.Part(host.results, host.findings, suite.experiments()) for host in hosts]
+    return report.render(parts, _in_parallel).encode(errors="replace")
 
 
-def _experiment_image(name: str, summary: pd.DataFrame) -> str:
-    declared, measured = suite.find(name), summary[summary["value"].notna()]
-    if measured.empty:
-        return ""
-    draw = declared.figure if declared and declared.figure else figures.any_result
-    return report.image_source(draw(measured))
-
-
-def _finding_image(finding: Finding) -> str:
-    assert finding.chart
-    return report.image_source(finding_figure(finding.chart))
-
-
-def _drawn(drawings: Sequence[Callable[[], str]]) -> list[str]:
+def _in_parallel(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
     """Drawing takes several times as long as all the analysis, and one figure needs no other."""
-    global _drawings
+    global _jobs
+    import matplotlib.backends.backend_svg
     import matplotlib.figure  # noqa: F401  # once, before the processes part
 
-    _drawings = drawings
-    processes = max(1, min(len(os.sched_getaffinity(0)), len(drawings), _MOST_DRAWING_PROCESSES))
-    with multiprocessing.get_context("fork").Pool(processes, _leave_signals_to_parent) as pool:
-        return pool.map(_draw, range(len(drawings)), chunksize=1)
+    _jobs = jobs
+    processes = min(len(os.sched_getaffinity(0)), len(jobs), _MOST_DRAWING_PROCESSES)
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start_worker) as pool:
+        try:
+            return list(pool.map(_run_job, range(len(jobs))))
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
-def _leave_signals_to_parent() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+def _start_worker() -> None:
+    gc.disable()  # a figure is thousands of linked objects, and this process is short-lived
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
-def _draw(index: int) -> str:
-    try:
-        return _drawings[index]()
-    except Exception:  # the page says that the figure is missing, and keeps the table
-        return ""
+def _run_job(index: int) -> Any:
+    return _jobs[index]()

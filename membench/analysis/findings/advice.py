@@ -22,6 +22,7 @@ LEAST_GAIN = 1.05
 NEAR_BEST = 0.9
 ARRIVED = 0.9  # share of the prefetched lines
 MOST_ROWS_OF_HOT_DATA = 8
+LEAST_LINE_BYTES = 64
 
 
 def findings(results: Results) -> list[Finding]:
@@ -76,9 +77,14 @@ def _safe_width(finding: Finding, results: Results, hot: bool) -> tuple[int, dic
     if not hurting:
         raise Unresolved("No width is clearly slower when shared; the CPUs may share a core or an L2.")
     for width, slowdown in slowdowns.items():
-        if width > hurting[-1] and slowdown.value <= HARMLESS and slowdown.high <= HARMLESS_AT_WORST:
+        if (
+            width > hurting[-1]
+            and width >= LEAST_LINE_BYTES
+            and slowdown.value <= HARMLESS
+            and slowdown.high <= HARMLESS_AT_WORST
+        ):
             require_trusted(where(points, width_bytes=(hurting[-1], width)))
-            finding.chart = Chart(points, "width_bytes", mark=(width, max(slowdowns)))
+            finding.chart = Chart(points, "width_bytes", marks=[(width, max(slowdowns))])
             return width, slowdowns
     finding.values = {"more_than_bytes": hurting[-1]}
     raise Unresolved(
@@ -97,7 +103,9 @@ def _streaming_stores(finding: Finding, results: Results) -> None:
     if len(gains) < 3:
         raise Unresolved("Fewer than three sizes were measured with both kinds of store.")
     on = "one thread" if threads == 1 else f"{threads} threads"
-    detail = f"On {on} at {format_size(largest)}, streaming is {gains[largest]} times as fast as plain stores."
+    detail = (
+        f"On {on} at {format_size(largest)}, streaming is {gains[largest]} times as fast as plain stores."
+    )
     crowd = _streaming_on_most_threads(results, threads)
     if gains[largest].high < LEAST_GAIN:
         answer, size = f"at no size up to {format_size(largest)} on {on}", None
@@ -105,7 +113,7 @@ def _streaming_stores(finding: Finding, results: Results) -> None:
         last_loss = max((size for size, gain in gains.items() if gain.value < LEAST_GAIN), default=0)
         size = min(size for size, gain in gains.items() if size > last_loss and gain.low > 1)
         require_trusted(where(points, size_bytes=size))
-        finding.chart = Chart(points, "size_bytes", mark=(size, largest))
+        finding.chart = Chart(points, "size_bytes", marks=[(size, largest)])
         answer = f"from {format_size(size)} on {on}"
         detail += f" At {format_size(last_loss)}, {gains[last_loss]} times." if last_loss else ""
     else:
@@ -142,7 +150,7 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
     if best["high"] > HARMLESS_AT_WORST * best["low"]:
         raise Unresolved(f"The best rate varies too much between rounds: {estimate(best)} GB/s.")
     least, most = int(good["gap"].min()), int(good["gap"].max())
-    finding.chart = Chart(points, "gap", mark=(least, most))
+    finding.chart = Chart(points, "gap", marks=[(least, most)])
     span = f"{least} to {most}" if least < most else str(least)
     burst = points.iloc[0]
     finding.resolve(
@@ -170,7 +178,7 @@ def _prefetch_distance(finding: Finding, results: Results) -> None:
     for distance, gain in gains.items():
         if gain.low > 1 and gain.value >= max(LEAST_GAIN, best.value / LEAST_GAIN):
             require_trusted(where(points, distance=distance))
-            finding.chart = Chart(points, "distance", mark=(distance, distance))
+            finding.chart = Chart(points, "distance", marks=[(distance, distance)])
             finding.resolve(
                 f"{distance} K-block{'s' * (distance > 1)} ahead, {gain.value:.2f} times as fast",
                 f"A {shape} product on cold operands runs {gain} times as fast as with no prefetch.",

@@ -28,7 +28,11 @@ class Curve:
     def past_caches_bytes(self) -> float:
         """For a curve that reaches memory: the size from which few loads hit a cache."""
         *caches, memory = self.hierarchy.levels
-        return min(memory.first_bytes, 3 * (caches[-1].size_bytes or np.inf) if caches else np.inf)
+        measured = min(
+            [memory.first_bytes, *(3 * cache.size_bytes for cache in caches[-1:] if cache.size_bytes)]
+        )
+        # A fast stream keeps more of a shared cache than a slow chase does.
+        return max(measured, 2 * max(self.reported.values(), default=0))
 
     def plateau(self, level: Level) -> pd.DataFrame:
         return self.points[self.points["size_bytes"].between(level.first_bytes, level.last_bytes)]
@@ -75,7 +79,7 @@ def _level(finding: Finding, results: Results, name: str, prefix: str) -> None:
     answer = [f"{rounded(latency.value)} ns"]
     detail = [f"A dependent load takes {latency} ns."]
     marked = (level.size_low_bytes or level.first_bytes, level.size_high_bytes or level.last_bytes)
-    finding.rests_on(plateau, chart=Chart(curve.points, "size_bytes", mark=marked))
+    finding.rests_on(plateau, chart=Chart(curve.points, "size_bytes", marks=[marked]))
 
     if level.size_bytes:
         answer.insert(
@@ -111,7 +115,9 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
     if level is None:
         if name == "memory" or not curve.hierarchy.memory:
             raise Unresolved(f"{' '.join(curve.hierarchy.notes)} {says}".strip())
-        raise Unresolved(f"The latency curve shows no plateau for it. {says}".strip())
+        raise Unresolved(
+            f"The latency curve shows no plateau for it. {says} Other cores or guests may be using most of it."
+        )
     if level.inferred:
         raise Unresolved(f"It has no plateau of its own, only a slow approach to the next level's. {says}")
     require_trusted(curve.plateau(level), share=MOST_OF_A_PLATEAU)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -16,12 +16,12 @@ NOT_RESOLVED = "not resolved here"
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """A finding's figure: `value` against `x`, a line for each value of `series`, and a range to mark."""
+    """A finding's figure: `value` against `x`, a line for each value of `series`, and ranges to mark."""
 
     points: pd.DataFrame
     x: str
     series: str = "case"
-    mark: tuple[float, float] | None = None
+    marks: Sequence[tuple[float, float]] = ()
 
 
 @dataclass(eq=False)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import pandas as pd
 
 from membench.analysis.findings.caches import latency_curve, level_findings
@@ -47,7 +49,7 @@ def _tlb_reach(finding: Finding, results: Results) -> None:
     if not levels:
         raise Unresolved(f"Up to {format_size(max(slowdown))}, translation shows no step beyond the noise.")
     reaches = [level.reach_bytes for level in levels]
-    finding.chart = Chart(points, "size_bytes", mark=(reaches[0], reaches[-1]))
+    finding.chart = Chart(points, "size_bytes", marks=[(reach, reach) for reach in reaches])
     costs = " and ".join(
         f"{rounded(level.miss_ns)} ns past {format_size(level.reach_bytes)}" for level in levels
     )
@@ -60,23 +62,33 @@ def _tlb_reach(finding: Finding, results: Results) -> None:
 
 
 def _huge_pages(finding: Finding, results: Results) -> None:
-    points = results.sweep("latency", ["size_bytes", "pages"], case="random")
+    """Loads from memory are the usual case. Where noise hides the gain there, cached lines may show it."""
+    try:
+        _huge_page_gain(finding, results, "latency", "random", "random loads")
+    except Unresolved as in_memory:
+        other = replace(finding, experiment="tlb")
+        try:
+            _huge_page_gain(other, results, "tlb", "spread", "loads of a line per page")
+        except Unresolved:
+            raise in_memory from None
+        vars(finding).update(vars(other), detail=f"{other.detail} {in_memory}")
+
+
+def _huge_page_gain(finding: Finding, results: Results, experiment: str, case: str, loads: str) -> None:
+    points = results.sweep(experiment, ["size_bytes", "pages"], case=case)
     slowdown = ratios_along(points, "size_bytes", "base", "huge", by="pages")
     size, gain = max(slowdown.items())
-    pair = where(points, size_bytes=size)
-    finding.rests_on(
-        pair, chart=Chart(points[points["size_bytes"] >= min(slowdown) / 2], "size_bytes", "pages")
-    )
+    pair, shown = where(points, size_bytes=size), points[points["size_bytes"] >= min(slowdown) / 16]
+    finding.rests_on(pair, chart=Chart(shown, "size_bytes", "pages", marks=[(size, size)]))
     if where(pair, pages="huge")["warnings"].str.contains("no-huge-pages").any():
         raise Unresolved("The kernel granted no huge pages: see /sys/kernel/mm/transparent_hugepage/enabled.")
     require_trusted(pair)
-    detail = (
-        f"Over {format_size(size)}, a random load takes {gain} times as long on base pages as on huge ones."
-    )
+    loads = f"{loads} over {format_size(size)}"
+    detail = f"On huge pages, {loads} run {gain} times as fast as on base pages."
     if gain.low > 1:
-        answer = f"random loads over {format_size(size)} run {gain.value:.2f} times as fast"
+        answer = f"{gain.value:.2f} times as fast for {loads}"
     elif gain.low > 1 / LEAST_GAIN and gain.high < LEAST_GAIN:
-        answer = f"under 10% for random loads over {format_size(size)}"
+        answer = f"under 10% for {loads}"
     else:
         raise Unresolved(detail)
     finding.resolve(answer, detail, size_bytes=size, speedup=gain.value, low=gain.low, high=gain.high)
@@ -124,7 +136,7 @@ def _saturation(finding: Finding, results: Results) -> None:
             f"The intervals leave it open: {estimate(enough)} GB/s on {enough['threads']} thread(s), "
             f"{estimate(most)} on {most['threads']}."
         )
-    finding.chart = Chart(points, "threads", mark=(enough["threads"], most["threads"]))
+    finding.chart = Chart(points, "threads", marks=[(enough["threads"], most["threads"])])
     finding.resolve(
         f"{enough['threads']} of {most['threads']}, for {rounded(enough['value'])} GB/s",
         f"That many threads read memory at {estimate(enough)} GB/s, within 10% of the best, "

@@ -19,12 +19,22 @@ BIASES = (*DISTURBANCES, "near-clock-floor", "partial")
 WIDEST_INTERVAL = 2.0  # high over low
 
 
+class _Uncopied(dict[str, Any]):
+    """pandas copies attrs deeply in every operation, which for a sidecar takes longer than the operation."""
+
+    def __deepcopy__(self, memo: object) -> _Uncopied:
+        return self
+
+
 class Results:
     """`samples` and `absent` (why it has none) are by experiment. A sidecar is in its frame's attrs."""
 
     def __init__(self, samples: Mapping[str, pd.DataFrame], absent: Mapping[str, str] | None = None) -> None:
         self.samples, self.absent = dict(samples), dict(absent or {})
-        self.summaries = {name: summarize(rows) for name, rows in samples.items()}
+        for name, rows in samples.items():
+            self.samples[name] = rows.copy(deep=False)
+            self.samples[name].attrs = {"membench": _Uncopied(rows.attrs.get("membench", {}))}
+        self.summaries = {name: summarize(rows) for name, rows in self.samples.items()}
         self._points: dict[str, pd.DataFrame] = {}
 
     def sidecar(self, experiment: str) -> Mapping[str, Any]:
