@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from membench.engine.site import Site
 from membench.engine.steps import Buffer, Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
 from membench.suite._core_clock import CoreClock
@@ -15,7 +16,7 @@ CURSOR_BYTES = 512  # kept at the end of the buffer
 _ORDERS = ("shuffled", "forward", "backward")
 _LOADS_PER_CALL = 2039  # a prime: after whole laps, a chase that never moved would pass the check
 # For --dry-run only.
-_SECONDS_TO_LINK_AND_WARM_A_SLOT = 35e-9
+_SECONDS_A_SLOT = 18e-9  # to link it, or to warm it
 _SECONDS_OF_SAMPLES = 0.003
 
 
@@ -54,7 +55,7 @@ class Chase:
 
     @property
     def seconds(self) -> float:
-        return self.slots * _SECONDS_TO_LINK_AND_WARM_A_SLOT + _SECONDS_OF_SAMPLES
+        return self.slots * _SECONDS_A_SLOT + _SECONDS_OF_SAMPLES
 
     def step(self, kernel: str, **work: Any) -> Step:
         pointers = [self.buffer.part(self.offset), self.buffer.part(self.buffer.size - CURSOR_BYTES)]
@@ -92,15 +93,16 @@ class Chase:
                 f"the chase is not where {claimed} loads along its cycle lead, so its time is void"
             )
 
-    def plan(self, **fields: Any) -> Plan:
+    def plan(self, site: Site) -> Plan:
         """The whole measurement of a chase that leaves the caches as it finds them."""
+        # Linking is itself a lap of one chain. Far past the caches, nothing that it leaves there is met again.
+        warm = self.chains > 1 or self.slots * site.line < site.beyond_caches / 2
         timed, clock = Phase([self.follow], timed=True, steady=True), CoreClock(1)
         return Plan(
             [timed, clock.phase],
-            setup=[self.link, self.warm],
+            setup=[self.link, self.warm] if warm else [self.link],
             finish=[self.verify],
             check=lambda timings: self.check(timings, timed),
             derive=clock.derive,
-            seconds=self.seconds,
-            **fields,
+            seconds=self.seconds + warm * self.slots * _SECONDS_A_SLOT,
         )

@@ -17,21 +17,21 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _PER_DOUBLING = 4
-_LOCAL_PAGES = 16  # well within any first-level TLB
+_LOCAL_PAGES = 64  # few enough for the TLB, and more than a stream prefetcher tracks
 
 
 def _sizes(site: Site) -> list[int]:
     """Close together through the caches, then doublings."""
-    last = 1 << (site.beyond_caches - 1).bit_length()
-    caches_end = 1.2 * site.beyond_caches / MEMORY_TO_CACHE_RATIO
+    last = site.beyond_caches
+    caches_end = 1.2 * last / MEMORY_TO_CACHE_RATIO
     sizes = geometric_range(4 * KiB, last, _PER_DOUBLING, multiple=256)
-    return [size for size in sizes if size <= caches_end or size.bit_count() == 1]
+    return [size for size in sizes if size <= caches_end or (size.bit_count() == 1 and size < last / 1.4)] + [last]
 
 
 def _plan(point: Point) -> Plan:
     window = _LOCAL_PAGES * point.machine.page_bytes // point.line if point.case == "page-local" else 0
     buffer = point.buffer(buffer_bytes(point.size))
-    return Chase(buffer, point.size // point.line, point.line, window=window).plan()
+    return Chase(buffer, point.size // point.line, point.line, window=window).plan(point)
 
 
 def _table(summary: pd.DataFrame) -> pd.DataFrame:

@@ -54,7 +54,7 @@ def _plan(point: Point) -> Plan:
         Phase({t: each.fill(index) for t, each in arrays.items()}) for index in range(len(operation.inputs))
     ]
     # One whole lap brings the caches to the mix's steady state, and gives an output to check.
-    lap = Phase({0: chase.step("chase_warm"), **traffic(arrays[1].length // LINE, 0, background=False)})
+    lap = Phase({0: chase.step("chase_link"), **traffic(arrays[1].length // LINE, 0, background=False)})
     lines = max(1, _CYCLES_PER_CALL // (operation.streams * (point.delay + _ASSUMED_CYCLES_PER_LINE)))
     timed = Phase({0: chase.follow, **traffic(lines, point.delay, background=True)}, timed=True)
     verify = [Phase({thread: each.verify() for thread, each in arrays.items()})] if operation.output else []
@@ -77,7 +77,7 @@ def _plan(point: Point) -> Plan:
 
     return Plan(
         [timed],
-        setup=[*fills, chase.link, lap],
+        setup=[*fills, lap],
         finish=[*verify, chase.verify],
         prepare=prepare,
         check=check,

@@ -47,7 +47,7 @@ def _plan(point: Point) -> list[Plan]:
     if point.case == "latency":
         local = _one_cpu(local)
         buffer = point.buffer(buffer_bytes(size), node=point.memory_node)
-        plans, unit = [Chase(buffer, size // point.line, point.line).plan()], "ns"
+        plans, unit = [Chase(buffer, size // point.line, point.line).plan(local)], "ns"
     else:
         if "size" not in point.given:
             # The default is sized for one CPU; together, a node's CPUs need less each.

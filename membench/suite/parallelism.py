@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 def _plan(point: Point) -> Plan:
     buffer = point.buffer(buffer_bytes(point.size))
-    return Chase(buffer, point.size // point.line, point.line, chains=point.chains).plan()
+    return Chase(buffer, point.size // point.line, point.line, chains=point.chains).plan(point)
 
 
 def _figure(summary: pd.DataFrame) -> Figure:

@@ -34,8 +34,8 @@ def _plan(point: Point) -> Plan:
         )
     buffer, lines = point.buffer(buffer_bytes(point.size)), point.size // page
     if point.case == "packed":
-        return Chase(buffer, lines, point.line).plan()
-    return Chase(buffer, lines, page, skew=point.line).plan()
+        return Chase(buffer, lines, point.line).plan(point)
+    return Chase(buffer, lines, page, skew=point.line).plan(point)
 
 
 def _figure(summary: pd.DataFrame) -> Figure:

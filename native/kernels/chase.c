@@ -31,16 +31,26 @@ MB_INLINE cycle read_cycle(const mb_args *args) {
     return (cycle){args->p[0], n[0], n[1], n[2], n[3], n[4], n[5], n[6], n[7]};
 }
 
-/* A permutation of 0..count-1. Each step is reversible modulo the next power of two, and a value that
- * falls outside the range goes through again. */
+/* 32 well-mixed bits: the middle of a square. */
+MB_INLINE uint64_t scramble(uint64_t value, uint64_t key) {
+    uint64_t spread = (value + key) * 0x9E3779B97F4A7C15u;
+    return spread * spread >> 32;
+}
+
+MB_INLINE uint64_t shift_row(uint64_t row, uint64_t rows, uint64_t random) {
+    row += random * rows >> 32;
+    return row - (row >= rows ? rows : 0);
+}
+
+/* A permutation of 0..count-1: a Feistel network over a near-square grid. A value that lands in the
+ * unfilled end of the last row goes through again, so rarely that the branch is predicted. */
 MB_INLINE uint64_t permute(uint64_t index, uint64_t count, uint64_t key) {
-    int bits = 64 - __builtin_clzll((count - 1) | 1), shift = (bits + 1) / 2;
-    uint64_t mask = ~0ull >> (64 - bits), offset = key * 0x9E3779B97F4A7C15u >> 20;
+    const int bits = (63 - __builtin_clzll(count)) / 2;
+    const uint64_t mask = (1ull << bits) - 1, rows = (count + mask) >> bits;
     do {
-        index = (index + offset) * 0xD1342543DE82EF95u & mask;
-        index = ((index ^ index >> shift) + key) * 0xAF251AF3B0F025B5u & mask;
-        index = (index ^ index >> shift) * 0xF1357AEA2E62A9C5u & mask;
-        index ^= index >> shift;
+        uint64_t column = index & mask, row = shift_row(index >> bits, rows, scramble(column, key + 0x1D8E4E27));
+        column ^= scramble(row, key + 0x5BD1E995) & mask;
+        index = shift_row(row, rows, scramble(column, key + 0x2545F491)) << bits | column;
     } while (index >= count);
     return index;
 }
@@ -85,16 +95,19 @@ MB_PORTABLE_KERNEL(chase_link) {
  * order, from computed addresses. */
 MB_PORTABLE_KERNEL(chase_warm) {
     const cycle c = read_cycle(args);
-    uint64_t starts[MOST_CHAINS + 1], filled = 0;
-    void *volatile *batch[AHEAD + MOST_CHAINS];
+    uint64_t starts[MOST_CHAINS + 1], issued = 0;
+    void *volatile *coming[AHEAD];
+    for (int i = 0; i < AHEAD; i++) coming[i] = address(&c, 0);
     for (uint64_t chain = 0; chain <= c.chains; chain++) starts[chain] = chain_start(&c, chain);
-    for (uint64_t step = 0, steps = (c.slots + c.chains - 1) / c.chains; step < steps; step++) {
-        for (uint64_t chain = 0; chain < c.chains; chain++)
-            if (starts[chain] + step < starts[chain + 1]) batch[filled++] = address(&c, starts[chain] + step);
-        if (filled < AHEAD && step + 1 < steps) continue;
-        for (uint64_t i = 0; i < filled; i++) (void)*batch[i];
-        filled = 0;
+    for (uint64_t step = 0; issued < c.slots; step++) {
+        for (uint64_t chain = 0; chain < c.chains; chain++) {
+            if (starts[chain] + step >= starts[chain + 1]) continue;
+            (void)*coming[issued % AHEAD]; /* a prefetch alone may be dropped */
+            coming[issued % AHEAD] = address(&c, starts[chain] + step);
+            __builtin_prefetch((const void *)coming[issued++ % AHEAD]);
+        }
     }
+    for (int i = 0; i < AHEAD; i++) (void)*coming[i];
     return 0;
 }
 
