@@ -20,17 +20,18 @@ def source_dir() -> Path:
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    path = next((path for path in _candidates() if path.exists()), None)
-    if path is None:
-        raise Unavailable(f"the C library is not built: {_REBUILD}")
-    try:
-        loaded = ctypes.CDLL(str(path), use_errno=True)
-    except OSError as error:
-        raise Unavailable(f"the C library does not load ({error}): {_REBUILD}") from None
-    loaded.mb_source_digest.restype = loaded.mb_compiler.restype = ctypes.c_char_p
-    if _in_checkout() and loaded.mb_source_digest().decode() != _source_digest():
-        raise Unavailable(f"{path} was built from other C sources than this checkout's: {_REBUILD}")
-    return loaded
+    problems = []
+    for path in filter(Path.exists, _candidates()):
+        try:
+            loaded = ctypes.CDLL(str(path), use_errno=True)
+        except OSError as error:
+            problems.append(f"the C library does not load ({error})")
+            continue
+        loaded.mb_source_digest.restype = loaded.mb_compiler.restype = ctypes.c_char_p
+        if not _in_checkout() or loaded.mb_source_digest().decode() == _source_digest():
+            return loaded
+        problems.append(f"{path} was built from other C sources than this checkout's")
+    raise Unavailable(f"{problems[0] if problems else 'the C library is not built'}: {_REBUILD}")
 
 
 def _in_checkout() -> bool:
