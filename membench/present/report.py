@@ -82,7 +82,11 @@ def _image(draw: Callable[[], Figure]) -> str | None:
     svg = io.BytesIO()
     try:
         with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "membench"}):
-            draw().savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+            figure = draw()
+            if layout := figure.get_layout_engine():
+                layout.execute(figure)  # left to savefig, this costs a second drawing of everything
+                figure.set_layout_engine(None)
+            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
     except Exception:  # the page says that the figure is missing, and keeps the table
         return None
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
@@ -104,9 +108,10 @@ def _host(results: Results) -> dict[str, Any]:
 
 def _evidence(finding: Finding) -> dict[str, Any]:
     chart = finding.chart
+    worth_drawing = chart and chart.points["low"].notna().sum() > 1
     return {
         "table": _table(finding.evidence, {}) if len(finding.evidence) else None,
-        "image": _image(lambda: finding_figure(chart)) if chart and len(chart.points) > 1 else None,
+        "image": _image(lambda: finding_figure(chart)) if chart and worth_drawing else None,
     }
 
 
