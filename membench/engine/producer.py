@@ -28,6 +28,7 @@ _LEAST_HUGE_SHARE = 0.9
 _FLOOR_MULTIPLE = 10  # below this many floors, over a tenth of a time is the harness's own
 _RETIRED_BYTES = 40 * MiB
 _MOST_REPEATS = 1 << 24
+_LONG_PASS_NS = 2e6
 
 
 class CpuProducer:
@@ -162,13 +163,15 @@ class CpuProducer:
         """A trial whose timings are dropped, so that picking the best does not bias the samples."""
         cost = dict.fromkeys(plans, math.inf)
         for _, alike in groupby(plans, lambda plan: (plan.prepare, tuple(plan.setup))):
-            rivals = list(alike)
+            rivals, is_long = list(alike), False
             with self._prepared(point, rivals[0]):
                 for plan in rivals * self._effort.trial_passes:
-                    sampling = Sampling(1, 3, self._effort.round_seconds / 4, plan.warm_up)
+                    sampling = Sampling(1, 3, self._effort.round_seconds / 4, plan.warm_up and not is_long)
                     timings = self._run_long_enough(self._job(point, plan.phases, sampling)).timings
                     timed = [phase for phase in plan.phases if phase.timed]
                     spans_ns = np.sum([_span_ns(timings, phase) for phase in timed], axis=0)
+                    # A long steady pass is warm-up enough for the next, which uses the same memory.
+                    is_long = all(phase.steady for phase in timed) and spans_ns.min() > _LONG_PASS_NS
                     work = sum(
                         (step.ops or step.bytes) * step.calls * self._repeats.get(phase, 1)
                         for phase in timed

@@ -40,6 +40,7 @@ def new_figure(
     panels: int = 1,
     columns: int = 3,
     height: float = 3.6,
+    intervals: bool = True,
     **grid: Any,
 ) -> tuple[Figure, list[Axes]]:
     """Empty panels under a title and a line that says what all the points have in common."""
@@ -55,7 +56,7 @@ def new_figure(
         axes.grid(color="#e4e4e4", linewidth=0.7)
         axes.set_axisbelow(True)
     heading = title or " and ".join(map(str, summary["experiment"].unique()))
-    context = textwrap.wrap(plain(_context(summary)), int(width * 15))
+    context = textwrap.wrap(plain(_context(summary, intervals)), int(width * 15))
     figure.suptitle(plain(heading) + "\n" * len(context), fontsize=12, fontweight="bold", linespacing=1.1)
     below_title = 1 - 0.27 / figure.get_figheight()
     figure.text(0.5, below_title, "\n".join(context), ha="center", va="top", fontsize=8, color="#555555")
@@ -267,11 +268,13 @@ def label_axes(axes: Axes, rows: pd.DataFrame, name: str, xlabel: str, ylabel: s
         )
 
 
-def _context(summary: pd.DataFrame) -> str:
+def _context(summary: pd.DataFrame, intervals: bool) -> str:
     same = [c for c in point_columns(summary) if summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same if column != "experiment"]
     if "cpu_model" not in summary:
         facts.insert(0, summary.attrs.get("cpu_model", ""))
+    if not intervals:
+        return " · ".join(filter(None, [*facts, "median"]))
     facts.append(
         "median and 95% interval" if summary["low"].notna().any() else "too few rounds for an interval"
     )
