@@ -30,13 +30,24 @@ _GREY = "#666666"
 
 
 def bandwidth(summary: pd.DataFrame) -> Figure:
-    """Panels by thread count and family of cases; or scaling, if it is the threads that vary."""
-    if summary["threads"].nunique() > min(summary["size_bytes"].nunique(), _MOST_ROWS):
+    """Against size for the thread counts that have a sweep of it, and against threads if there are others."""
+    swept = summary.groupby("threads")["size_bytes"].transform("nunique") > 1
+    teams = summary["threads"].nunique()
+    if swept.all() and teams <= _MOST_ROWS:
+        return _bandwidth_by_size(summary)
+    if teams <= 2 and not swept.any():
+        return figures.bars(summary, title="Bandwidth")
+    if swept.all() or summary["size_bytes"].nunique() == 1:
         return figures.lines(
             summary, "threads", panels="size_bytes", title="Bandwidth by threads", log_x=False
         )
-    if summary["size_bytes"].nunique() == 1:
-        return figures.bars(summary, title="Bandwidth")
+    largest = summary[summary["size_bytes"] == summary.groupby("threads")["size_bytes"].transform("max")]
+    title = "Bandwidth by threads, each count at its largest working set"
+    scaling = figures.lines(largest, "threads", title=title, log_x=False)
+    return figures.stacked([bandwidth(summary[swept]), scaling]) if swept.any() else scaling
+
+
+def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
     operation = summary["case"].str.removesuffix("-stream")
     family_of = {member: family for family, members in _FAMILIES.items() for member in members}
     family = operation.map(family_of).fillna("other")
@@ -48,6 +59,7 @@ def bandwidth(summary: pd.DataFrame) -> Figure:
     for axes, ((team, team_rows), name) in zip(cells, itertools.product(teams, families), strict=True):
         rows = team_rows[family[team_rows.index] == name]
         if rows.empty:
+            axes.set_axis_off()
             continue
         figures.draw_lines(axes, rows, "size_bytes", series, _stream_styles(rows, series))
         figures.scale_axes(axes, rows, "size_bytes", log_y=True)
@@ -178,7 +190,7 @@ def _matrices(
     parts = list(groups(summary, varying(summary, [side, bottom])))
     title += f" (the first {_MOST_MATRICES} of {len(parts)})" * (len(parts) > _MOST_MATRICES)
     parts = parts[:_MOST_MATRICES]
-    figure, cells = figures.new_figure(summary, title, len(parts), columns=2, height=4)
+    figure, cells = figures.new_figure(summary, title, len(parts), columns=2, height=4, intervals=False)
     panels = []
     for axes, (name, rows) in zip(cells, parts, strict=True):
         warned = (rows["warnings"] != "ok").sum()

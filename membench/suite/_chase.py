@@ -12,16 +12,17 @@ from membench.errors import CheckFailed
 from membench.suite._core_clock import CoreClock
 
 MOST_CHAINS = 32
-CURSOR_BYTES = 512  # kept at the end of the buffer
+# The cursors, and a record of what is linked. They come first, so that any other cycle overwrites the record.
+HEADER_BYTES = 4096
 _ORDERS = ("shuffled", "forward", "backward")
 _LOADS_PER_CALL = 2039  # a prime: after whole laps, a chase that never moved would pass the check
 # For --dry-run only.
-_SECONDS_A_SLOT = 18e-9  # to link it, or to warm it
+_SECONDS_A_SLOT = 21e-9  # to link it, or to warm it
 _SECONDS_OF_SAMPLES = 0.003
 
 
 def buffer_bytes(span: int) -> int:
-    return span + -span % CURSOR_BYTES + CURSOR_BYTES
+    return HEADER_BYTES + span
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,11 @@ class Chase:
 
     @property
     def seconds(self) -> float:
+        """Of one lap of linking or warming, and the samples."""
         return self.slots * _SECONDS_A_SLOT + _SECONDS_OF_SAMPLES
 
     def step(self, kernel: str, **work: Any) -> Step:
-        pointers = [self.buffer.part(self.offset), self.buffer.part(self.buffer.size - CURSOR_BYTES)]
+        pointers = [self.buffer.part(HEADER_BYTES + self.offset), self.buffer.part(0, HEADER_BYTES)]
         cycle = [
             self.slots,
             self.pitch,
@@ -93,10 +95,11 @@ class Chase:
                 f"the chase is not where {claimed} loads along its cycle lead, so its time is void"
             )
 
-    def plan(self, site: Site) -> Plan:
+    def plan(self, site: Site, among_other_chains: bool = False) -> Plan:
         """The whole measurement of a chase that leaves the caches as it finds them."""
-        # Linking is itself a lap of one chain. Far past the caches, nothing that it leaves there is met again.
-        warm = self.chains > 1 or self.slots * site.line < site.beyond_caches / 2
+        # Linking is itself a lap of one chain; far past the caches, a second lap changes nothing.
+        warm = among_other_chains or self.slots * site.line < site.beyond_caches / 2
+        laps = 1.1 if among_other_chains else 1 + warm  # such points share one linking
         timed, clock = Phase([self.follow], timed=True, steady=True), CoreClock(1)
         return Plan(
             [timed, clock.phase],
@@ -104,5 +107,5 @@ class Chase:
             finish=[self.verify],
             check=lambda timings: self.check(timings, timed),
             derive=clock.derive,
-            seconds=self.seconds + warm * self.slots * _SECONDS_A_SLOT,
+            seconds=self.seconds + (laps - 1) * self.slots * _SECONDS_A_SLOT,
         )

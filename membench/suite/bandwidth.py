@@ -25,15 +25,16 @@ CASES = {
     "copy": "a = b",
     "copy-stream": "a = b, with non-temporal stores",
     "scale": "a = s * b",
-    "scale-stream": "a = s * b, with non-temporal stores",
+    "scale-stream": "a = s * b, with non-temporal stores (only if named)",
     "add": "a = b + c",
-    "add-stream": "a = b + c, with non-temporal stores",
+    "add-stream": "a = b + c, with non-temporal stores (only if named)",
     "triad": "a = b + s * c",
     "triad-stream": "a = b + s * c, with non-temporal stores",
     "update": "a = a + s",
     "memcpy": "the C library's memcpy",
     "memset": "the C library's memset",
 }
+_ON_REQUEST = ("scale-stream", "add-stream")  # the same traffic as copy-stream and triad-stream
 _BYTES_PER_CALL = (
     1 * MiB
 )  # small arrays are passed over many times in one call, so that the call costs nothing
@@ -44,20 +45,27 @@ def core_count(machine: Machine) -> int:
 
 
 def _sizes(site: Site) -> list[int]:
-    doublings = geometric_range(8 * KiB, site.beyond_caches)
-    return [size for size in doublings if 2 * size <= site.beyond_caches] + doublings[-1:]
+    """Doublings through L2 and a little past it; larger sizes, which take most of the time, quadruple."""
+    last, dense_end = site.beyond_caches, 1 << (4 * site.l2 - 1).bit_length()
+    sizes = geometric_range(8 * KiB, dense_end) + geometric_range(dense_end, max(last, dense_end), 0.5)
+    return [size for size in sizes if 3 * size <= last] + [last]
 
 
-def shapes(site: Site, case: str, size: int) -> list[str]:
+def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
     """The loop shapes of native/kernels/vector/bandwidth.c that can win at this size."""
     if case.startswith("mem"):
         return ["libc"]
-    past_l2 = size >= site.l2
+    if size < site.l2:
+        prefetches_target = case != "read" and not case.endswith("-stream")
+        return ["plain", *["ahead"] * prefetches_target, *["x4"] * (size >= site.l1)]
     if case.endswith("-stream"):
-        return ["plain", "x4", *["x4_l2"] * (past_l2 and case != "write-stream")]
-    if past_l2:
-        return ["plain", "x4", "x4_l1", "x4_l2"]
-    return ["plain", *["ahead"] * (case != "read"), *["x4"] * (size >= site.l1)]
+        shapes = ["x4", *["x4_l2"] * (case != "write-stream")]
+    else:
+        shapes = ["x4_l1", "x4", "x4_l2"]
+    # Past L2 wide vectors gain little, and on some CPUs they lower the clock.
+    if point.isa == "avx512" and "isa" not in point.given:
+        return ["plain", *shapes[::2], *(f"{shape}_avx2" for shape in shapes[:2])]
+    return ["plain", *shapes]
 
 
 def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | None = None) -> list[Plan]:
@@ -88,10 +96,12 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
             [timed, clock.phase], fills, finish=verify, check=check, derive=clock.derive, variant=shape
         )
 
-    return [variant(shape) for shape in shapes(site, case, size)]
+    return [variant(shape) for shape in variants(point, site, case, size)]
 
 
 def _plan(point: Point) -> list[Plan]:
+    if point.case in _ON_REQUEST and "case" not in point.given:
+        return []
     return streaming_plans(point, point.case, point.size, point)
 
 
@@ -124,7 +134,7 @@ EXPERIMENT = Experiment(
     axes=[size_axis(_sizes, [16 * KiB, 256 * KiB])],
     metrics=[METRIC],
     threads=Threads(default=lambda machine: [1, core_count(machine)]),
-    effort=Effort(rounds=7, steady_seconds=200e-6, trial_passes=3),
+    effort=Effort(rounds=6, round_seconds=0.001, trial_passes=2),
     figure=_figure,
     meaning=_meaning,
 )

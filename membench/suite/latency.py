@@ -25,7 +25,9 @@ def _sizes(site: Site) -> list[int]:
     last = site.beyond_caches
     caches_end = 1.2 * last / MEMORY_TO_CACHE_RATIO
     sizes = geometric_range(4 * KiB, last, _PER_DOUBLING, multiple=256)
-    return [size for size in sizes if size <= caches_end or (size.bit_count() == 1 and size < last / 1.4)] + [last]
+    return [size for size in sizes if size <= caches_end or (size.bit_count() == 1 and size < last / 1.4)] + [
+        last
+    ]
 
 
 def _plan(point: Point) -> Plan:
@@ -75,7 +77,7 @@ EXPERIMENT = Experiment(
     metrics=[METRIC],
     threads=Threads(most=1),
     isas={},
-    effort=Effort(rounds=7),
+    effort=Effort(rounds=6),
     figure=_figure,
     meaning=_meaning,
     table=_table,

@@ -22,6 +22,7 @@ _LOADS_PER_SAMPLE = 8191
 _CYCLES_PER_CALL = 40_000  # of the load: about 1% of a sample, by which it may outlast the chase
 _ASSUMED_CYCLES_PER_LINE = 16
 _PROGRESS_BYTES = 64
+_SECONDS_A_BYTE = 0.3e-9  # to fill, pass over and check the load's arrays; for --dry-run only
 
 
 def _plan(point: Point) -> Plan:
@@ -31,10 +32,8 @@ def _plan(point: Point) -> Plan:
     # The load's arrays exceed the caches of its CPUs by the same factor as the chase's buffer.
     chaser, loaders = Site(point.machine, point.cpus[:1]), Site(point.machine, point.cpus[1:])
     size = max(point.size * loaders.beyond_caches // chaser.beyond_caches, 4 * KiB)
-    kernel, operation = (
-        f"traffic_{_KERNELS[point.case]}",
-        OPERATIONS[_KERNELS[point.case].removesuffix("-stream")],
-    )
+    kernel = f"traffic_{_KERNELS[point.case]}"
+    operation = OPERATIONS[_KERNELS[point.case].removesuffix("-stream")]
     arrays = {t: Arrays(operation, point.buffer(size + SLACK, t)) for t in range(1, point.threads)}
     progress = {thread: point.buffer(_PROGRESS_BYTES, thread) for thread in arrays}
 
@@ -82,6 +81,7 @@ def _plan(point: Point) -> Plan:
         prepare=prepare,
         check=check,
         derive=derive,
+        seconds=size * _SECONDS_A_BYTE + chase.seconds / len(_KERNELS),
     )
 
 

@@ -19,7 +19,9 @@ if TYPE_CHECKING:
 
 def _plan(point: Point) -> Plan:
     buffer = point.buffer(buffer_bytes(point.size))
-    return Chase(buffer, point.size // point.line, point.line, chains=point.chains).plan(point)
+    return Chase(buffer, point.size // point.line, point.line, chains=point.chains).plan(
+        point, among_other_chains=True
+    )
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
@@ -67,7 +69,7 @@ EXPERIMENT = Experiment(
     metrics=[METRIC],
     threads=Threads(most=1),
     isas={},
-    effort=Effort(rounds=7),
+    effort=Effort(rounds=6),
     baseline={"chains": 1},
     figure=_figure,
     meaning=_meaning,

@@ -9,7 +9,7 @@ from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import Point, Site
 from membench.engine.steps import Plan
 from membench.errors import BadInput
-from membench.suite._chase import Chase, buffer_bytes
+from membench.suite._chase import HEADER_BYTES, Chase, buffer_bytes
 from membench.suite._core_clock import METRIC
 from membench.units import format_size, geometric_range
 
@@ -32,10 +32,11 @@ def _plan(point: Point) -> Plan:
         raise BadInput(
             f"--size: {format_size(point.size)} is less than a page: give {format_size(page)} or more"
         )
-    buffer, lines = point.buffer(buffer_bytes(point.size)), point.size // page
+    offset = -HEADER_BYTES % page
+    buffer, lines = point.buffer(buffer_bytes(offset + point.size)), point.size // page
     if point.case == "packed":
-        return Chase(buffer, lines, point.line).plan(point)
-    return Chase(buffer, lines, page, skew=point.line).plan(point)
+        return Chase(buffer, lines, point.line, offset=offset).plan(point)
+    return Chase(buffer, lines, page, skew=point.line, offset=offset).plan(point)
 
 
 def _figure(summary: pd.DataFrame) -> Figure:

@@ -4,6 +4,8 @@
  * linked at the speed of independent stores, and where a chase must end can be computed.
  *
  * Every kernel takes p[0], the buffer; p[1], a `cursors`; and the integers of `cycle`, in order. */
+#include <string.h>
+
 #include "kernel.h"
 
 enum { MOST_CHAINS = 32, AHEAD = 32 };
@@ -22,6 +24,8 @@ typedef struct {
 } cycle;
 
 typedef struct {
+    cycle linked;    /* what the buffer holds; zero in fresh memory */
+    uint64_t origin; /* the first chain's position when `steps_taken` was 0 */
     uint64_t steps_taken;
     void *at[MOST_CHAINS];
 } cursors;
@@ -76,18 +80,38 @@ MB_INLINE void **address(const cycle *c, uint64_t position) {
 
 MB_INLINE uint64_t chain_start(const cycle *c, uint64_t chain) { return chain * c->slots / c->chains; }
 
+/* Where a chain stands after `steps`, which is at most one lap. */
+MB_INLINE void **chain_address(const cycle *c, uint64_t origin, uint64_t start, uint64_t steps) {
+    uint64_t position = origin + start + steps;
+    while (position >= c->slots) position -= c->slots;
+    return address(c, position);
+}
+
 /* Writes every link, in the order of the cycle. Stores trail their prefetches, so misses overlap. */
-MB_PORTABLE_KERNEL(chase_link) {
-    const cycle c = read_cycle(args);
+static void write_links(const cycle c) {
     void **coming[AHEAD];
     for (uint64_t position = 0; position < c.slots + AHEAD; position++) {
         if (position >= AHEAD) *coming[position % AHEAD] = coming[(position + 1) % AHEAD];
         coming[position % AHEAD] = address(&c, position < c.slots ? position : 0);
         __builtin_prefetch(coming[position % AHEAD], 1);
     }
+}
+
+/* Links the cycle and places the cursors. If the last point left this very cycle in the buffer, they
+ * carry on from where it stopped, since the lines behind it are in the caches. */
+MB_PORTABLE_KERNEL(chase_link) {
+    const cycle c = read_cycle(args);
+    cycle links = c;
     cursors *kept = args->p[1];
+    links.chains = links.steps = 0;
+    if (memcmp(&kept->linked, &links, sizeof links)) {
+        write_links(c);
+        *kept = (cursors){.linked = links};
+    }
+    kept->origin = (kept->origin + kept->steps_taken) % c.slots;
     kept->steps_taken = 0;
-    for (uint64_t chain = 0; chain < c.chains; chain++) kept->at[chain] = address(&c, chain_start(&c, chain));
+    for (uint64_t chain = 0; chain < c.chains; chain++)
+        kept->at[chain] = chain_address(&c, kept->origin, chain_start(&c, chain), 0);
     return 0;
 }
 
@@ -95,15 +119,16 @@ MB_PORTABLE_KERNEL(chase_link) {
  * order, from computed addresses. */
 MB_PORTABLE_KERNEL(chase_warm) {
     const cycle c = read_cycle(args);
+    const uint64_t origin = ((const cursors *)args->p[1])->origin;
     uint64_t starts[MOST_CHAINS + 1], issued = 0;
     void *volatile *coming[AHEAD];
-    for (int i = 0; i < AHEAD; i++) coming[i] = address(&c, 0);
+    for (int i = 0; i < AHEAD; i++) coming[i] = address(&c, origin);
     for (uint64_t chain = 0; chain <= c.chains; chain++) starts[chain] = chain_start(&c, chain);
     for (uint64_t step = 0; issued < c.slots; step++) {
         for (uint64_t chain = 0; chain < c.chains; chain++) {
             if (starts[chain] + step >= starts[chain + 1]) continue;
             (void)*coming[issued % AHEAD]; /* a prefetch alone may be dropped */
-            coming[issued % AHEAD] = address(&c, starts[chain] + step);
+            coming[issued % AHEAD] = chain_address(&c, origin, starts[chain], step);
             __builtin_prefetch((const void *)coming[issued++ % AHEAD]);
         }
     }
@@ -142,7 +167,8 @@ MB_PORTABLE_KERNEL(chase_check) {
     const cycle c = read_cycle(args);
     const cursors *kept = args->p[1];
     for (uint64_t chain = 0; chain < c.chains; chain++)
-        if (kept->at[chain] != address(&c, (chain_start(&c, chain) + kept->steps_taken) % c.slots)) return 0;
+        if (kept->at[chain] != chain_address(&c, kept->origin, chain_start(&c, chain), kept->steps_taken % c.slots))
+            return 0;
     return kept->steps_taken;
 }
 
