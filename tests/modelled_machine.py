@@ -6,7 +6,8 @@ import pandas as pd
 from membench.units import KiB, MiB, geometric_range
 
 CACHES = {1: 32 * KiB, 2: 1 * MiB, 3: 16 * MiB}
-SIDECAR = {"machine": {"caches": [{"level": level, "size_bytes": size} for level, size in CACHES.items()]}}
+_REPORTED = [{"level": level, "size_bytes": size, "line_bytes": 64} for level, size in CACHES.items()]
+SIDECAR = {"machine": {"caches": _REPORTED}}
 
 
 def samples_of(experiment, unit, points, rounds=9, noise=0.02, **fixed):

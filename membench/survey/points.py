@@ -110,8 +110,8 @@ _RUNS: dict[str, Runs] = {
     "copy-out": _fixed({"order": "rows,32x32", "cols": "32,256,1024", "store": "plain"}),
     "flush": _fixed({}),
     "prefetch": _fixed({"case": "load,t0,t1", "source": "memory"}),
-    "gemm": _fixed({}),
-    "tile-gemm": _fixed({}),
+    "gemm": _fixed({"case": "plain,prefetch-ab,onednn,peak", "m": "8,32", "k": 4096}),
+    "tile-gemm": _fixed({"m": 32, "k": 2048, "b_layout": "vnni", "distance": "0,1,2,3,6"}),
     "dispatch": _fixed({"kernels": 1000, "rounds": FEWEST_ROUNDS}),
     "gpu-latency": _fixed({"rounds": FEWEST_ROUNDS}),
     "gpu-bandwidth": _fixed(
@@ -119,11 +119,16 @@ _RUNS: dict[str, Runs] = {
     ),
     "gpu-tile-gemm": _fixed({"b_layout": "col", "cold": "none", "rounds": FEWEST_ROUNDS}),
 }
+# Most of a smoke survey's time goes to drawing panels and to compiling oneDNN's adapter.
+_SMOKE: dict[str, Options] = {
+    "bandwidth": {"case": "read,write,write-stream"},
+    "gemm": {"case": "plain,prefetch-ab,peak"},
+}
 EXPERIMENTS = tuple(name for name in _RUNS if suite.find(name))
 
 
 def runs_of(experiment: str, machine: Machine, smoke: bool) -> list[Options]:
     """The options of each run whose samples make up the experiment's file."""
     if smoke:
-        return [{"smoke": True}]
+        return [{"smoke": True} | _SMOKE.get(experiment, {})]
     return [{"rounds": ROUNDS} | options for options in _RUNS[experiment](machine)]
