@@ -1,0 +1,1 @@
+"""NVIDIA GPUs, through CuPy, which is imported only when a card is looked for."""
