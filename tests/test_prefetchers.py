@@ -4,10 +4,15 @@ import os
 import signal
 import subprocess
 import sys
+from dataclasses import replace
 
 import pytest
 from sysroots import Sysroot, amd, arm, hybrid, x86
 
+from membench.engine.experiment import Effort, Experiment
+from membench.engine.request import make_request
+from membench.engine.runner import run_request
+from membench.engine.steps import Phase, Plan, Step
 from membench.errors import MembenchError, Unavailable
 from membench.machine import prefetchers
 
@@ -186,3 +191,27 @@ def test_an_unknown_cpu_is_never_written(tmp_path, identity):
     registers = Registers(Sysroot(tmp_path).core([0], identity=identity), INTEL, [0])
     with pytest.raises(Unavailable, match="no prefetcher control is known"):
         prefetchers.require_control(registers.machine, [0])
+
+
+def test_as_an_axis_each_point_is_measured_in_its_own_state(skylake, machine):
+    if (cpu := machine.allowed_cpus[0]) > 2:
+        pytest.skip("the stand-ins are CPUs 0 to 2")
+    standing_in = replace(machine, root=skylake.machine.root, signatures=skylake.machine.signatures)
+    before, seen = skylake.values, []
+
+    def plan(point):
+        timed = Phase([Step("empty", ops=1)], timed=True)
+        return Plan([timed], check=lambda _: seen.append((point.prefetchers, skylake.values[cpu])))
+
+    experiment = Experiment(
+        "switched", "", {"only": ""}, plan, "ns", counters=(), effort=Effort(span_seconds=0)
+    )
+    options = {"prefetchers": "on,off", "cpus": [cpu], "rounds": 2}
+    samples = run_request(make_request(experiment, options, standing_in))
+    assert sorted(seen) == [("off", 0x4F)] * 2 + [("on", 0x40)] * 2
+    assert set(samples["prefetchers"]) == {"on", "off"}
+    assert skylake.values == before
+
+    skylake.paths[cpu].unlink()
+    with pytest.raises(Unavailable, match="modprobe"):
+        make_request(experiment, options, standing_in)
