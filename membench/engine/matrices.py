@@ -88,18 +88,24 @@ def product_bytes(dtype: str, m: int, n: int, k: int) -> int:
 def random_product(dtype: str, m: int, n: int, k: int, blas_threads: int | None = 1) -> Product:
     """The same operands on every call. Idle BLAS threads spin, and would disturb a CPU measurement."""
     import numpy as np
-    from threadpoolctl import threadpool_limits
 
     generator = np.random.default_rng([m, n, k])
     a, b = (_random_matrix(generator, dtype, shape) for shape in ((m, k), (k, n)))
     reference = np.zeros((m, n))
-    with threadpool_limits(blas_threads):
+    with _thread_pools().limit(limits=blas_threads):
         for start in range(0, k, _REFERENCE_DEPTH):
             depth = slice(start, start + _REFERENCE_DEPTH)
             reference += a[:, depth].astype(np.float64) @ b[depth].astype(np.float64)
     for matrix in (a, b, reference):
         matrix.flags.writeable = False
     return Product(dtype, a, b, reference)
+
+
+@functools.cache
+def _thread_pools() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController()
 
 
 def _random_matrix(generator: np.random.Generator, dtype: str, shape: tuple[int, int]) -> NDArray[Any]:
