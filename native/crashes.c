@@ -11,7 +11,6 @@
 
 typedef struct {
     uint64_t returned; /* 1 once the kernel has */
-    uint64_t result;
     uint64_t fault_address;
 } mb_trial_report;
 
@@ -29,8 +28,13 @@ static void note_fault(int signal, siginfo_t *info, void *context) {
     raise(signal);
 }
 
+/* A kernel ignores the further arguments. A function such as f(x, y, n), given by mistake, faults on them
+ * every time, where whatever the registers happened to hold might let it return and be timed. */
+typedef uint64_t baited_kernel(const mb_args *, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
+
 /* Returns the child's process id, or -1. `report` and the kernel's buffers are shared mappings. */
-MB_EXPORT int mb_start_trial(mb_kernel *kernel, const mb_args *args, mb_trial_report *report) {
+MB_EXPORT int mb_start_trial(baited_kernel *kernel, const mb_args *args, uint64_t bait,
+                             mb_trial_report *report) {
     fflush(NULL);
     pid_t child = fork();
     if (child) return child;
@@ -38,7 +42,7 @@ MB_EXPORT int mb_start_trial(mb_kernel *kernel, const mb_args *args, mb_trial_re
     prctl(PR_SET_DUMPABLE, 0); /* no core file of the whole interpreter */
     trial_report = report;
     handle_faults(note_fault);
-    report->result = kernel(args);
+    kernel(args, bait, bait, bait, bait, bait);
     report->returned = 1;
     _exit(0);
 }

@@ -30,6 +30,8 @@ MB_KERNEL(wants_three) { return *(volatile char *)args->p[2]; }
 MB_KERNEL(aborts) { abort(); }
 MB_KERNEL(exits) { _Exit(0); }
 MB_KERNEL(crashes_later) { static int calls; return ++calls > 1 ? *(volatile char *)args->p[7] : 0; }
+void plain_add(const float *x, float *y, long n) { for (long i = 0; i < n; i++) y[i] += x[i]; }
+void plain_clear(char *x, int n) { for (int i = 0; i < n; i++) ((volatile char *)x)[i] = 0; }
 """
 QUICK = ("--smoke", "--no-save", "--format", "csv")
 
@@ -179,6 +181,8 @@ def test_a_crash_while_measuring_names_the_function(program, kernels):
         ("--size 1MiB {} -b x", "file comes first"),
         ("{}", "name each with --buffer"),
         ("{} -b x --function nothing,absent", "exports no function 'absent'"),
+        ("{} -b x -b y --function plain_add", "wrap it in an MB_KERNEL"),
+        ("{} -b x --function plain_clear", "wrap it in an MB_KERNEL"),
         ("{} -b x --cflags=-Dabort=1", "mine.c does not compile:\n"),
         ("{} -b x -b x", "'x' is taken"),
         ("{} -b x:cold", "'cold' is unknown"),

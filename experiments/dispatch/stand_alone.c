@@ -10,7 +10,8 @@ enum { KERNELS = 10000, LOCAL = 4, LEAST = 4, SIDE = 61, LOOKUPS = 500000, REPEA
 #include <mkl.h>
 static void *get(int m, int n, int k) {
     void *jitter;
-    if (mkl_jit_create_dgemm(&jitter, MKL_COL_MAJOR, MKL_NOTRANS, MKL_NOTRANS, m, n, k, 1, m, k, 1, m)) abort();
+    if (mkl_jit_create_dgemm(&jitter, MKL_COL_MAJOR, MKL_NOTRANS, MKL_NOTRANS, m, n, k, 1, m, k, 1, m))
+        abort();
     return jitter;
 }
 #else
@@ -34,7 +35,9 @@ static double now(void) {
 static int empty(int m, int n, int k) { return (void)m, (void)n, (void)k, 1; }
 static int (*volatile empty_pointer)(int, int, int) = empty;
 
-static int ascending(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
+static int ascending(const void *a, const void *b) {
+    return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b);
+}
 
 /* Prints the median time of `call` over the first `count` shapes. */
 #define MEASURE(name, count, call)                                                \

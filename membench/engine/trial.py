@@ -11,7 +11,7 @@ from ctypes import c_int32, c_int64, c_size_t, c_uint64, c_void_p
 from typing import TYPE_CHECKING
 
 from membench.engine.steps import MOST_INTEGERS, MOST_POINTERS
-from membench.errors import CheckFailed, MembenchError
+from membench.errors import BadInput, CheckFailed, MembenchError
 from membench.native_library import library
 
 if TYPE_CHECKING:
@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 _ALIGNMENT = 64
 _GUARD_BYTES = 1 << 20
 _CANARY = 0xA5
+_BAIT = 0x3A17_7000_0000  # unmapped as an address, and huge as a count of 32 or 64 bits
+_TYPE = "'uint64_t f(const mb_args *)'"
 _ADVICE = {
     signal.SIGILL: "it uses an instruction that this CPU lacks, or reached a trap: check the compiler flags",
     signal.SIGFPE: "look for an integer division by zero",
@@ -33,7 +35,7 @@ class _Arguments(ctypes.Structure):
 
 
 class _Report(ctypes.Structure):
-    _fields_ = (("returned", c_uint64), ("result", c_uint64), ("fault_address", c_uint64))
+    _fields_ = (("returned", c_uint64), ("fault_address", c_uint64))
 
 
 class GuardedBuffer:
@@ -46,6 +48,7 @@ class GuardedBuffer:
         whole = np.frombuffer(mmap.mmap(-1, room + 2 * _GUARD_BYTES), np.uint8)
         for guard in (whole[:_GUARD_BYTES], whole[-_GUARD_BYTES:]):
             ctypes.CDLL(None).mprotect(c_void_p(guard.ctypes.data), c_size_t(_GUARD_BYTES), 0)
+        self._mapped = range(whole.ctypes.data, whole.ctypes.data + whole.size)
         inside = whole[_GUARD_BYTES:-_GUARD_BYTES]
         start = (room - size) // _ALIGNMENT * _ALIGNMENT
         self.contents: NDArray[np.uint8] = inside[start : start + size]
@@ -53,33 +56,30 @@ class GuardedBuffer:
         for margin in self._margins.values():
             margin[:] = _CANARY
 
-    def side_of(self, address: int) -> str | None:
-        offset = address - self.contents.ctypes.data
-        if -_GUARD_BYTES - mmap.PAGESIZE < offset < 0:
-            return "before the start"
-        return "past the end" if 0 <= offset - self.contents.size < _GUARD_BYTES else None
-
-    def overwritten_side(self) -> str | None:
+    def strayed_from(self, fault_address: int) -> str | None:
+        """The side on which a guard was hit or a margin overwritten."""
+        if fault_address in self._mapped:
+            return "before the start" if fault_address < self.contents.ctypes.data else "past the end"
         return next((side for side, margin in self._margins.items() if (margin != _CANARY).any()), None)
 
 
-def call_once(title: str, kernel: int, buffers: Mapping[str, GuardedBuffer], integers: Sequence[int]) -> int:
-    """What the kernel returns. Raises CheckFailed if it does not return, or strays from its buffers."""
-    cancel = c_int32(0)
-    arguments = _Arguments(cancel=ctypes.addressof(cancel))
+def call_once(title: str, kernel: int, buffers: Mapping[str, GuardedBuffer], integers: Sequence[int]) -> None:
+    """Raises CheckFailed if the kernel does not return, or strays from its buffers."""
+    cancel, block = c_int32(0), GuardedBuffer(ctypes.sizeof(_Arguments))
+    arguments = _Arguments.from_address(block.contents.ctypes.data)
     arguments.p[: len(buffers)] = [buffer.contents.ctypes.data for buffer in buffers.values()]
     arguments.n[: len(integers)] = integers
+    arguments.cancel = ctypes.addressof(cancel)
     report = _Report.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Report)))
-    status = _wait(library().mb_start_trial(c_void_p(kernel), ctypes.byref(arguments), ctypes.byref(report)))
+    start = library().mb_start_trial
+    status = _wait(start(c_void_p(kernel), ctypes.byref(arguments), c_uint64(_BAIT), ctypes.byref(report)))
 
-    # Neighbouring mappings' guards touch, so the nearest buffer is the one that was overrun.
-    def distance(name: str) -> int:
-        contents = buffers[name].contents
-        return abs(contents.ctypes.data + contents.size // 2 - report.fault_address) - contents.size // 2
-
-    for name in sorted(buffers, key=distance):
-        buffer = buffers[name]
-        if side := buffer.side_of(report.fault_address) or buffer.overwritten_side():
+    if abs(report.fault_address - _BAIT) < _GUARD_BYTES or block.strayed_from(report.fault_address):
+        raise BadInput(
+            f"{title} is not a {_TYPE}: wrap it in an MB_KERNEL that passes it args->p and args->n"
+        )
+    for name, buffer in buffers.items():
+        if side := buffer.strayed_from(report.fault_address):
             size = buffer.contents.size
             raise CheckFailed(f"{title} went {side} of buffer {name} ({size} bytes): args->n counts bytes")
     if status < 0:
@@ -89,11 +89,10 @@ def call_once(title: str, kernel: int, buffers: Mapping[str, GuardedBuffer], int
         given = f"{len(buffers)} buffer{'s' * (len(buffers) != 1)}"
         raise CheckFailed(
             f"{what} at address {report.fault_address:#x}: it was given {given}; "
-            f"check its pointers, its vectors' alignment, and its type, uint64_t f(const mb_args *)"
+            f"check its pointers, its vectors' alignment, and that it is a {_TYPE}"
         )
     if not report.returned:
         raise CheckFailed(f"{title} ended the process with status {status}: a kernel must return")
-    return report.result
 
 
 def report_crashes() -> None:

@@ -108,7 +108,7 @@ def _meaning(summary: pd.DataFrame, holders: Mapping[str, str]) -> str:
     for column in varying(summary, ["case"]):
         rivals = rivals[rivals[column] == getattr(row, column)]
     if len(rivals) > 1:
-        ranked = rivals.sort_values("value", ascending=not higher_is_better(row.unit))
+        ranked = rivals.sort_values("value", ascending=not higher_is_better(str(row.unit)))
         best, last = ranked["case"].iloc[[0, -1]]
         fastest = next(beside_baseline(ranked, {"case": last}).itertuples())
         opening = "There, " if sentences else ""

@@ -66,8 +66,8 @@ static void pack_corner(double *packed, const double *square, int64_t side, int6
         memcpy(packed + j * rows, square + j * side, (size_t)rows * sizeof *packed);
 }
 
-/* Runs kernels of one k on the top left corners of the column-major squares A, B and C, and compares
- * with the same corner of the fourth square. `scratch` holds four more. Returns the first wrong one, or -1. */
+/* Runs kernels of one k on the top left corners of the column-major squares A, B and C, and compares with
+ * the same corner of the fourth square. `scratch` holds four more. Returns the first wrong one, or -1. */
 MB_EXPORT int64_t first_wrong(const shape *shapes, void *const *kernels, int64_t count, const double *squares,
                               int64_t side, double *scratch) {
     const int64_t area = side * side;

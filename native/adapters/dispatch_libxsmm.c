@@ -5,10 +5,13 @@
 
 static inline void *obtain(shape size) {
     static const int no_prefetch = LIBXSMM_GEMM_PREFETCH_NONE;
-    return (void *)libxsmm_dmmdispatch(size.m, size.n, size.k, NULL, NULL, NULL, NULL, NULL, NULL, &no_prefetch);
+    return (void *)libxsmm_dmmdispatch(size.m, size.n, size.k, NULL, NULL, NULL, NULL, NULL, NULL,
+                                       &no_prefetch);
 }
 
-static void multiply(void *kernel, double *a, double *b, double *c) { ((libxsmm_dmmfunction)kernel)(a, b, c); }
+static void multiply(void *kernel, double *a, double *b, double *c) {
+    ((libxsmm_dmmfunction)kernel)(a, b, c);
+}
 
 /* The registry owns its kernels. */
 static void discard(void *kernel) { (void)kernel; }
