@@ -6,7 +6,7 @@ import pytest
 from click.testing import CliRunner
 from sample_frames import joined, make_samples
 
-from membench.analysis.compare import compare, compare_samples
+from membench.analysis.compare import compare
 from membench.analysis.files import save
 from membench.cli.commands.compare import command, parse_threshold
 from membench.errors import BadInput
@@ -14,6 +14,7 @@ from membench.present.comparison import comparison_figure
 
 STEADY = np.arange(996.0, 1005)
 SCATTERED = np.geomspace(500, 2000, 9)
+ONE_STALL = np.append(STEADY[:5], 5000)
 
 
 def run(*arguments):
@@ -30,13 +31,26 @@ def run(*arguments):
         (STEADY, 1, "same"),
         (STEADY, 1.05, "same"),
         (SCATTERED, 1.2, "inconclusive"),
+        (SCATTERED, 1, "inconclusive"),
+        (SCATTERED**3, 2, "inconclusive"),
+        (ONE_STALL, 2, "worse"),
+        (ONE_STALL, 0.5, "better"),
+        (STEADY[:2], 2, "worse"),
+        (STEADY[:5], 1.3, "inconclusive"),
         (STEADY[:1], 2, "inconclusive"),
     ],
 )
 def test_a_ratio_above_one_is_better_and_a_verdict_needs_evidence(unit, times, factor, verdict):
     (row,) = compare(make_samples(times, unit=unit), make_samples(times * factor, unit=unit)).itertuples()
     assert (row.ratio, row.verdict) == (pytest.approx(1 / factor), verdict)
-    assert len(times) == 1 or row.low < row.ratio < row.high
+    assert len(times) < 6 or row.low < row.ratio < row.high
+
+
+@pytest.mark.parametrize("unit", ["GB/s", "ns"])
+def test_the_ratios_interval_adds_both_sides_margins_in_quadrature(unit):
+    before = make_samples(1000 * np.exp([-0.3, 0, 0, 0, 0, 0.05]), unit=unit)
+    after = make_samples(1000 * np.exp([-0.12, 0, 0, 0, 0, 0.4]), unit=unit)
+    assert np.log(compare(before, after)[["low", "high"]].values[0]) == pytest.approx([-0.5, 0.13])
 
 
 def test_the_threshold_is_the_least_change_that_counts():
@@ -79,7 +93,9 @@ def test_other_cpus_and_options_are_noted():
     before, after = make_samples(STEADY), make_samples(STEADY)
     after["cpu"] += 4
     before.attrs["membench"], after.attrs["membench"] = {"options": {}}, {"options": {"counters": "none"}}
-    assert compare_samples(before, after, 0.1).notes == [
+    with pytest.warns(UserWarning) as caught:
+        compare(before, after)
+    assert [str(warning.message) for warning in caught] == [
         "the options differ: CPUs 0,1 before, 4,5 after",
         "the options differ: counters default before, none after",
     ]

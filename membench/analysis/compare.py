@@ -14,18 +14,43 @@ from numpy.typing import NDArray
 from membench.analysis import schema
 from membench.analysis.differences import differences
 from membench.analysis.points import pair_points, point_keys, point_names, shared_columns
-from membench.analysis.summary import summarize
+from membench.analysis.summary import summary_with_rounds
 from membench.errors import BadInput
 
 DEFAULT_THRESHOLD = 0.10
+# A stalled round or two stretch an interval until it hides a halving. So a change this far past the
+# threshold also counts, if enough pairs of rounds agree. Chosen with experiments/reruns.py.
+_GROSS_CHANGE = 1.45
+_AGREEING_PAIRS = 0.75
 
 Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
+class Side:
+    """One machine's samples, summarised once however often they are compared."""
+
+    samples: pd.DataFrame
+    summary: pd.DataFrame
+    rounds: list[Array]  # the values of each point's rounds
+
+    @classmethod
+    def of(cls, samples: pd.DataFrame, name: str) -> Side:
+        summary, rounds = summary_with_rounds(samples)
+        summary.attrs = {}
+        keys = point_keys(summary, [*shared_columns(summary), "unit"])
+        if len(set(keys)) < len(keys):
+            mixed = " and ".join(column for column in schema.ORIGIN if column in summary)
+            raise BadInput(
+                f"{name} holds one point from more than one {mixed}: "
+                "compare one at a time, or rank hosts with --outliers"
+            )
+        return cls(samples, summary, rounds)
+
+
+@dataclass(frozen=True)
 class Comparison:
     points: pd.DataFrame
-    notes: list[str]  # how the two sides differ in machine, method or options
     only_before: list[str]
     only_after: list[str]
 
@@ -36,39 +61,40 @@ def compare(before: pd.DataFrame, after: pd.DataFrame, threshold: float = DEFAUL
     `threshold` is the least change that counts, as a fraction. Differences of machine, method or options
     raise a UserWarning; `attrs["only_before"]` and `attrs["only_after"]` name the unpaired points.
     """
-    comparison = compare_samples(before, after, threshold)
-    for note in comparison.notes:
-        warnings.warn(note, stacklevel=2)
+    comparison = compare_sides(Side.of(before, "before"), Side.of(after, "after"), threshold)
+    for remark in differences(before, after, comparison.points):
+        warnings.warn(remark, stacklevel=2)
     comparison.points.attrs = {"only_before": comparison.only_before, "only_after": comparison.only_after}
     return comparison.points
 
 
-def compare_samples(before: pd.DataFrame, after: pd.DataFrame, threshold: float) -> Comparison:
+def compare_sides(before: Side, after: Side, threshold: float) -> Comparison:
     check_threshold(threshold)
-    old, new = _one_machine(summarize(before), "base"), _one_machine(summarize(after), "new")
-    columns = shared_columns(old, new)
-    pairs = pair_points(old, new)
+    columns = shared_columns(before.summary, after.summary)
+    names = [point_names(side.summary, columns) for side in (before, after)]
+    pairs = pair_points(before.summary, after.summary)
     if not pairs:
-        first, second = point_names(old.head(1), columns)[0], point_names(new.head(1), columns)[0]
         raise BadInput(
-            f"the two sides have no point in common (only one has '{first}', only the other '{second}'): "
-            "run both with the same options"
+            f"the two sides have no point in common (only one has '{names[0][0]}', only the other "
+            f"'{names[1][0]}'): run both with the same options"
         )
     old_rows, new_rows = map(list, zip(*pairs, strict=True))
-    only = [point_names(side.drop(index=rows), columns) for side, rows in ((old, old_rows), (new, new_rows))]
-    old, new = old.iloc[old_rows].reset_index(drop=True), new.iloc[new_rows].reset_index(drop=True)
+    old = before.summary.iloc[old_rows].reset_index(drop=True)
+    new = after.summary.iloc[new_rows].reset_index(drop=True)
 
-    points = new[[column for column in columns if column in new]].copy()
+    points: dict[str, Any] = {column: new[column] for column in columns if column in new}
     if point_keys(old, ["isa"]) != point_keys(new, ["isa"]):
         points["isa_before"] = old.get("isa")
     for name, side in (("before", old), ("after", new)):
-        points[[name, f"{name}_low", f"{name}_high"]] = side[["value", "low", "high"]]
-    points["unit"] = new["unit"]
-    points["ratio"], points["low"], points["high"] = _ratios(old, new)
-    points["verdict"] = verdicts(points["ratio"], points["low"], points["high"], threshold)
+        points |= {name: side["value"], f"{name}_low": side["low"], f"{name}_high": side["high"]}
+    is_rate = np.array([schema.higher_is_better(unit) for unit in new["unit"]])
+    ratio, low, high = _ratios(old, new, is_rate)
+    lead = np.array([_lead(after.rounds[j], before.rounds[i]) for i, j in pairs])
+    points |= {"unit": new["unit"], "ratio": ratio, "low": low, "high": high}
+    points["verdict"] = _verdicts(ratio, low, high, np.where(is_rate, lead, 1 - lead), threshold)
     points["warnings"] = [schema.join_warnings(p) for p in zip(old["warnings"], new["warnings"], strict=True)]
-    points.attrs = {}
-    return Comparison(points, differences(before, after, old, new), *only)
+    unpaired = (np.delete(n, rows).tolist() for n, rows in zip(names, (old_rows, new_rows), strict=True))
+    return Comparison(pd.DataFrame(points), *unpaired)
 
 
 def check_threshold(threshold: float) -> None:
@@ -76,29 +102,31 @@ def check_threshold(threshold: float) -> None:
         raise BadInput(f"the threshold {threshold!r} is not a fraction of 0 or more: 0.1 means 10%")
 
 
-def verdicts(ratio: Any, low: Any, high: Any, threshold: float) -> Array:
-    limit = 1 + threshold
-    conditions = [low > limit, high < 1 / limit, (low >= 1 / limit) & (high <= limit)]
-    return np.select(conditions, ["better", "worse", "same"], "inconclusive")
-
-
-def _one_machine(summary: pd.DataFrame, side: str) -> pd.DataFrame:
-    keys = point_keys(summary, [*shared_columns(summary), "unit"])
-    if len(set(keys)) < len(keys):
-        mixed = " and ".join(column for column in schema.ORIGIN if column in summary)
-        raise BadInput(
-            f"the {side} samples have one point from more than one {mixed}: "
-            "compare one at a time, or rank hosts with --outliers"
-        )
-    summary.attrs = {}
-    return summary
-
-
-def _ratios(old: pd.DataFrame, new: pd.DataFrame) -> list[Array]:
-    is_rate = np.array([schema.higher_is_better(unit) for unit in new["unit"]])
+def _ratios(old: pd.DataFrame, new: pd.DataFrame, is_rate: Array) -> list[Array]:
+    """The ratio and its 95% interval: on a log scale, the sides' margins add in quadrature."""
+    before, after = (side[["value", "low", "high"]].to_numpy(float).T for side in (old, new))
+    (top, top_low, top_high), (bottom, bottom_low, bottom_high) = np.where(
+        is_rate, [after, before], [before, after]
+    )
     with np.errstate(divide="ignore", invalid="ignore"):
-        ratios = [
-            np.where(is_rate, new[top] / old[bottom], old[top] / new[bottom])
-            for top, bottom in (("value", "value"), ("low", "high"), ("high", "low"))
-        ]
-    return [np.where(np.isfinite(ratio), ratio, np.nan) for ratio in ratios]
+        ratio = top / bottom
+        below = np.hypot(np.log(top / top_low), np.log(bottom_high / bottom))
+        above = np.hypot(np.log(top_high / top), np.log(bottom / bottom_low))
+        ratios = [ratio, ratio * np.exp(-below), ratio * np.exp(above)]
+    return [np.where(np.isfinite(values), values, np.nan) for values in ratios]
+
+
+def _lead(first: Array, second: Array) -> float:
+    """The share of pairs of rounds in which the first is greater. One round is no evidence."""
+    if min(len(first), len(second)) < 2:
+        return math.nan
+    return float(np.searchsorted(np.sort(second), first).mean()) / len(second)
+
+
+def _verdicts(ratio: Array, low: Array, high: Array, wins: Array, threshold: float) -> Array:
+    limit = 1 + threshold
+    gross = limit * _GROSS_CHANGE
+    better = (low > limit) | ((ratio > gross) & (wins >= _AGREEING_PAIRS))
+    worse = (high < 1 / limit) | ((ratio < 1 / gross) & (1 - wins >= _AGREEING_PAIRS))
+    same = (ratio >= 1 / limit) & (ratio <= limit) & (low > 1 / gross) & (high < gross)
+    return np.select([better, worse, same], ["better", "worse", "same"], "inconclusive")

@@ -11,16 +11,17 @@ from membench.analysis.points import point_keys
 from membench.units import format_cpus
 
 
-def differences(before: pd.DataFrame, after: pd.DataFrame, old: pd.DataFrame, new: pd.DataFrame) -> list[str]:
-    """Sentences about two sets of samples; `old` and `new` are their summaries, paired row by row."""
+def differences(before: pd.DataFrame, after: pd.DataFrame, points: pd.DataFrame) -> list[str]:
+    """Sentences about two sets of samples, whose comparison is `points`."""
     notes = [
         f"the machines differ: {column} {_change(_values(before, column), _values(after, column))}"
         for column in ("host", "cpu_model")
         if _values(before, column) != _values(after, column)
     ]
-    isas = zip(point_keys(old, ["isa"]), point_keys(new, ["isa"]), strict=True)
-    notes += [f"the options differ: isa {_change(a, b)}" for a, b in dict.fromkeys(isas) if a != b]
-    for experiment in new["experiment"].unique():
+    if "isa_before" in points:
+        isas = dict.fromkeys(point_keys(points, ["isa_before", "isa"]))
+        notes += [f"the options differ: isa {_change([a], [b])}" for a, b in isas if a != b]
+    for experiment in points["experiment"].unique():
         notes += _experiment_notes(experiment, before, after)
     return list(dict.fromkeys(notes))
 

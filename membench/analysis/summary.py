@@ -27,12 +27,19 @@ def summarize(samples: pd.DataFrame) -> pd.DataFrame:
 
     Runs on one host are pooled. Different hosts, CPU models and methods get a row each, and a column.
     """
+    return summary_with_rounds(samples)[0]
+
+
+def summary_with_rounds(samples: pd.DataFrame) -> tuple[pd.DataFrame, list[Array]]:
+    """The summary, and for each of its rows the values of its rounds, least first."""
     measured = _measure(samples)
     point, count = measured.point_of_round, len(measured.first_row_of_point)
     used = measured.rounds["samples"].to_numpy() > 0
     medians = measured.rounds.groupby(point).median()
     rounds = np.bincount(point[used], minlength=count)
-    low, high = _median_intervals(measured.rounds["value"].to_numpy()[used], point[used], rounds)
+    values = measured.rounds["value"].to_numpy()[used]
+    ordered = values[np.lexsort((values, point[used]))]
+    low, high = _median_intervals(ordered, rounds)
 
     columns = _cells(samples, measured.keys, measured.first_row_of_point)
     columns |= {
@@ -53,7 +60,7 @@ def summarize(samples: pd.DataFrame) -> pd.DataFrame:
     summary.attrs = dict(samples.attrs)
     if "cpu_model" in samples and "cpu_model" not in summary and pd.notna(samples["cpu_model"].iloc[0]):
         summary.attrs["cpu_model"] = samples["cpu_model"].iloc[0]
-    return summary
+    return summary, np.split(ordered, np.cumsum(rounds)[:-1])
 
 
 def round_values(samples: pd.DataFrame) -> pd.DataFrame:
@@ -228,8 +235,8 @@ def _samples_to_use(valid: Array, disturbed: Array, round_of_sample: Array, poin
     return (clean & round_is_clean[round_of_sample]) | (valid & keep_disturbed[round_of_sample])
 
 
-def _median_intervals(values: Array, point: Array, counts: Array) -> tuple[Array, Array]:
-    ordered = np.append(values[np.lexsort((values, point))], np.nan)
+def _median_intervals(ordered: Array, counts: Array) -> tuple[Array, Array]:
+    ordered = np.append(ordered, np.nan)
     ends = np.cumsum(counts)
     rank = np.array([interval_rank(count) for count in counts.tolist()])
     return ordered[np.where(rank, ends - counts + rank - 1, -1)], ordered[np.where(rank, ends - rank, -1)]

@@ -75,13 +75,17 @@ def _compare(paths: list[str], threshold: float, output: str | None, force: bool
         raise BadInput("there is nothing to compare with: give BASE and at least one NEW")
     import pandas as pd
 
-    from membench.analysis.compare import compare_samples
+    from membench.analysis.compare import Side, compare_sides
+    from membench.analysis.differences import differences
     from membench.analysis.files import load_all
 
     figure_path = _figure_path(output, force) if output else None
     base, names = paths[0], list(dict.fromkeys(paths[1:]))
-    before = load_all([base])
-    comparisons = {name: compare_samples(before, load_all([name]), threshold) for name in names}
+    before, comparisons, remarks = Side.of(load_all([base]), base), {}, {}
+    for name in names:
+        after = Side.of(load_all([name]), name)
+        comparisons[name] = compare_sides(before, after, threshold)
+        remarks[name] = differences(before.samples, after.samples, comparisons[name].points)
     compared = {name: comparison.points for name, comparison in comparisons.items()}
 
     if output_format == "table":
@@ -95,7 +99,7 @@ def _compare(paths: list[str], threshold: float, output: str | None, force: bool
 
     for name, comparison in comparisons.items():
         prefix = f"{name}: " if len(names) > 1 else ""
-        for remark in comparison.notes:
+        for remark in remarks[name]:
             note(f"warning: {prefix}{remark}")
         _list_unpaired(f"{prefix}only in {base}", comparison.only_before)
         _list_unpaired(f"{prefix}only in {name}", comparison.only_after)
