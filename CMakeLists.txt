@@ -6,7 +6,8 @@ set(CMAKE_C_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # Kernels are measured code: the same optimisation whatever the build type.
 set(CMAKE_C_FLAGS_RELEASE "")
-add_compile_options(-O2 -Wall -Wextra -fno-strict-aliasing -falign-functions=64 -falign-loops=32)
+set(MB_OPTIMIZE -O2 CACHE STRING "Lower it only to debug or sanitize: timings then mean nothing")
+add_compile_options(${MB_OPTIMIZE} -Wall -Wextra -fno-strict-aliasing -falign-functions=64 -falign-loops=32)
 add_compile_definitions(_GNU_SOURCE)
 include_directories(native)
 

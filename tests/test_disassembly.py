@@ -45,7 +45,12 @@ def kernels():
         branches = [(int(match[1], 16), at) for at in body if (match := re.match(BRANCH, text[at]))]
         looped = {at for target, branch in branches if target >= body[0] for at in range(target, branch)}
         found[name] = Kernel(*("\n".join(text[at] for at in body if at in kept) for kept in (text, looped)))
-    return found
+    # The compiler folds identical kernels, leaving a jump from one to the other.
+    jumps = {
+        name: re.fullmatch(r"(?:endbr64\n|bti c\n)?(?:jmp|b) \w+ <mb_(\w+).*", each.code)
+        for name, each in found.items()
+    }
+    return found | {name: found[jump[1]] for name, jump in jumps.items() if jump and jump[1] in found}
 
 
 def vector_kernels(isa):
