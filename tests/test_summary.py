@@ -81,6 +81,18 @@ def test_a_frozen_clock_gives_no_value(unit):
     assert (row.rounds, row.warnings) == (0, "near-clock-floor")
 
 
+def test_samples_that_happened_to_span_a_tick_of_a_coarse_clock_give_no_value():
+    assert np.isnan(only_row(make_samples([0, 0, 50_000, 0, 0, 0], samples=1)).value)
+    samples = make_samples([50_000] * 6)
+    samples.loc[samples.sample_id > 0, "time_ns"] = 0
+    assert np.isnan(only_row(samples).value)
+
+
+def test_unknown_residence_is_not_a_rate_of_zero():
+    row = only_row(make_samples([100] * 6, bytes=0, warnings="residence-unknown"))
+    assert (np.isnan(row.value), row.warnings) == (True, "residence-unknown")
+
+
 def test_a_sample_that_lost_a_thread_is_not_shown_at_half_the_rate():
     row = only_row(make_samples([100, 100], samples=1).iloc[:-1])
     assert (row.value, row.rounds, row.warnings) == (128, 1, "partial")
@@ -142,9 +154,10 @@ def test_row_order_and_column_types_do_not_matter():
 
 
 def test_round_values_are_each_rounds_median():
-    assert round_values(make_samples([100, 0, 200]))[["round_id", "value"]].values.tolist() == [
+    assert round_values(make_samples([100, 0, 200, 400]))[["round_id", "value"]].values.tolist() == [
         [0, 128],
         [2, 64],
+        [3, 32],
     ]
 
 

@@ -165,7 +165,6 @@ def test_a_frozen_clock_is_an_error(engine_with_clock):
         membench.run("flush", smoke=True)
 
 
-@pytest.mark.xfail(reason="samples that span a tick still give a value")
 def test_a_coarse_clock_gives_a_warning_and_no_impossible_value(engine_with_clock):
     step_ticks = int(clock.clock().ticks_per_ns * 50_000)
     engine_with_clock(f"ticks / {step_ticks} * {step_ticks}")

@@ -17,7 +17,7 @@ LEAST_ROUNDS = 6  # with fewer, not even the extremes hold the median 95% of the
 _LINE_BYTES = 64
 _LEAST_CLEAN_SAMPLES = 3
 _WARNED_SHARE = 0.25  # of a round's samples; fewer cannot push its median outside the others' quartiles
-_ALWAYS_REPORTED = ("partial", "unstable", "counters-multiplexed", "counter-approximate")
+_ALWAYS_REPORTED = ("partial", "unstable", "residence-unknown", "counters-multiplexed", "counter-approximate")
 
 Array = NDArray[Any]
 
@@ -117,9 +117,11 @@ def _measure(samples: pd.DataFrame) -> _Measured:
     threads = pd.Series(np.bincount(sample[counted]))
     run_of_sample = _number_groups(samples, ["run"], point)[_first_rows(sample)]
     whole = (threads == threads.groupby(run_of_sample).transform("max")).to_numpy()
-    timed = values["value"].notna().to_numpy()
+    timeless = np.bincount(sample, _numbers(samples, "time_ns") <= 0) > 0
+    unknown = flags.get("residence-unknown", none) | values["value"].isna().to_numpy()
+    valid = whole & ~unknown & ~_too_coarse(timeless, round_of_sample, run_of_sample)
     disturbed = np.any([flags.get(name, none) for name in schema.DISTURBANCES], axis=0)
-    used = _samples_to_use(whole & timed, disturbed, round_of_sample, point_of_round)
+    used = _samples_to_use(valid, disturbed, round_of_sample, point_of_round)
 
     rounds = values[used].groupby(round_of_sample[used]).median().reindex(range(len(point_of_round)))
     rounds.insert(0, "samples", np.bincount(round_of_sample, used).astype(int))
@@ -130,7 +132,7 @@ def _measure(samples: pd.DataFrame) -> _Measured:
         else np.bincount(round_of_sample, flag & used) >= least
         for name, flag in flags.items()
     }
-    for name, lost in (("near-clock-floor", ~timed), ("partial", ~whole)):
+    for name, lost in (("near-clock-floor", timeless), ("partial", ~whole)):
         warned[name] = warned.get(name, False) | (np.bincount(round_of_sample, lost) > 0)
     return _Measured(keys, _first_rows(point), first_row_of_round, point_of_round, rounds, warned)
 
@@ -221,6 +223,13 @@ def _sample_warnings(cells: pd.Series, sample: Array) -> dict[str, Array]:
         for name in schema.split_names(texts)
         if name != "ok"
     }
+
+
+def _too_coarse(timeless: Array, round_of_sample: Array, run_of_sample: Array) -> Array:
+    """Where the clock missed some samples, those that happened to span a tick look far too slow."""
+    in_bad_round = (np.bincount(round_of_sample, timeless) > 0)[round_of_sample]
+    share = np.bincount(run_of_sample, in_bad_round) / np.bincount(run_of_sample)
+    return in_bad_round | (share > _WARNED_SHARE)[run_of_sample]
 
 
 def _samples_to_use(valid: Array, disturbed: Array, round_of_sample: Array, point_of_round: Array) -> Array:
