@@ -65,6 +65,7 @@ static void run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
     mb_fence(); /* buffered stores belong to the step */
     end = mb_ticks();
 
+    if (team->cancel) return; /* Python may have stopped waiting, and closed the counters */
     if (counters) mb_counters_read(counters, after);
     if (phase.foreground_steps && !step->background) atomic_fetch_add(&team->foreground_ended, 1);
 

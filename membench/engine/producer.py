@@ -14,6 +14,7 @@ import numpy as np
 
 from membench.counters import CounterPlan, plan_counters
 from membench.engine.clock import clock, now_ticks
+from membench.engine.evidence import FLOOR_MULTIPLE, Evidence, warning_text
 from membench.engine.experiment import VECTOR_ISAS, Effort, Rows
 from membench.engine.harness import Harness, measure_harness
 from membench.engine.layout import Layout, lay_out
@@ -24,8 +25,6 @@ from membench.engine.team import Job, Outcome, Sampling, Team
 from membench.machine import Machine, prefetchers
 from membench.units import MiB
 
-_LEAST_HUGE_SHARE = 0.9
-_FLOOR_MULTIPLE = 10  # below this many floors, over a tenth of a time is the harness's own
 _RETIRED_BYTES = 40 * MiB
 _MOST_REPEATS = 1 << 24
 _LONG_PASS_NS = 2e6
@@ -148,7 +147,7 @@ class CpuProducer:
 
     def _run_long_enough(self, job: Job) -> Outcome:
         """Runs the job, again with more calls for as long as a steady phase is too short to time well."""
-        wanted_ns = max(self._effort.steady_seconds * 1e9, 4 * _FLOOR_MULTIPLE * clock().step_ns)
+        wanted_ns = max(self._effort.steady_seconds * 1e9, 4 * FLOOR_MULTIPLE * clock().step_ns)
         while True:
             outcome, settled = self.team.run(job), True
             for phase in (phase for phase in job.phases if phase.steady):
@@ -174,9 +173,7 @@ class CpuProducer:
                     is_long = all(phase.steady for phase in timed) and spans_ns.min() > _LONG_PASS_NS
                     work = sum(
                         (step.ops or step.bytes) * step.calls * self._repeats.get(phase, 1)
-                        for phase in timed
-                        for step in phase.by_thread().values()
-                        if step.gives_rows
+                        for phase, _, step in plan.timed_steps()
                     )
                     cost[plan] = min(cost[plan], float(np.median(spans_ns)) / work)
         return min(cost, key=cost.__getitem__)
@@ -203,38 +200,22 @@ class CpuProducer:
 
             assert self._arena
             assert self._harness
-            huge_share, lost_cpu = self._arena.huge_share, outcome.preempted
-            of_point = {
-                "preempted": lost_cpu & (not throttled),
-                # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
-                "throttled": throttled & (lost_cpu if lost_cpu.any() else True),
-                "no-huge-pages": point.pages == "huge"
-                and huge_share is not None
-                and huge_share < _LEAST_HUGE_SHARE,
-                "smt-siblings": self._machine.shares_core(team.cpus),
-                "clocks-disagree": not self._harness.clocks_agree and len(team.cpus) > 1,
-            }
+            evidence = Evidence(
+                self._machine, team.cpus, self._harness, self._arena, outcome.preempted, throttled
+            )
             all_rows = []
-            for phase in (phase for phase in plan.phases if phase.timed):
-                for thread, step in phase.by_thread().items():
-                    if not step.gives_rows:
-                        continue
-                    timing = timings[phase, thread]
-                    rows = _step_rows(step, timing, first_sample) | dict.fromkeys(counter_plan.names)
-                    rows |= {"thread": thread, "cpu": team.cpus[thread], "huge_share": huge_share}
-                    rows |= {"variant": plan.variant} if plan.variant else {}
-                    flags = {
-                        "near-clock-floor": timing.time_ns < _FLOOR_MULTIPLE * self._harness.resolution_ns
-                    }
-                    if (phase, thread) in outcome.counts:
-                        counts, counter_flags = groups[thread].decode(outcome.counts[phase, thread])
-                        rows |= counts
-                        flags |= counter_flags
-                    derived = dict(plan.derive(timings, thread)) if plan.derive else {}
-                    flags |= derived.pop("warnings", {})
-                    all_rows.append(
-                        rows | derived | {"warnings": _warning_text(of_point | flags, len(lost_cpu))}
-                    )
+            for phase, thread, step in plan.timed_steps():
+                rows = evidence.rows(step, thread, timings[phase, thread]) | dict.fromkeys(counter_plan.names)
+                rows["sample_id"] += first_sample
+                if plan.variant:
+                    rows["variant"] = plan.variant
+                if (phase, thread) in outcome.counts:
+                    counts, flags = groups[thread].decode(outcome.counts[phase, thread])
+                    rows |= counts | {"warnings": rows["warnings"] | flags}
+                if plan.derive:
+                    derived = plan.derive(timings, thread)
+                    rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
+                all_rows.append(rows | {"warnings": warning_text(rows["warnings"], len(outcome.preempted))})
         return all_rows
 
 
@@ -243,24 +224,3 @@ def _span_ns(timings: Timings, phase: Phase) -> Any:
     steps = [timings[phase, thread] for thread, step in phase.by_thread().items() if not step.background]
     ends = np.max([step.start_ns + step.time_ns for step in steps], axis=0)
     return ends - np.min([step.start_ns for step in steps], axis=0)
-
-
-def _step_rows(step: Step, timing: Timing, first_sample: int) -> Rows:
-    calls = timing.calls.astype(np.int64)
-    return {
-        **step.labels,
-        "sample_id": first_sample + np.arange(len(calls)),
-        "start_ns": timing.start_ns,
-        "time_ns": timing.time_ns,
-        "bytes": step.bytes * calls,
-        "ops": step.ops * calls,
-    }
-
-
-def _warning_text(flags: dict[str, Any], samples: int) -> Any:
-    raised = {name: np.broadcast_to(flag, samples) for name, flag in flags.items() if np.any(flag)}
-    if not raised:
-        return "ok"
-    return np.array(
-        [";".join(n for n, flag in raised.items() if flag[i]) or "ok" for i in range(samples)], object
-    )

@@ -43,9 +43,7 @@ class Planned:
         return tuple(self.plans[0].cpus or self.point.cpus)
 
     def timed_steps(self) -> Iterator[Step]:
-        for phase in self.plans[0].phases:
-            if phase.timed:
-                yield from (step for step in phase.by_thread().values() if step.gives_rows)
+        return (step for _, _, step in self.plans[0].timed_steps())
 
 
 @dataclass(frozen=True, eq=False)
@@ -285,7 +283,7 @@ def _require_runnable(plans: Sequence[Plan], point: Point, threads: int) -> None
         )
     for plan in plans:
         timed = [phase for phase in plan.phases if phase.timed]
-        if not any(step.gives_rows for phase in timed for step in phase.by_thread().values()):
+        if not any(plan.timed_steps()):
             raise BadInput("the plan measures nothing: it needs a timed phase with a step of bytes or ops")
         if len(set(timed)) < len(timed):
             raise BadInput("the plan lists one timed phase twice: make a phase for each, with labels")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -155,3 +155,9 @@ class Plan:
     cpus: Sequence[int] | None = None  # runs here instead of on the point's CPUs
     seconds: float | None = None  # expected time of one round, where the estimate from bytes is poor
     host_bytes: int = 0  # memory that `prepare` and `check` need beside the buffers
+
+    def timed_steps(self) -> Iterator[tuple[Phase, int, Step]]:
+        """The steps that give rows, each with its phase and thread."""
+        for phase in self.phases:
+            if phase.timed:
+                yield from ((phase, t, step) for t, step in phase.by_thread().items() if step.gives_rows)

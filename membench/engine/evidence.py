@@ -1,0 +1,68 @@
+"""A step's rows, with the warnings that what was observed around it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from membench.engine.experiment import Rows
+from membench.engine.harness import Harness
+from membench.engine.memory import Arena
+from membench.engine.steps import Step, Timing
+from membench.machine import Machine
+
+FLOOR_MULTIPLE = 10  # below this many floors, over a tenth of a time is the harness's own
+_LEAST_HUGE_SHARE = 0.9
+Flags = dict[str, Any]  # by warning: one truth value, or one for each sample
+
+
+class Evidence:
+    """Of one visit to a point. `lost_cpu` says, by sample, whether some thread was off its CPU."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        cpus: Sequence[int],
+        harness: Harness,
+        arena: Arena,
+        lost_cpu: NDArray[np.bool_],
+        throttled: bool,
+    ) -> None:
+        self._cpus, self._huge_share = cpus, arena.huge_share
+        self._shortest_ns = FLOOR_MULTIPLE * harness.resolution_ns
+        granted = arena.huge_share is None or arena.huge_share >= _LEAST_HUGE_SHARE
+        self._flags: Flags = {
+            "preempted": lost_cpu & (not throttled),
+            # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
+            "throttled": throttled & (lost_cpu if lost_cpu.any() else True),
+            "no-huge-pages": arena.layout.huge and not granted,
+            "smt-siblings": machine.shares_core(cpus),
+            "clocks-disagree": len(cpus) > 1 and not harness.clocks_agree,
+        }
+
+    def rows(self, step: Step, thread: int, timing: Timing) -> Rows:
+        """`warnings` holds flags, for `warning_text` once all are in."""
+        calls = timing.calls.astype(np.int64)
+        return {
+            **step.labels,
+            "sample_id": np.arange(len(calls)),
+            "thread": thread,
+            "cpu": self._cpus[thread],
+            "start_ns": timing.start_ns,
+            "time_ns": timing.time_ns,
+            "bytes": step.bytes * calls,
+            "ops": step.ops * calls,
+            "huge_share": self._huge_share,
+            "warnings": self._flags | {"near-clock-floor": timing.time_ns < self._shortest_ns},
+        }
+
+
+def warning_text(flags: Flags, samples: int) -> str | NDArray[np.object_]:
+    raised = {name: np.broadcast_to(flag, samples) for name, flag in flags.items() if np.count_nonzero(flag)}
+    if not raised:
+        return "ok"
+    names = ([name for name, flag in raised.items() if flag[sample]] for sample in range(samples))
+    return np.array([";".join(of_sample) or "ok" for of_sample in names], object)
