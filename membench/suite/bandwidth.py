@@ -45,9 +45,11 @@ def core_count(machine: Machine) -> int:
 
 
 def _sizes(site: Site) -> list[int]:
-    """Doublings through L2 and a little past it; larger sizes, which take most of the time, quadruple."""
+    """Doublings for one thread until a little past L2. The rest, which costs most time, goes in fours."""
     last, dense_end = site.beyond_caches, 1 << (4 * site.l2 - 1).bit_length()
-    sizes = geometric_range(8 * KiB, dense_end) + geometric_range(dense_end, max(last, dense_end), 0.5)
+    sizes = geometric_range(16 * KiB, dense_end) if site.threads == 1 else []
+    first = sizes[-1] if sizes else 8 * KiB
+    sizes += geometric_range(first, max(first, last), 0.5)
     return [size for size in sizes if 3 * size <= last] + [last]
 
 
@@ -61,10 +63,10 @@ def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
     if case.endswith("-stream"):
         shapes = ["x4", *["x4_l2"] * (case != "write-stream")]
     else:
-        shapes = ["x4_l1", "x4", "x4_l2"]
+        shapes = ["x4", "x4_l1", "x4_l2"]
     # Past L2 wide vectors gain little, and on some CPUs they lower the clock.
     if point.isa == "avx512" and "isa" not in point.given:
-        return ["plain", *shapes[::2], *(f"{shape}_avx2" for shape in shapes[:2])]
+        return ["plain", shapes[-1], *(f"{shape}_avx2" for shape in shapes[:-1] or shapes)]
     return ["plain", *shapes]
 
 
