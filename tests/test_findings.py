@@ -68,6 +68,14 @@ def test_nothing_is_resolved_without_intervals_or_under_warnings(options, reason
         assert reason in finding.detail, finding.id
 
 
+def test_one_disturbed_round_of_six_does_not_void_a_finding():
+    samples = model.cross_core_write(rounds=6)
+    samples.loc[samples["round_id"] == 2, "warnings"] = "preempted"
+    assert findings_of(samples)["cross-write"].resolved
+    samples.loc[samples["round_id"] == 3, "warnings"] = "preempted"
+    assert not findings_of(samples)["cross-write"].resolved
+
+
 def test_heavy_noise_resolves_no_fine_distinction():
     found = findings_of(*model.whole_survey(noise=0.9).values())
     for name in ("saturation", "line-transfer", "misses", "prefetch-gap", "huge-pages"):

@@ -95,7 +95,7 @@ def find_levels(
     reported: Mapping[int, int] | None = None,
     gpu: bool = False,
 ) -> Hierarchy:
-    """The levels of one curve. `reported` (level: bytes) helps to name them, and never sets a size."""
+    """The levels of one curve. `reported` (level: bytes) helps to identify them, and never sets a size."""
     curve = _prepare(sizes_bytes, latencies_ns)
     if len(curve.sizes) < 4:
         return Hierarchy((), ("The curve has fewer than 4 distinct sizes, too few to show a level.",))
@@ -124,7 +124,9 @@ def find_levels(
     if memory_at is None:
         notes.append(_why_no_memory(curve, plateaus[-1], gpu))
     else:
-        levels.append(_memory(curve, plateaus[memory_at], levels[-1].size_bytes if levels else None))
+        measured = (levels[-1].size_bytes or 0) if levels else 0
+        clear_from = max(4 * measured, 1.5 * max(reported.values(), default=0))
+        levels.append(_memory(curve, plateaus[memory_at], clear_from))
     return Hierarchy(tuple(levels), (*notes, *_remarks(levels, gpu)))
 
 
@@ -285,9 +287,9 @@ def _split_hidden_l2(curve: _Curve, levels: list[Level], reported: Mapping[int, 
     return [l1, replace(l2, size_high_bytes=high), l3]
 
 
-def _memory(curve: _Curve, points: list[int], last_cache_bytes: int | None) -> Level:
+def _memory(curve: _Curve, points: list[int], clear_from: float) -> Level:
     """Taken where few loads still hit a cache, and before page walks take over."""
-    clear = [i for i in points if curve.sizes[i] >= 4 * (last_cache_bytes or 0)] or points[-1:]
+    clear = [i for i in points if curve.sizes[i] >= clear_from] or points[-1:]
     return Level("memory", curve.head(clear), int(curve.sizes[clear[0]]), int(curve.sizes[points[-1]]))
 
 

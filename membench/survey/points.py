@@ -41,9 +41,15 @@ def _near_and_far(site: Site, sizes: list[int], options: Options) -> list[Option
 
 def _latency(machine: Machine) -> list[Options]:
     site = _site(machine)
-    fine = geometric_range(4 * KiB, 4 * site.l2, per_doubling=4, multiple=256)
-    coarse = geometric_range(4 * site.l2, site.beyond_caches // 3, per_doubling=2, multiple=256)
-    sizes = [*fine, *coarse[1:], site.beyond_caches * 2 // 3 // KiB * KiB]
+    fine = geometric_range(8 * KiB, 4 * site.l2, per_doubling=4, multiple=256)
+    coarse = geometric_range(4 * site.l2, site.beyond_caches // 2, per_doubling=2, multiple=256)
+    dense_up_to = 64 * MiB if _is_vast(site) else site.beyond_caches // 3
+    sizes = [
+        *fine,
+        *(size for size in coarse[1:-1] if size <= dense_up_to or size.bit_count() == 1),
+        coarse[-1],
+    ]
+    sizes = [size for size in sizes if not coarse[-1] / 1.3 < size < coarse[-1]]
     largest = {"case": "random", "size": site.beyond_caches, "pages": "huge,base", "rounds": FEWEST_ROUNDS}
     return [*_near_and_far(site, sizes, {"case": "random"}), largest]
 
@@ -65,14 +71,14 @@ def _bandwidth(machine: Machine) -> list[Options]:
 
 
 def _tlb(machine: Machine) -> list[Options]:
-    """From 16 pages to 8192, past the largest TLBs."""
-    counts = [pages * halves // 2 for pages in geometric_range(16, 4096) for halves in (2, 3)] + [8192]
+    """From 32 pages to 8192, past the largest TLBs."""
+    counts = [pages * halves // 2 for pages in geometric_range(32, 4096) for halves in (2, 3)] + [8192]
     sizes = [pages * machine.page_bytes for pages in counts]
-    return [{"pages": "base", "size": sizes}, {"pages": "huge", "case": "spread", "size": sizes[::2]}]
+    return [{"pages": "base", "size": sizes}, {"pages": "huge", "case": "spread", "size": sizes[::4]}]
 
 
 def _parallelism(machine: Machine) -> list[Options]:
-    return [{"chains": "1,16,32" if _is_vast(_site(machine)) else "1,8,16,32", "rounds": FEWEST_ROUNDS}]
+    return [{"chains": "1,16,32" if _is_vast(_site(machine)) else "1,4,8,16,32", "rounds": FEWEST_ROUNDS}]
 
 
 def _loaded_latency(machine: Machine) -> list[Options]:
@@ -81,9 +87,24 @@ def _loaded_latency(machine: Machine) -> list[Options]:
 
 
 def _numa(machine: Machine) -> list[Options]:
-    """On many nodes, one row of the matrix."""
+    """Where the whole matrix would take long, one row of it."""
+    most = 1 if _is_vast(_site(machine)) else MOST_NODES
     first = machine.cpu(machine.choose_cpus(1)[0]).node
-    return [{"rounds": FEWEST_ROUNDS} | ({"cpu_node": first} if len(machine.nodes) > MOST_NODES else {})]
+    return [{"rounds": FEWEST_ROUNDS} | ({"cpu_node": first} if len(machine.nodes) > most else {})]
+
+
+def _interleave_write(machine: Machine) -> list[Options]:
+    """Rows few enough to stay in L2, where a slower baseline cannot pass for a recovery."""
+    widest = 8 * KiB
+    rows = min(max(_site(machine).l2 // (2 * widest), 16), 128)
+    return [
+        {"width": geometric_range(32, widest), "rows": rows},
+        {
+            "case": "partitioned,interleaved",
+            "width": "8..256",
+            "rows": 1,
+        },  # a per-thread counter or accumulator
+    ]
 
 
 def _fixed(*runs: Options) -> Runs:
@@ -102,17 +123,13 @@ _RUNS: dict[str, Runs] = {
     "cross-core-write": _fixed({}),
     "cross-core-read": _fixed({}),
     "shared-read": lambda machine: [{"size": _site(machine).l2 // 2, "visit": "1,2,3"}],
-    "interleave-write": _fixed(
-        {"case": "partitioned,interleaved", "width": [*geometric_range(32, 16 * KiB)]},
-        # One row is a per-thread counter or accumulator.
-        {"case": "partitioned,interleaved", "width": "8..512", "rows": 1},
-    ),
+    "interleave-write": _interleave_write,
     "copy-out": _fixed({"order": "rows,32x32", "cols": "32,256,1024", "store": "plain"}),
     "flush": _fixed({}),
     "prefetch": _fixed({"case": "load,t0,t1", "source": "memory"}),
-    "gemm": _fixed({"case": "plain,prefetch-ab,onednn,peak", "m": "8,32", "k": 4096}),
-    "tile-gemm": _fixed({"m": 32, "k": 2048, "b_layout": "vnni", "distance": "0,1,2,3,6"}),
-    "dispatch": _fixed({"kernels": 1000, "rounds": FEWEST_ROUNDS}),
+    "gemm": _fixed({"case": "plain,prefetch-ab,onednn,peak", "m": "8,32", "k": 2048}),
+    "tile-gemm": _fixed({"m": 32, "k": 2048, "b_layout": "vnni", "distance": "0,1,3,6"}),
+    "dispatch": _fixed({"kernels": 400, "rounds": FEWEST_ROUNDS}),
     "gpu-latency": _fixed({"rounds": FEWEST_ROUNDS}),
     "gpu-bandwidth": _fixed(
         {"case": "read,read-l2,write,copy,memcpy,to-device-pinned,to-host-pinned", "rounds": FEWEST_ROUNDS}

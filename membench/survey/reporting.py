@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import json
 import multiprocessing
 import os
@@ -110,7 +109,6 @@ def _in_parallel(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
 
 
 def _start_worker() -> None:
-    gc.disable()  # a figure is thousands of linked objects, and this process is short-lived
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     threading.Thread(target=_end_with_parent, daemon=True).start()

@@ -13,7 +13,7 @@ from membench.analysis.findings.results import (
     ratios_along,
     require_trusted,
 )
-from membench.analysis.sweeps import sweeps, where
+from membench.analysis.sweeps import reported_caches, sweeps, where
 from membench.units import format_size
 
 SECTION = "Advice for a kernel"
@@ -50,11 +50,16 @@ def _padding(finding: Finding, results: Results) -> None:
 
 def _slice_width(finding: Finding, results: Results) -> None:
     width, slowdowns = _safe_width(finding, results, hot=False)
+    written = where(finding.evidence, width_bytes=width)["size_bytes"].max()
+    l2 = reported_caches(results.samples[finding.experiment], results.sidecar(finding.experiment)).get(2)
+    spills = (
+        " There the rows fill L2, which slows both and may hide a penalty." if l2 and written >= l2 else ""
+    )
     narrower = max(other for other, slowdown in slowdowns.items() if other < width and _hurts(slowdown))
     finding.resolve(
         f"{format_size(width)} of each row per thread",
         f"Writing slices of {format_size(narrower)} into one matrix takes {slowdowns[narrower]} times "
-        f"as long as writing private matrices; at {format_size(width)}, {slowdowns[width]} times.",
+        f"as long as writing private matrices; at {format_size(width)}, {slowdowns[width]} times.{spills}",
         width_bytes=width,
     )
 

@@ -116,7 +116,7 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
         if name == "memory" or not curve.hierarchy.memory:
             raise Unresolved(f"{' '.join(curve.hierarchy.notes)} {says}".strip())
         raise Unresolved(
-            f"The latency curve shows no plateau for it. {says} Other cores or guests may be using most of it."
+            f"The latency curve shows no plateau for it. {says} Other cores or guests may be using it."
         )
     if level.inferred:
         raise Unresolved(f"It has no plateau of its own, only a slow approach to the next level's. {says}")

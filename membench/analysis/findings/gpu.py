@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import pandas as pd
+
 from membench.analysis.findings.caches import level_findings
 from membench.analysis.findings.finding import Chart, Finding, Unresolved, rounded
 from membench.analysis.findings.results import Results, estimate, ratio, require_narrow, require_trusted
@@ -40,7 +42,7 @@ def _gemm(finding: Finding, results: Results) -> None:
     rivals = where(points, **{column: best[column].iloc[0] for column in problem if column in best})
     library = where(rivals, case="cublas").head(1)
     finding.rests_on(best, library)
-    require_trusted(finding.evidence)
+    require_trusted(pd.concat([best, library]))
     point = best.iloc[0]
     answer = f"{rounded(point['value'] / 1000)} TFLOP/s ({point['case']})"
     detail = f"The fastest case, {point['case']}, runs at {estimate(point)} GFLOP/s"

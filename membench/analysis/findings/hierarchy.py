@@ -31,7 +31,7 @@ def findings(results: Results) -> list[Finding]:
         Finding("tlb-reach", SECTION, "TLB reach", "tlb").judged_by(_tlb_reach, results),
         Finding("huge-pages", SECTION, "Huge pages", "latency").judged_by(_huge_pages, results),
         Finding("misses", SECTION, "Misses in flight", "parallelism").judged_by(_misses_in_flight, results),
-        Finding("saturation", SECTION, "Threads to fill memory", "bandwidth").judged_by(_saturation, results),
+        Finding("saturation", SECTION, "Threads to saturate", "bandwidth").judged_by(_saturation, results),
     ]
 
 

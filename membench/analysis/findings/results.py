@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,13 @@ import numpy as np
 import pandas as pd
 
 from membench.analysis.findings.finding import Unresolved, rounded
-from membench.analysis.schema import DISTURBANCES, ORIGIN, point_columns, split_names
+from membench.analysis.schema import DISTURBANCES, ORIGIN, point_columns
 from membench.analysis.summary import LEAST_ROUNDS, interval_rank, round_values, summarize
 from membench.analysis.sweeps import sweeps, where
 
 # An interval shows how rounds differ, but not what pushes all of them the same way.
-BIASES = (*DISTURBANCES, "near-clock-floor", "partial")
+BIASES = (*DISTURBANCES, "near-clock-floor", "partial", "clocks-disagree")
+BIASED_SHARE = 1 / 3  # of a point's rounds; fewer widen its interval, but hardly move its median
 WIDEST_INTERVAL = 2.0  # high over low
 
 
@@ -41,21 +43,12 @@ class Results:
         return self.samples[experiment].attrs.get("membench", {})
 
     def points(self, experiment: str) -> pd.DataFrame:
-        """The summary, with each point's round values as a dict in `by_round`."""
+        """The summary, with `by_round`, a dict of round values, and `biases`, the warnings of many rounds."""
         if experiment not in self.samples:
             reason = self.absent.get(experiment)
             raise Unresolved(f"{experiment} has no samples" + (f": {reason.rstrip('.')}." if reason else "."))
         if experiment not in self._points:
-            points = self.summaries[experiment].query("rounds > 0 and value > 0").copy()
-            points.attrs = {}
-            keys = [*point_columns(points), "unit"]
-            by_point: dict[tuple[Any, ...], dict[Any, float]] = {}
-            rounds = round_values(self.samples[experiment])
-            names = _rows(rounds, [column for column in ("run", "round_id") if column in rounds])
-            for point, name, value in zip(_rows(rounds, keys), names, rounds["value"], strict=True):
-                by_point.setdefault(point, {})[name] = value
-            by_round = pd.Series([by_point[point] for point in _rows(points, keys)], points.index, object)
-            self._points[experiment] = points.assign(by_round=by_round)
+            self._points[experiment] = _with_rounds(self.summaries[experiment], self.samples[experiment])
         if mixed := [column for column in ORIGIN if column in self._points[experiment]]:
             raise Unresolved(f"The samples of {experiment} differ in {mixed[0]}: report them apart.")
         return self._points[experiment]
@@ -68,6 +61,27 @@ class Results:
             named = " and ".join(cases) if isinstance(cases, tuple) else cases
             raise Unresolved(f"{experiment} has no suitable sweep of {named} over {varying[0]}.")
         return found[0]
+
+
+def _with_rounds(summary: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
+    points, rounds = summary[summary["value"] > 0].copy(), round_values(samples)
+    points.attrs = {}
+    keys = [*point_columns(points), "unit"]
+    values: dict[object, dict[object, float]] = defaultdict(dict)
+    warned: dict[object, list[str]] = defaultdict(list)
+    names = _rows(rounds, [column for column in ("run", "round_id") if column in rounds])
+    for point, name, value, warnings in zip(
+        _rows(rounds, keys), names, rounds["value"], rounds["warnings"], strict=True
+    ):
+        values[point][name] = value
+        warned[point] += warnings.split(";")
+    order = _rows(points, keys)
+    biases = [
+        [name for name, count in Counter(warned[point]).items() if count >= BIASED_SHARE * len(values[point])]
+        for point in order
+    ]
+    by_round = pd.Series([values[point] for point in order], points.index, object)
+    return points.assign(by_round=by_round, biases=pd.Series(biases, points.index, object))
 
 
 @dataclass(frozen=True)
@@ -117,7 +131,7 @@ def require_trusted(points: pd.DataFrame, also: Sequence[str] = (), share: float
     if points["low"].notna().mean() < share:
         rounds = points["rounds"].min()
         raise Unresolved(f"An interval needs {LEAST_ROUNDS} rounds, and its points have {rounds}.")
-    held = [[n for n in split_names([cell]) if n in (*BIASES, *also)] for cell in points["warnings"]]
+    held = [[name for name in names if name in (*BIASES, *also)] for names in points["biases"]]
     if np.mean([not names for names in held]) < share:
         names = ", ".join(dict.fromkeys(name for names in held for name in names))
         raise Unresolved(f"Its points carry warnings that may have moved them: {names}.")

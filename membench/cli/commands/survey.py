@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from membench.survey.folder import Folder, Outcome
 
 _WIDTH = 100
-_REPORT_SECONDS = 6.0
+_OVERHEAD_SECONDS = 0.7  # for each experiment: its process, its file and its part of the report
 
 
 @click.command("survey")
@@ -153,7 +153,7 @@ def _print_plan(names: Sequence[str], machine: Machine, smoke: bool, output_form
     print_frame(
         by_experiment if output_format == "table" else pd.concat(frames, ignore_index=True), output_format
     )
-    expected = by_experiment["seconds"].sum() + _REPORT_SECONDS
+    expected = by_experiment["seconds"].sum() + _OVERHEAD_SECONDS * len(totals)
     note(f"{by_experiment['points'].sum()} points; expected time {expected:.1f} s")
 
 
