@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from membench.machine import Machine
 
 _PADDING = 64  # of both sides of packed weights
+_shapes_run: set[tuple[int, int, int]] = set()
 
 
 def packed_bytes(k: int, n: int) -> int:
@@ -45,7 +46,7 @@ def _load(binary: Path) -> ctypes.CDLL:
 
 
 class _Operands(ctypes.Structure):
-    _fields_ = (("sizes", ctypes.c_int64 * 5), ("addresses", ctypes.c_void_p * 4))
+    _fields_ = (("sizes", ctypes.c_int64 * 6), ("addresses", ctypes.c_void_p * 4))
 
 
 class Matmul:
@@ -64,8 +65,10 @@ class Matmul:
         return self._handle.value or 0
 
     def create(self, m: int, row_major_b: NDArray[Any]) -> None:
+        """Runs a shape that is new to this process once, since oneDNN may generate code on first use."""
         k, n = row_major_b.shape
-        sizes = (m, n, k, self._c_stride, self._memories[1].size)
+        sizes = (m, n, k, self._c_stride, self._memories[1].size, (m, n, k) not in _shapes_run)
+        _shapes_run.add((m, n, k))
         operands = _Operands(sizes, (*(memory.address for memory in self._memories), row_major_b.ctypes.data))
         if status := _loaded(self._adapter).onednn_create(ctypes.byref(self._handle), ctypes.byref(operands)):
             self.destroy()

@@ -87,7 +87,7 @@ def _coldest(summary: pd.DataFrame, own: pd.DataFrame) -> str:
         return ""
     hurt = plain[~plain["cold_resolved"].eq(False) & (plain["cold_penalty"] > 0)]
     if hurt.empty:
-        text, worst = "Cold operands cost no measurable time", plain.nsmallest(1, "value")
+        text, worst = "This run resolves no cold penalty", plain.nsmallest(1, "value")
     else:
         worst = hurt.nlargest(1, "cold_penalty")
         text = f"Cold operands add up to {worst['cold_penalty'].iloc[0]:.0%} to the time without prefetching"

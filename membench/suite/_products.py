@@ -22,7 +22,7 @@ COLD = Axis(
     ("none", "abc"),
     choices=("none", "a", "b", "c", "ab", "abc", "all"),
 )
-# Rough speeds, for the expected time only.
+# Rough speeds, for deciding how long to measure.
 _FLOPS_PER_SECOND = {"amx": 1e12, "avx512-bf16": 200e9, "avx512": 70e9, "reference": 10e9}
 _OTHER_FLOPS_PER_SECOND = 35e9
 _BYTES_PER_SECOND = 5e9
@@ -48,8 +48,10 @@ def poison(*memories: Memory) -> None:
         memory.array().fill(matrices.POISON_BYTE)
 
 
-def round_seconds(point: Point, flops_per_thread: float) -> float:
-    """A warm-up and one sample."""
-    speed = _FLOPS_PER_SECOND.get(point.isa, _OTHER_FLOPS_PER_SECOND)
+def expected_flops_per_second(point: Point) -> float:
+    return _FLOPS_PER_SECOND.get(point.isa, _OTHER_FLOPS_PER_SECOND)
+
+
+def pass_seconds(point: Point, flops_per_thread: float) -> float:
     touched = sum(buffer.size for buffer in point.buffers) / point.threads
-    return 2 * (flops_per_thread / speed + touched / _BYTES_PER_SECOND)
+    return flops_per_thread / expected_flops_per_second(point) + touched / _BYTES_PER_SECOND

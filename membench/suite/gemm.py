@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,7 +13,14 @@ from membench.engine.site import Point
 from membench.engine.steps import Buffer, Part, Phase, Plan, Step, Timings
 from membench.errors import CheckFailed, Unavailable
 from membench.present import gemm_results
-from membench.suite._products import COLD, cold_phases, operand_bytes, poison, round_seconds
+from membench.suite._products import (
+    COLD,
+    cold_phases,
+    expected_flops_per_second,
+    operand_bytes,
+    pass_seconds,
+    poison,
+)
 from membench.units import KiB, format_size
 
 if TYPE_CHECKING:
@@ -23,7 +29,10 @@ if TYPE_CHECKING:
 _BLOCK_K = 256
 _SHARE_OF_L2 = 0.75  # pages do not fill a cache's sets evenly
 _PEAK_BYTES = 4 * KiB  # of its operands, and of its sums
-_PEAK_PRODUCTS = 100_000_000
+_PEAK_SECONDS = 0.001
+# A product this long is bound by its multiplies: reading its operands warms it as well as running it would.
+_LONG_SECONDS = 0.015
+_EFFORT = Effort(round_seconds=0.008, most_samples=7)
 _PREFETCH_B = native.PREFETCH_B | native.PREFETCH_NEXT_INTO_L1
 _PREFETCH = {
     "prefetch-a": native.PREFETCH_A,
@@ -61,9 +70,13 @@ class _Operands:
         b, work = ([(buffer, buffer.owner) for buffer in buffers] for buffers in (self.b, self.work))
         return cold_phases(self.point, {"a": [(self.a, 0)], "b": b, "c": [(self.c, 0), *work]})
 
-    def fill_a_and_poison_c(self) -> None:
+    def reads(self) -> list[Phase]:
+        """Each thread reads A, its B, then its room for partial sums."""
+        b = [buffer.part(0, 2 * self.point.k * self.point.n) for buffer in self.b]
+        return [Phase(list(map(kernels.read, each))) for each in ([self.a] * len(b), b, self.work)]
+
+    def fill_a(self) -> None:
         self.a.array()[:] = operand_bytes(self.product, "a", "row")
-        poison(self.c, *self.work)
 
     def check(self, timings: Timings) -> None:
         point = self.point
@@ -110,29 +123,31 @@ def plan(point: Point) -> Plan:
         blocking.step(point.isa, "bf16", (operands.a, b, operands.c_of(thread)), work.part(0), m * n)
         for thread, (b, work) in enumerate(zip(operands.b, operands.work, strict=True))
     ]
-    planner: Callable[..., Plan] = {"onednn": _onednn, "peak": _peak}.get(point.case, _own)
+    measured = {"onednn": _onednn, "peak": _peak}.get(point.case, _own)(point, operands, steps)
+    flops = 0 if point.case == "peak" else 2 * m * n * k
+    if flops > _LONG_SECONDS * expected_flops_per_second(point):
+        measured = replace(measured, setup=operands.reads(), warm_up=False)
     return replace(
-        planner(point, operands, steps),
-        seconds=round_seconds(point, 0 if point.case == "peak" else 2 * m * n * k),
+        measured,
+        seconds=_EFFORT.round_seconds + (1 + measured.warm_up) * pass_seconds(point, flops),
         host_bytes=matrices.product_bytes("bf16", m, n, k) + operands.b[0].size * min(point.threads, 16),
     )
 
 
 def _require_room_in_l2(point: Point, work_bytes: int) -> None:
-    room = int(_SHARE_OF_L2 * point.l2) - work_bytes
-    most_k = room // (2 * (point.m + point.n))
-    if point.k > most_k:
-        fix = f"use --k {most_k // 32 * 32} or less" if most_k >= 32 else "use a smaller --m and --n"
-        raise Unavailable(
-            f"upfront needs A, B and the sums to fit L2 ({format_size(point.l2)}): "
-            f"at {point.m} x {point.n}, {fix}"
-        )
+    most_k = (int(_SHARE_OF_L2 * point.l2) - work_bytes) // (2 * (point.m + point.n))
+    if point.k <= most_k:
+        return
+    fix = f"use --k {most_k // 32 * 32} or less" if most_k >= 32 else "use a smaller --m and --n"
+    advice = f"at {point.m} x {point.n}, {fix}" if "k" in point.given else "choose a small --k, such as 256"
+    raise Unavailable(f"to be fetched up front, the operands must fit L2 ({format_size(point.l2)}): {advice}")
 
 
 def _own(point: Point, operands: _Operands, steps: list[Step]) -> Plan:
     def prepare() -> None:
         native.enable(point.isa)
-        operands.fill_a_and_poison_c()
+        operands.fill_a()
+        poison(operands.c, *operands.work)
         for thread, buffer in enumerate(operands.b):
             packed = _packed_b(operands.product, thread)
             buffer.array()[: packed.size] = packed
@@ -152,9 +167,10 @@ def _onednn(point: Point, operands: _Operands, steps: list[Step]) -> Plan:
     ]
 
     def prepare() -> None:
-        operands.fill_a_and_poison_c()
+        operands.fill_a()
         for thread, matmul in enumerate(matmuls):
             matmul.create(point.m, _rotated(operands.product.b, thread))
+        poison(operands.c)
 
     def release() -> None:
         for matmul in matmuls:
@@ -171,12 +187,8 @@ def _onednn(point: Point, operands: _Operands, steps: list[Step]) -> Plan:
 
 def _peak(point: Point, operands: _Operands, steps: list[Step]) -> Plan:
     """Both ceilings: the time to read the operands from where they are, then multiplies alone."""
-    b_bytes = 2 * point.k * point.n
-    reads = [
-        Phase([kernels.read(operands.a)] * point.threads),
-        Phase([kernels.read(buffer.part(0, b_bytes)) for buffer in operands.b]),
-    ]
-    products = _PEAK_PRODUCTS // (20 if point.smoke else 1)
+    reads = operands.reads()[:2]
+    products = int(_PEAK_SECONDS * expected_flops_per_second(point) / 2)
     name = native.kernel_name("gemm_peak_bf16", point.isa)
     halves = [(work.part(0, _PEAK_BYTES), work.part(_PEAK_BYTES, _PEAK_BYTES)) for work in operands.work]
     multiplies = [Step(name, pair, [products], ops=2 * products) for pair in halves]
@@ -201,7 +213,9 @@ def _peak(point: Point, operands: _Operands, steps: list[Step]) -> Plan:
         made = timings[timed, thread].result.astype(np.int64)
         return {"ops": 2 * made, "memory_bound": sum(step.ops for step in steps) / read_ns}
 
-    phases = [*operands.cold_phases(), *reads, Phase(multiplies), timed]
+    # Wide units take some microseconds to come up to speed.
+    run_up = Phase([replace(step, integers=[products // 4]) for step in multiplies])
+    phases = [*operands.cold_phases(), *reads, run_up, timed]
     return Plan(phases, prepare=prepare, check=check, derive=derive)
 
 
@@ -225,7 +239,7 @@ EXPERIMENT = Experiment(
     ],
     metrics=("memory_bound",),
     isas=native.BACK_ENDS,
-    effort=Effort(rounds=7, round_seconds=0.006, most_samples=7),
+    effort=_EFFORT,
     baseline={"case": "plain"},
     figure=gemm_results.gemm_figure,
     meaning=gemm_results.gemm_meaning,

@@ -10,9 +10,10 @@ from membench.engine.site import Point
 from membench.engine.steps import Phase, Plan, Timings
 from membench.errors import Unavailable
 from membench.present import gemm_figures
-from membench.suite._products import COLD, cold_phases, operand_bytes, poison, round_seconds
+from membench.suite._products import COLD, cold_phases, operand_bytes, pass_seconds, poison
 
 _MOST_BLOCK = 8192
+_EFFORT = Effort(rounds=15, round_seconds=0.01, most_samples=7)
 
 
 def _blocking(point: Point) -> native.Blocking:
@@ -90,7 +91,7 @@ def plan(point: Point) -> Plan:
         prepare=prepare,
         check=check,
         columns={"isa": isa},
-        seconds=round_seconds(point, 2 * m * n * k / point.threads),
+        seconds=_EFFORT.round_seconds + 2 * pass_seconds(point, 2 * m * n * k / point.threads),
         host_bytes=matrices.product_bytes(dtype, m, n, k) + a.size + b.size,
     )
 
@@ -107,17 +108,18 @@ EXPERIMENT = Experiment(
     plan,
     unit="GFLOP/s",
     axes=[
-        *matrices.shape_axes((128,), (512,), (4096,), smoke=(70, 96, 300)),
+        # No stride is a power of two, whose cache conflicts would hide what prefetching does.
+        *matrices.shape_axes((64,), (640,), (4160,), smoke=(70, 96, 300)),
         *matrices.tile_axes(hints=("t1", "t0", "t2", "nta")),
         COLD,
-        _block_axis("block-m", "Rows of a block", 128, 64),
-        _block_axis("block-n", "Columns of a block", 256, 64),
+        _block_axis("block-m", "Rows of a block", 64, 64),
+        _block_axis("block-n", "Columns of a block", 128, 64),
         _block_axis("block-k", "Depth of a K-block", 128, 64, multiple=16),
-        _block_axis("sub-m", "Rows of a sub-block", 128, 32),
+        _block_axis("sub-m", "Rows of a sub-block", 64, 32),
         _block_axis("sub-n", "Columns of a sub-block", 64, 32),
     ],
     isas=native.BACK_ENDS,
-    effort=Effort(round_seconds=0.015, most_samples=7),
+    effort=_EFFORT,
     baseline={"distance": 0},
     figure=gemm_figures.distance_figure,
     meaning=gemm_figures.distance_meaning,

@@ -35,7 +35,7 @@ typedef struct {
 } matmul;
 
 typedef struct {
-    int64_t m, n, k, c_stride, b_bytes;
+    int64_t m, n, k, c_stride, b_bytes, runs_once;
     void *a, *b, *c, *unpacked_b;
 } operands;
 
@@ -66,6 +66,15 @@ static dnnl_status_t describe(matmul *it, const operands *of) {
                                              it->asked[C], it->attributes);
 }
 
+static dnnl_status_t multiply(const matmul *it) {
+    const dnnl_exec_arg_t arguments[] = {{DNNL_ARG_SRC, it->memory[A]},
+                                         {DNNL_ARG_WEIGHTS, it->memory[B]},
+                                         {DNNL_ARG_DST, it->memory[C]},
+                                         {DNNL_ARG_SCRATCHPAD, it->memory[SCRATCH]}};
+    TRY(dnnl_primitive_execute(it->primitive, it->stream, 4, arguments));
+    return dnnl_stream_wait(it->stream);
+}
+
 static dnnl_status_t build(matmul *it, const operands *of) {
     TRY(describe(it, of));
     const_dnnl_memory_desc_t packed = dnnl_primitive_desc_query_md(it->description, dnnl_query_weights_md, 0);
@@ -86,7 +95,8 @@ static dnnl_status_t build(matmul *it, const operands *of) {
     TRY(dnnl_reorder_primitive_desc_create(&it->reorder_description, it->unpacked, it->engine, packed, it->engine, NULL));
     TRY(dnnl_primitive_create(&it->reorder, it->reorder_description));
     TRY(dnnl_primitive_execute(it->reorder, it->stream, 2, arguments));
-    return dnnl_stream_wait(it->stream);
+    TRY(dnnl_stream_wait(it->stream));
+    return of->runs_once ? multiply(it) : dnnl_success;
 }
 
 /* Makes the primitive and packs B. Returns a dnnl_status_t; `*made` must be destroyed in any case. */
@@ -107,14 +117,8 @@ MB_EXPORT const char *onednn_implementation(const matmul *it) {
 
 /* p: the matmul. Returns a dnnl_status_t. */
 MB_KERNEL(onednn_multiply) {
-    const matmul *it = args->p[0];
-    const dnnl_exec_arg_t arguments[] = {{DNNL_ARG_SRC, it->memory[A]},
-                                         {DNNL_ARG_WEIGHTS, it->memory[B]},
-                                         {DNNL_ARG_DST, it->memory[C]},
-                                         {DNNL_ARG_SCRATCHPAD, it->memory[SCRATCH]}};
     keep_to_this_thread();
-    TRY(dnnl_primitive_execute(it->primitive, it->stream, 4, arguments));
-    return dnnl_stream_wait(it->stream);
+    return multiply(args->p[0]);
 }
 
 MB_EXPORT void onednn_destroy(matmul *it) {
