@@ -122,7 +122,8 @@ def run_likwid(cell: Cell, kernel: str, shortened: bool = True) -> tuple[float, 
 
 def run_membench(cell: Cell, case: str, pages: str) -> tuple[float, float]:
     """The value that membench prints, a median; and all bytes over all time, as likwid averages."""
-    samples = membench.run("bandwidth", case=case, size=cell.size, cpus=cell.cpus, pages=pages)
+    length = {"rounds": 3} if cell.level == "memory" else {"max_time": 0.25}  # about as long as likwid's
+    samples = membench.run("bandwidth", case=case, size=cell.size, cpus=cell.cpus, pages=pages, **length)
     by_sample = samples.assign(end_ns=samples.start_ns + samples.time_ns).groupby(["round_id", "sample_id"])
     mean = samples.bytes.sum() / (by_sample.end_ns.max() - by_sample.start_ns.min()).sum()
     return membench.summarize(samples).value.item(), mean

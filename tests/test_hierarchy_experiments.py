@@ -17,7 +17,7 @@ from membench.errors import BadInput, CheckFailed
 from membench.machine import read_machine
 from membench.machine.topology import Cache, Cpu, Node
 from membench.suite._pairings import disjoint_pairs, sample_by_topology
-from membench.units import GiB, KiB, MiB, parse_cpus
+from membench.units import GiB, KiB, MiB
 
 NAMES = ["bandwidth", "latency", "stride", "tlb", "parallelism", "core-to-core", "loaded-latency", "numa"]
 CAPTURES = sorted((SHARED / "inputs/topologies").glob("*.tar.xz"))
@@ -38,7 +38,11 @@ def server(larger_machine):
         def threads(first, count):
             return (*range(first, first + count), *range(cores + first, cores + first + count))
 
-        caches = [Cache(n, size, 64, threads(core, 1)) for core in range(cores) for n, size in ((1, 48 * KiB), (2, MiB))]
+        caches = [
+            Cache(n, size, 64, threads(core, 1))
+            for core in range(cores)
+            for n, size in ((1, 48 * KiB), (2, MiB))
+        ]
         caches += [Cache(3, 32 * MiB, 64, threads(c, cores_per_die)) for c in range(0, cores, cores_per_die)]
         homes = [cpu % cores // of_package for cpu in range(2 * cores)]
         return larger_machine(
@@ -54,14 +58,18 @@ def server(larger_machine):
 
 def test_bandwidth_counts_bytes_read_plus_bytes_written(isa):
     moved = {"read": 5952, "write-stream": 5952, "update": 11904, "copy": 5888, "triad": 5952, "memcpy": 5888}
-    for planned in request("bandwidth", read_machine(), case=list(moved), size=6000, threads=1, isa=isa).points:
+    for planned in request(
+        "bandwidth", read_machine(), case=list(moved), size=6000, threads=1, isa=isa
+    ).points:
         (step,) = planned.timed_steps()
         assert step.bytes == 64 * step.ops == step.integers[1] * moved[planned.point.case]
 
 
 def test_every_bandwidth_case_passes_its_check_at_odd_sizes(isa):
     cases = list(suite.named("bandwidth").cases)
-    samples = membench.run("bandwidth", case=cases, size=[257, 70_001], threads=1, isa=isa, smoke=True, rounds=1)
+    samples = membench.run(
+        "bandwidth", case=cases, size=[257, 70_001], threads=1, isa=isa, smoke=True, rounds=1
+    )
     assert len(membench.summarize(samples)) == 2 * len(cases)
 
 
@@ -93,7 +101,9 @@ def sabotaged(name, change):
 def short_by(amount, prefix, index):
     def change(step):
         integers = list(step.integers)
-        if step.kernel.startswith(prefix) and not step.kernel.endswith(("_link", "_warm", "_evict", "_reset")):
+        if step.kernel.startswith(prefix) and not step.kernel.endswith(
+            ("_link", "_warm", "_evict", "_reset")
+        ):
             integers[index] -= amount
         return replace(step, integers=integers)
 
@@ -210,11 +220,11 @@ def test_each_experiment_plans_on_a_real_capture(capture, cli, tmp_path):
         archive.extractall(tmp_path, filter="data")
     root = next(tmp_path.glob("**/sys/devices")).parents[1]
     machine = read_machine(root)
+    outcome = cli("numa", "--case", "latency", "--dry-run", "--sysroot", root, "--format", "json")
+    with_cpus = [node.id for node in machine.nodes if node.cpus]
+    measured = [(row["cpu_node"], row["memory_node"]) for row in json.loads(outcome.stdout)]
+    assert sorted(measured) == list(itertools.product(with_cpus, machine.allowed_nodes))
     for name in NAMES:
-        case = next(iter(suite.named(name).cases))
-        outcome = cli(name, "--case", case, "--dry-run", "--sysroot", root, "--format", "json")
-        assert outcome.returncode == 0, (name, outcome.stderr)
-        for row in json.loads(outcome.stdout):
-            assert set(parse_cpus(row["cpus"])) <= set(machine.allowed_cpus)
-            assert 0 < row["memory_bytes"] < machine.memory_bytes
-            assert row.get("memory_node", machine.allowed_nodes[0]) in machine.allowed_nodes
+        for planned in request(name, machine, case=next(iter(suite.named(name).cases))).points:
+            assert set(planned.cpus) <= set(machine.allowed_cpus)
+            assert 0 < planned.memory_bytes < machine.memory_bytes

@@ -10,6 +10,7 @@ from membench.analysis import reaches
 from membench.units import KiB, MiB, geometric_range
 
 MATRICES = SHARED / "inputs/core-to-core"
+STRIDES = geometric_range(8, 16 * KiB)
 
 
 def summary(experiment, x, curves, unit="ns", **columns):
@@ -31,10 +32,12 @@ def shown(rows):
     from matplotlib.text import Text
 
     experiment = suite.named(rows.experiment.iloc[0])
-    return experiment.meaning(rows), "\n".join(text.get_text() for text in experiment.figure(rows).findobj(Text))
+    return experiment.meaning(rows), "\n".join(
+        text.get_text() for text in experiment.figure(rows).findobj(Text)
+    )
 
 
-def strides(line, reach, values=tuple(geometric_range(8, 16 * KiB))):
+def strides(line, reach, values=STRIDES):
     curves = {
         "forward": {s: 20 if s <= reach else 90 for s in values},
         "shuffled": dict.fromkeys(values, 100),
@@ -69,7 +72,10 @@ def translations(first, second, cache_step=512):
 
 
 def test_tlb_steps_are_found_and_a_cache_step_is_not_one():
-    assert reaches.tlb_levels(translations(96, 3072)) == [reaches.TlbLevel(384 * KiB, 2), reaches.TlbLevel(12 * MiB, 12)]
+    assert reaches.tlb_levels(translations(96, 3072)) == [
+        reaches.TlbLevel(384 * KiB, 2),
+        reaches.TlbLevel(12 * MiB, 12),
+    ]
     assert reaches.tlb_levels(translations(1e9, 1e9)) == []
     sentence, figure = shown(translations(64, 1536))
     assert "2.0 ns past 256 KiB and 12.0 ns past 6 MiB" in sentence
@@ -84,9 +90,14 @@ def test_misses_in_flight(limit, words):
 
 def test_the_latency_figure_marks_measured_beside_reported():
     sizes = geometric_range(4 * KiB, 256 * MiB, 4)
-    curve = {size: 1 if size <= 32 * KiB else 4 if size <= MiB else 15 if size <= 8 * MiB else 90 for size in sizes}
+    curve = {
+        size: 1 if size <= 32 * KiB else 4 if size <= MiB else 15 if size <= 8 * MiB else 90 for size in sizes
+    }
     rows = summary("latency", "size_bytes", {"random": curve})
-    caches = [{"level": 1, "size_bytes": 32 * KiB, "count": 8}, {"level": 3, "size_bytes": 32 * MiB, "count": 2}]
+    caches = [
+        {"level": 1, "size_bytes": 32 * KiB, "count": 8},
+        {"level": 3, "size_bytes": 32 * MiB, "count": 2},
+    ]
     rows.attrs["membench"] = {"machine": {"cores": 8, "caches": caches}}
     sentence, figure = shown(rows)
     assert "15.0 ns from L3" in sentence and "90.0 ns from memory" in sentence

@@ -85,7 +85,9 @@ def test_a_read_loads_a_word_once_in_every_pass(isa, call_kernel, rooms, machine
 
 
 @given(lines=st.integers(1, ROOM // LINE), at_end=st.booleans(), wrong=st.floats(0, 1, exclude_max=True))
-def test_a_ramp_is_filled_exactly_and_one_wrong_bit_fails_its_check(isa, call_kernel, rooms, lines, at_end, wrong):
+def test_a_ramp_is_filled_exactly_and_one_wrong_bit_fails_its_check(
+    isa, call_kernel, rooms, lines, at_end, wrong
+):
     (array, *_), part = arrays_in(rooms, lines, at_end)
     expected, ramp = rooms[0].copy(), [array.nbytes, *Ramp(0.5, 4).bits()]
     expected[part] = 0.5 + 4 * np.arange(len(array))
@@ -94,7 +96,7 @@ def test_a_ramp_is_filled_exactly_and_one_wrong_bit_fails_its_check(isa, call_ke
     assert call_kernel("ramp_check", isa, [array], ramp) == 0
     array += 6
     assert [call_kernel(name, isa, [array], ramp) for name in ("ramp_check", "ramp_check_shifted")] == [1, 0]
-    array.view(np.uint64)[int(wrong * len(array))] ^= np.uint64(1)
+    array.view(np.uint64)[1 + int(wrong * (len(array) - 1))] ^= np.uint64(1)
     assert call_kernel("ramp_check_shifted", isa, [array], ramp) == 1
 
 

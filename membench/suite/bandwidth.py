@@ -92,7 +92,8 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
                 else:
                     expect((run.result == timings[fills[0], thread].result[-1]).all(), kernel, thread)
                 if operation.in_place:
-                    expect(arrays.passes_in_place() >= int(run.calls.sum()) * passes, kernel, thread)
+                    done = arrays.passes_in_place()
+                    expect(done.is_integer() and done >= int(run.calls.sum()) * passes, kernel, thread)
 
         return Plan(
             [timed, clock.phase], fills, finish=verify, check=check, derive=clock.derive, variant=shape
