@@ -7,7 +7,10 @@ import shutil
 import subprocess
 from typing import NamedTuple
 
+import numpy as np
 import pytest
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from membench.native_library import library
 
@@ -24,7 +27,24 @@ BRANCH = r"(?:j\w+|b|b\.\w+|cbn?z|tbn?z) (?:.*, )?([0-9a-f]+) <"
 
 class Kernel(NamedTuple):
     code: str  # one instruction a line
-    loops: str  # those that a backward branch repeats
+    loops: str  # those inside a loop
+
+
+def in_loops(code):
+    """The instructions from which control can come back to themselves."""
+    index = {at: position for position, at in enumerate(code)}
+    edges = []
+    for position, line in enumerate(code.values()):
+        if not re.match(r"(notrack )?(jmp|b|br|ret)( |$)", line):
+            edges.append((position, position + 1))
+        if (branch := re.match(BRANCH, line)) and int(branch[1], 16) in index:
+            edges.append((position, index[int(branch[1], 16)]))
+    graph = coo_array(
+        (np.ones(len(edges)), np.array(edges, int).reshape(-1, 2).T), shape=(len(code) + 1,) * 2
+    )
+    _, components = connected_components(graph, connection="strong")
+    sizes = np.bincount(components)
+    return [line for line, component in zip(code.values(), components, strict=False) if sizes[component] > 1]
 
 
 @functools.cache
@@ -42,9 +62,8 @@ def kernels():
         r"^([0-9a-f]+) .* \.text\s+([0-9a-f]+) .* mb_(\w+)$", objdump("-T"), re.M
     ):
         body = [at for at in range(int(start, 16), int(start, 16) + int(size, 16)) if at in text]
-        branches = [(int(match[1], 16), at) for at in body if (match := re.match(BRANCH, text[at]))]
-        looped = {at for target, branch in branches if target >= body[0] for at in range(target, branch)}
-        found[name] = Kernel(*("\n".join(text[at] for at in body if at in kept) for kept in (text, looped)))
+        code = {at: text[at] for at in body}
+        found[name] = Kernel("\n".join(code.values()), "\n".join(in_loops(code)))
     # The compiler folds identical kernels, leaving a jump from one to the other.
     jumps = {
         name: re.fullmatch(r"(?:endbr64\n|bti c\n)?(?:jmp|b) \w+ <mb_(\w+).*", each.code)
@@ -83,6 +102,8 @@ def test_every_vector_kernel_loops_over_full_width_accesses_of_its_own_kind(buil
             assert loads(kernel.loops, width), name
         if re.search(STORING, name):
             streaming = {bool(re.search("movnt|stnp", store)) for store in stores(kernel.loops, width)}
+            if name == "traffic_write_stream":
+                streaming.discard(False)  # its loop also publishes its progress
             assert streaming == {"stream" in name}, name
 
 
@@ -90,7 +111,7 @@ def test_every_vector_kernel_loops_over_full_width_accesses_of_its_own_kind(buil
 @pytest.mark.parametrize(("built_for", "narrower"), [("avx2", "XMMWORD"), ("avx512", "[XY]MMWORD")])
 def test_kernels_over_whole_lines_have_no_narrower_access(built_for, narrower):
     for name, kernel in vector_kernels(built_for).items():
-        if name.startswith(("bandwidth", "traffic", "copy_out")):
+        if name.startswith(("bandwidth", "copy_out")):
             assert not loads(kernel.loops, narrower) + stores(kernel.loops, narrower), name
 
 

@@ -182,7 +182,7 @@ def test_max_time_cuts_default_rounds_short_and_says_so():
 
 def test_an_experiments_own_columns_survive_saving(tmp_path):
     def plan(point):
-        step = Step("empty", ops=1, labels={"side": "left"})
+        step = Step("empty", ops=1, calls=1000, labels={"side": "left"})
         return Plan([Phase([step], timed=True)], derive=lambda timings, thread: {"depth": 0.5})
 
     declared = {

@@ -13,6 +13,7 @@ from membench.errors import Unavailable
 CHOOSING = {
     "bandwidth": {"case": "triad-stream", "size": "48KiB", "threads": 1},
     "flush": {"state": "dirty"},
+    "gemm": {"case": "plain", "m": 8, "n": 32, "k": 64, "cold": "none", "threads": 1},
     "prefetch": {"gap": 0, "source": "l2"},
 }
 
