@@ -64,8 +64,16 @@ def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
         figures.draw_lines(axes, rows, "size_bytes", series, _stream_styles(rows, series))
         figures.scale_axes(axes, rows, "size_bytes", log_y=True)
         figures.label_axes(axes, rows, f"{name}, {team}", "working set per thread", None)
-        _mark_reported(axes, rows, reaches.reported_shares(summary, int(rows["threads"].iloc[0])))
-        axes.legend(fontsize=8, loc="upper right", framealpha=0.9, edgecolor="white")
+        axes.set_yticks([], minor=True)
+        _mark_reported(axes, rows, reaches.reported_shares(summary, int(rows["threads"].iloc[0])), top=True)
+        axes.legend(fontsize=8, loc="lower left", frameon=False)
+    low, high = cells[0].get_ylim()
+    cells[0].set_ylim(low / 2.5, high * 1.5)  # room for the legends and the marks
+    # Margins in inches, since solving the layout of this many panels takes seconds.
+    width, height = figure.get_size_inches()
+    figure.set_layout_engine(None)
+    margins = {"left": 0.8 / width, "right": 1 - 0.3 / width, "bottom": 0.8 / height, "top": 1 - 0.95 / height}
+    figure.subplots_adjust(wspace=0.06, hspace=0.38, **margins)
     return figure
 
 
@@ -200,16 +208,28 @@ def _matrices(
     return figure, panels
 
 
-def _mark_reported(axes: Axes, rows: pd.DataFrame, sizes: Mapping[int, int]) -> None:
+def _heat_map(axes: Axes, matrix: pd.DataFrame, unit: str) -> None:
+    figures.heat_map(axes, matrix, unit, bright_is_high=unit != "ns")
+    # The colours span at least a quarter of the largest value, so that noise does not look like structure.
+    values = matrix.stack().dropna()
+    low, high = values.min(), values.max()
+    axes.images[0].set_clim(min(low, 0.75 * high), high)
+    for text in axes.texts:
+        shade = axes.images[0].to_rgba(float(text.get_text().replace(",", "")))
+        text.set_color("white" if sum(shade[:3]) < 1.4 else "black")
+
+
+def _mark_reported(axes: Axes, rows: pd.DataFrame, sizes: Mapping[int, int], top: bool = False) -> None:
     first, last = rows["size_bytes"].min(), rows["size_bytes"].max()
-    _mark_sizes(axes, {f"L{level} reported": size for level, size in sizes.items() if first <= size <= last})
+    inside = {f"L{level} reported": size for level, size in sizes.items() if first <= size <= last}
+    _mark_sizes(axes, inside, top)
 
 
-def _mark_sizes(axes: Axes, sizes: Mapping[str, int]) -> None:
+def _mark_sizes(axes: Axes, sizes: Mapping[str, int], top: bool = False) -> None:
     for text, size in sizes.items():
         axes.axvline(size, color=_GREY, linestyle=":", linewidth=1)
-        place = {"xycoords": ("data", "axes fraction"), "rotation": 90, "va": "bottom", "ha": "left"}
-        _annotate(axes, text, (size, 0), (3, 4), color=_GREY, **place)
+        place = {"xycoords": ("data", "axes fraction"), "rotation": 90, "va": "top" if top else "bottom"}
+        _annotate(axes, text, (size, int(top)), (3, -2 if top else 4), color=_GREY, **place)
 
 
 def _annotate(axes: Axes, text: str, at: tuple[float, float], offset: tuple[int, int], **style: Any) -> None:

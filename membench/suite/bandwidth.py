@@ -45,12 +45,15 @@ def core_count(machine: Machine) -> int:
 
 
 def _sizes(site: Site) -> list[int]:
-    """Doublings for one thread until a little past L2. The rest, which costs most time, goes in fours."""
+    """Doublings for one thread until a little past L2. The rest, which costs most time, goes in fours.
+
+    A set of exactly a cache's size is left out: it measures neither level.
+    """
     last, dense_end = site.beyond_caches, 1 << (4 * site.l2 - 1).bit_length()
     sizes = geometric_range(16 * KiB, dense_end) if site.threads == 1 else []
     first = sizes[-1] if sizes else 8 * KiB
     sizes += geometric_range(first, max(first, last), 0.5)
-    return [size for size in sizes if 3 * size <= last] + [last]
+    return [size for size in sizes if 3 * size <= last and size not in (site.l1, site.l2)] + [last]
 
 
 def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
@@ -137,7 +140,7 @@ EXPERIMENT = Experiment(
     axes=[size_axis(_sizes, [16 * KiB, 256 * KiB])],
     metrics=[METRIC],
     threads=Threads(default=lambda machine: [1, core_count(machine)]),
-    effort=Effort(rounds=6, round_seconds=0.001, trial_passes=2),
+    effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=2),
     figure=_figure,
     meaning=_meaning,
 )

@@ -10,13 +10,14 @@ from membench.engine.site import MEMORY_TO_CACHE_RATIO, Point, Site
 from membench.engine.steps import Plan
 from membench.suite._chase import Chase, buffer_bytes
 from membench.suite._core_clock import METRIC
-from membench.units import KiB, format_size, geometric_range
+from membench.units import KiB, MiB, format_size, geometric_range
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
 _PER_DOUBLING = 4
+_SHARED_BUFFER_BYTES = 32 * MiB
 _LOCAL_PAGES = 64  # few enough for the TLB, and more than a stream prefetcher tracks
 
 
@@ -32,7 +33,9 @@ def _sizes(site: Site) -> list[int]:
 
 def _plan(point: Point) -> Plan:
     window = _LOCAL_PAGES * point.machine.page_bytes // point.line if point.case == "page-local" else 0
-    buffer = point.buffer(buffer_bytes(point.size))
+    # Close sizes ask for equal buffers, and so share a round's page faults.
+    span = 1 << (point.size - 1).bit_length() if point.size <= _SHARED_BUFFER_BYTES else point.size
+    buffer = point.buffer(buffer_bytes(span))
     return Chase(buffer, point.size // point.line, point.line, window=window).plan(point)
 
 
@@ -77,7 +80,7 @@ EXPERIMENT = Experiment(
     metrics=[METRIC],
     threads=Threads(most=1),
     isas={},
-    effort=Effort(rounds=6),
+    effort=Effort(rounds=6, round_seconds=0.001),
     figure=_figure,
     meaning=_meaning,
     table=_table,

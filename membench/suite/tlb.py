@@ -75,7 +75,7 @@ EXPERIMENT = Experiment(
     metrics=[METRIC],
     threads=Threads(most=1),
     isas={},
-    effort=Effort(rounds=7),
+    effort=Effort(rounds=6, round_seconds=0.001),
     baseline={"case": "packed"},
     figure=_figure,
     meaning=_meaning,

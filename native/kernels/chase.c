@@ -140,7 +140,8 @@ MB_INLINE void follow(cursors *kept, int chains, uint64_t steps) {
     void *at[MOST_CHAINS];
 #pragma GCC unroll 32
     for (int chain = 0; chain < chains; chain++) at[chain] = kept->at[chain];
-#pragma GCC unroll 4
+    /* One load instruction for each chain: a prefetcher that tracks instructions must see the true stride. */
+#pragma GCC unroll 1
     for (uint64_t step = 0; step < steps; step++) {
 #pragma GCC unroll 32
         for (int chain = 0; chain < chains; chain++) at[chain] = *(void *volatile *)at[chain];
