@@ -3,6 +3,7 @@
 import json
 
 import modelled_machine as model
+import pandas as pd
 import pytest
 
 from membench.analysis.findings import NOT_RESOLVED, Results, find_all
@@ -74,6 +75,14 @@ def test_one_disturbed_round_of_six_does_not_void_a_finding():
     assert findings_of(samples)["cross-write"].resolved
     samples.loc[samples["round_id"] == 3, "warnings"] = "preempted"
     assert not findings_of(samples)["cross-write"].resolved
+
+
+def test_a_slowdown_that_the_strided_control_shares_is_not_blamed_on_sharing():
+    samples = model.interleave_write().query("rows == 256")
+    control = samples.query("case == 'partitioned'").assign(case="strided")
+    samples = pd.concat([samples, control], ignore_index=True)
+    samples.loc[(samples["width_bytes"] == 8 * KiB) & (samples["case"] != "partitioned"), "time_ns"] *= 2
+    assert findings_of(samples)["slice-width"].values["width_bytes"] == 2 * KiB
 
 
 def test_heavy_noise_resolves_no_fine_distinction():

@@ -74,11 +74,12 @@ def _tlb(machine: Machine) -> list[Options]:
     """From 32 pages to 8192, past the largest TLBs."""
     counts = [pages * halves // 2 for pages in geometric_range(32, 4096) for halves in (2, 3)] + [8192]
     sizes = [pages * machine.page_bytes for pages in counts]
-    return [{"pages": "base", "size": sizes}, {"pages": "huge", "case": "spread", "size": sizes[::4]}]
+    runs = [{"pages": "base", "size": sizes}, {"pages": "huge", "case": "spread", "size": sizes[::4]}]
+    return [run | {"rounds": FEWEST_ROUNDS} for run in runs]
 
 
 def _parallelism(machine: Machine) -> list[Options]:
-    return [{"chains": "1,16,32" if _is_vast(_site(machine)) else "1,4,8,16,32", "rounds": FEWEST_ROUNDS}]
+    return [{"chains": "1,16,32" if _is_vast(_site(machine)) else "1,8,16,32", "rounds": FEWEST_ROUNDS}]
 
 
 def _loaded_latency(machine: Machine) -> list[Options]:
@@ -124,12 +125,12 @@ _RUNS: dict[str, Runs] = {
     "cross-core-read": _fixed({}),
     "shared-read": lambda machine: [{"size": _site(machine).l2 // 2, "visit": "1,2,3"}],
     "interleave-write": _interleave_write,
-    "copy-out": _fixed({"order": "rows,32x32", "cols": "32,256,1024", "store": "plain"}),
+    "copy-out": _fixed({"order": "rows,32x32", "cols": "32,128,512", "store": "plain"}),
     "flush": _fixed({}),
     "prefetch": _fixed({"case": "load,t0,t1", "source": "memory"}),
-    "gemm": _fixed({"case": "plain,prefetch-ab,onednn,peak", "m": "8,32", "k": 2048}),
-    "tile-gemm": _fixed({"m": 32, "k": 2048, "b_layout": "vnni", "distance": "0,1,3,6"}),
-    "dispatch": _fixed({"kernels": 400, "rounds": FEWEST_ROUNDS}),
+    "gemm": _fixed({"case": "plain,prefetch-ab,peak", "m": "8,32", "k": 4096}),
+    "tile-gemm": _fixed({"m": 32, "k": 2048, "b_layout": "vnni", "cold": "abc", "distance": "0,1,2,3,6"}),
+    "dispatch": _fixed({"kernels": 200, "rounds": FEWEST_ROUNDS}),
     "gpu-latency": _fixed({"rounds": FEWEST_ROUNDS}),
     "gpu-bandwidth": _fixed(
         {"case": "read,read-l2,write,copy,memcpy,to-device-pinned,to-host-pinned", "rounds": FEWEST_ROUNDS}
@@ -138,8 +139,13 @@ _RUNS: dict[str, Runs] = {
 }
 # Most of a smoke survey's time goes to drawing panels and to compiling oneDNN's adapter.
 _SMOKE: dict[str, Options] = {
-    "bandwidth": {"case": "read,write,write-stream"},
-    "gemm": {"case": "plain,prefetch-ab,peak"},
+    "bandwidth": {"case": "write,write-stream,read", "threads": 1},
+    "tlb": {"pages": "base"},
+    "core-to-core": {"case": "cas"},
+    "copy-out": {"store": "plain"},
+    "prefetch": {"source": "memory"},
+    "tile-gemm": {"b_layout": "vnni", "cold": "abc"},
+    "gemm": {"case": "plain,prefetch-ab,peak", "cold": "abc"},
 }
 EXPERIMENTS = tuple(name for name in _RUNS if suite.find(name))
 

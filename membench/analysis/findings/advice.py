@@ -59,7 +59,7 @@ def _slice_width(finding: Finding, results: Results) -> None:
     finding.resolve(
         f"{format_size(width)} of each row per thread",
         f"Writing slices of {format_size(narrower)} into one matrix takes {slowdowns[narrower]} times "
-        f"as long as writing private matrices; at {format_size(width)}, {slowdowns[width]} times.{spills}",
+        f"as long as writing private ones; at {format_size(width)}, {slowdowns[width]} times.{spills}",
         width_bytes=width,
     )
 
@@ -70,9 +70,11 @@ def _hurts(slowdown: Estimate) -> bool:
 
 def _safe_width(finding: Finding, results: Results, hot: bool) -> tuple[int, dict[int, Estimate]]:
     """The first width that is shown to be harmless, after the last one that is shown to hurt."""
-    cases = ("partitioned", "interleaved")
-    rows = results.points("interleave-write").get("rows", pd.Series())
+    measured = results.points("interleave-write")
+    rows = measured.get("rows", pd.Series())
     wanted = tuple(rows[(rows <= MOST_ROWS_OF_HOT_DATA) == hot])
+    # The strided control has the shared layout's footprint, so that only sharing tells the two apart.
+    cases = ("strided" if len(where(measured, case="strided", rows=wanted)) else "partitioned", "interleaved")
     varying = ["width_bytes", "case", "size_bytes"]
     points = results.sweep("interleave-write", varying, case=cases, rows=wanted, store="plain")
     finding.rests_on(points, chart=Chart(points, "width_bytes"))

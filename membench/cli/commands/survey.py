@@ -20,6 +20,8 @@ from membench.errors import BadInput, MembenchError, Unavailable
 from membench.units import format_cpus
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from membench.analysis.findings import Finding
     from membench.machine import Machine
     from membench.survey.folder import Folder, Outcome
@@ -85,8 +87,7 @@ def command(
                 f"{path} holds a finished survey: choose another folder, or replace it with --force"
             )
         try:
-            _measure(folder, names, machine, smoke)
-            findings = _write_report(folder)
+            findings = _write_report(folder, _measure(folder, names, machine, smoke))
         except KeyboardInterrupt:
             note(f"the finished experiments are in {path}; to go on, run this again with -o {path}")
             raise
@@ -157,13 +158,14 @@ def _print_plan(names: Sequence[str], machine: Machine, smoke: bool, output_form
     note(f"{by_experiment['points'].sum()} points; expected time {expected:.1f} s")
 
 
-def _measure(folder: Folder, names: Sequence[str], machine: Machine, smoke: bool) -> None:
+def _measure(folder: Folder, names: Sequence[str], machine: Machine, smoke: bool) -> dict[str, pd.DataFrame]:
     from membench.analysis.files import save
     from membench.survey.measuring import measure
 
     if kept := [name for name in names if folder.has(name)]:
         note(f"resuming {folder.path}, which has {', '.join(kept)}")
     folder.discard_report()
+    measured = {}
     for number, name in enumerate(names, 1):
         if name in kept:
             continue
@@ -173,21 +175,28 @@ def _measure(folder: Folder, names: Sequence[str], machine: Machine, smoke: bool
         with stops_deferred():
             if samples is not None:
                 save(samples, folder.samples_path(name).absolute(), force=True)
+                measured[name] = samples
             folder.record(name, outcome)
         note(
             f"{title}: "
             + (f"{outcome.status}: {outcome.reason}" if outcome.reason else f"{outcome.seconds:.1f} s")
         )
+    return measured
 
 
-def _write_report(folder: Folder) -> Sequence[Finding]:
+def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> Sequence[Finding]:
     from membench.analysis.destinations import write_files
     from membench.analysis.files import load
     from membench.survey.folder import FAILED, FINDINGS, REPORT
     from membench.survey.points import EXPERIMENTS
     from membench.survey.reporting import Surveyed, report_page
 
-    samples = {name: load(folder.samples_path(name)) for name in EXPERIMENTS if folder.has(name)}
+    samples = {
+        name: load(folder.samples_path(name))
+        for name in EXPERIMENTS
+        if folder.has(name) and name not in measured
+    }
+    samples |= measured
     if not samples:
         failed = any(outcome.status == FAILED for outcome in folder.outcomes.values())
         raise (MembenchError if failed else Unavailable)("no experiment gave samples: see the reasons above")
