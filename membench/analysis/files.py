@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import pandas as pd
 
 from membench.analysis import schema
 from membench.analysis.destinations import AlreadyExists, StrPath, check_writable, expand_path, write_files
-from membench.analysis.tables import csv_text, parse_table, read_bytes, read_table
+from membench.analysis.tables import csv_text, parse_table, read_bytes, read_table, with_plain_text
 from membench.errors import BadInput
 
 __all__ = ["check_destination", "expand_path", "load", "load_all", "read_table", "save", "save_new"]
@@ -61,7 +61,7 @@ def save_new(samples: pd.DataFrame, path: StrPath) -> Path:
 def load(path: StrPath) -> pd.DataFrame:
     """The samples in a CSV file, also after a spreadsheet saved it. The sidecar is `attrs["membench"]`."""
     path = Path(os.path.expanduser(path))
-    samples = parse_samples(read_bytes(path), str(path))
+    samples = with_plain_text(parse_samples(read_bytes(path), str(path)))
     sidecar = _read_sidecar(path, samples)
     if sidecar is not None:
         samples.attrs["membench"] = sidecar
@@ -88,14 +88,16 @@ def load_all(paths: Iterable[StrPath]) -> pd.DataFrame:
     return samples
 
 
-def parse_samples(data: bytes, name: str) -> pd.DataFrame:
+def parse_samples(data: bytes, name: str, without: Collection[str] = ()) -> pd.DataFrame:
+    """`without` names columns that the caller has taken out."""
+    required = [column for column in ("schema", *schema.REQUIRED) if column not in without]
     try:
-        samples = parse_table(data, name, ("schema", *schema.REQUIRED), TEXT_COLUMNS, _KIND)
+        samples = parse_table(data, name, required, TEXT_COLUMNS, _KIND)
     except BadInput:
         _refuse_newer_layout(data, name)
         raise
     _refuse_newer(samples, name)
-    for column in ("schema", *schema.REQUIRED):
+    for column in required:
         _refuse_rows(name, samples[column].isna(), f"has no {column}, so it is truncated or edited")
     for column in ("time_ns", "bytes", "ops"):
         _refuse_rows(name, samples[column] < 0, f"has a negative {column}")
@@ -116,7 +118,7 @@ def _refuse_rows(name: str, bad: pd.Series, why: str) -> None:
 
 
 def _refuse_newer(samples: pd.DataFrame, name: str) -> None:
-    if (newest := samples["schema"].max()) > schema.SCHEMA:
+    if "schema" in samples and (newest := samples["schema"].max()) > schema.SCHEMA:
         raise BadInput(
             f"{name} has schema {newest:g}, newer than this version's {schema.SCHEMA}: upgrade membench"
         )

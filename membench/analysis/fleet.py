@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import multiprocessing
 import os
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+import re
+import signal
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path
 
 import numpy as np
@@ -13,13 +17,17 @@ import pandas as pd
 
 from membench.analysis import schema
 from membench.analysis.files import load, parse_samples, sample_files
-from membench.analysis.summary import summarize
+from membench.analysis.summary import Array, summarize
 from membench.analysis.tables import read_bytes
 from membench.errors import BadInput
 from membench.units import MiB
 
-_BATCH_BYTES = 16 * MiB
-_MOST_THREADS = 8
+_JOB_BYTES = 48 * MiB
+_MOST_PROCESSES = 16
+_SAME_IN_A_RUN = ("schema", "run", "experiment", *schema.ORIGIN)
+_FIELD = rb'(?:"[^"\n]*"|[^",\n]*),'
+
+Source = tuple[str, Path]  # a path as it was given, and one of its files
 
 
 @dataclass
@@ -30,26 +38,26 @@ class Fleet:
     unreadable: list[str]
 
 
-@dataclass
-class _Batch:
-    """Files with one header. Parsed together, they cost a tenth of what they would one by one."""
-
-    header: bytes
-    bodies: list[bytes] = field(default_factory=list)
-    files: list[tuple[str, Path]] = field(default_factory=list)  # each with the path that named it
-    size: int = 0
+@dataclass(frozen=True)
+class _File:
+    source: Source
+    first_row: bytes
+    rows: bytes  # each after a newline, without the leading columns that never change
+    count: int
 
 
 def read_fleet(paths: Sequence[str]) -> Fleet:
-    unreadable: list[str] = []
-    threads = min(len(os.sched_getaffinity(0)), _MOST_THREADS)
-    with ThreadPoolExecutor(threads) as pool:
-        jobs = []
-        for batch in _batches(paths, unreadable):
-            jobs.append(pool.submit(_summarize_batch, batch, unreadable))
-            if len(jobs) > threads:
-                jobs[-threads - 1].result()  # reading must not run ahead and fill the memory
-        summaries = [summary for job in jobs for summary in job.result()]
+    sources: list[Source] = []
+    unreadable = []
+    for path in dict.fromkeys(paths):
+        try:
+            sources += [(path, file) for file in sample_files(path)]
+        except BadInput as error:
+            unreadable.append(str(error))
+    summaries = []
+    for found, reasons in _run_jobs(_jobs(sources)):
+        summaries += found
+        unreadable += reasons
     if not summaries:
         raise BadInput(unreadable[0])
     axes = dict.fromkeys(column for summary in summaries for column in schema.point_columns(summary))
@@ -58,61 +66,103 @@ def read_fleet(paths: Sequence[str]) -> Fleet:
     return Fleet(points[[*ordered, *points.columns.drop(ordered)]], sorted(unreadable))
 
 
-def _batches(paths: Sequence[str], unreadable: list[str]) -> Iterator[_Batch]:
-    batches: dict[bytes, _Batch] = {}
-    for path in dict.fromkeys(paths):
+def _jobs(sources: list[Source]) -> list[list[Source]]:
+    """Files of one name go together, as they are likely to share a header."""
+    jobs: dict[int, list[Source]] = {}
+    total = 0
+    for source in sorted(sources, key=lambda source: source[1].name):
+        jobs.setdefault(total // _JOB_BYTES, []).append(source)
+        total += os.path.getsize(source[1]) if os.path.isfile(source[1]) else 0
+    return list(jobs.values())
+
+
+def _run_jobs(jobs: list[list[Source]]) -> list[tuple[list[pd.DataFrame], list[str]]]:
+    processes = min(len(os.sched_getaffinity(0)), len(jobs), _MOST_PROCESSES)
+    if processes < 2:
+        return [_summarize_files(job) for job in jobs]
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(processes, context, signal.signal, (signal.SIGINT, signal.SIG_IGN)) as pool:
+        return list(pool.map(_summarize_files, jobs))
+
+
+def _summarize_files(sources: list[Source]) -> tuple[list[pd.DataFrame], list[str]]:
+    unreadable = []
+    batches: dict[tuple[bytes, int], list[_File]] = {}
+    for source in sources:
         try:
-            files = sample_files(path)
+            header, constant, file = _split(source)
+            batches.setdefault((header, constant), []).append(file)
         except BadInput as error:
             unreadable.append(str(error))
-            continue
-        for file in files:
-            try:
-                header, _, body = read_bytes(file).partition(b"\n")
-            except BadInput as error:
-                unreadable.append(str(error))
-                continue
-            batch = batches.setdefault(header, _Batch(header))
-            batch.bodies.append(body)
-            batch.files.append((path, file))
-            batch.size += len(body)
-            if batch.size >= _BATCH_BYTES:
-                yield batches.pop(header)
-    yield from batches.values()
+    summaries = [s for key, files in batches.items() for s in _summarize_batch(*key, files, unreadable)]
+    return summaries, unreadable
 
 
-def _summarize_batch(batch: _Batch, unreadable: list[str]) -> list[pd.DataFrame]:
-    """Halves a batch that holds an edited or damaged file, until that file is read by itself."""
-    if len(batch.files) == 1:
-        ((path, file),) = batch.files
+def _split(source: Source) -> tuple[bytes, int, _File]:
+    """Half of a saved file's bytes repeat its run and host on each line, and need parsing only once."""
+    data = read_bytes(source[1])
+    header = data[: max(0, data.find(b"\n"))]
+    rows = data[len(header) : -1]
+    first_row = data[len(header) + 1 : data.find(b"\n", len(header) + 1)]
+    count = int(np.count_nonzero(np.frombuffer(rows, np.uint8) == ord("\n"))) if data.endswith(b"\n") else 0
+    constant = len(list(takewhile(_SAME_IN_A_RUN.__contains__, header.decode("latin-1").split(","))))
+    if constant and (leading := re.match(_FIELD * constant, first_row)):
+        shorter = rows.replace(b"\n" + leading[0], b"\n")
+        if len(rows) - len(shorter) == count * len(leading[0]):
+            return header, constant, _File(source, first_row, shorter, count)
+    return header, 0, _File(source, first_row, rows, count)
+
+
+def _summarize_batch(
+    header: bytes, constant: int, files: list[_File], unreadable: list[str]
+) -> list[pd.DataFrame]:
+    """Parses files as one. A batch with an edited or damaged file is halved until that file is alone."""
+    if len(files) == 1:
+        path, file = files[0].source
         try:
             samples = load(file)
-            return [_summarize_by_host(samples, np.full(len(samples), path, object))]
+            origins = samples.reindex(columns=list(schema.ORIGIN)).assign(path=path)
+            return [_summarize_by_origin(samples, origins, np.arange(len(samples)))]
         except BadInput as error:
             unreadable.append(str(error) if str(file) in str(error) else f"{file}: {error}")
             return []
-    if batch.header.count(b",") >= len(schema.REQUIRED) and all(b.endswith(b"\n") for b in batch.bodies):
-        lines = [body.count(b"\n") for body in batch.bodies]
+    if header.count(b",") >= len(schema.REQUIRED) and all(file.count for file in files):
         try:
-            samples = parse_samples(b"".join([batch.header, b"\n", *batch.bodies]), "a batch")
-            if len(samples) == sum(lines):
-                names = np.array([path for path, _ in batch.files], object)
-                return [_summarize_by_host(samples, np.repeat(names, lines))]
+            return [_summarize_together(header, constant, files)]
         except BadInput:
             pass
-    half = len(batch.files) // 2
-    parts = [_Batch(batch.header, batch.bodies[s], batch.files[s]) for s in (slice(half), slice(half, None))]
-    return [summary for part in parts for summary in _summarize_batch(part, unreadable)]
+    halves = files[: len(files) // 2], files[len(files) // 2 :]
+    return [summary for half in halves for summary in _summarize_batch(header, constant, half, unreadable)]
 
 
-def _summarize_by_host(samples: pd.DataFrame, paths: np.ndarray) -> pd.DataFrame:
+def _summarize_together(header: bytes, constant: int, files: list[_File]) -> pd.DataFrame:
+    *leading, rest = header.split(b",", constant)
+    taken_out = [name.decode() for name in leading]
+    firsts = parse_samples(b"\n".join([header, *(file.first_row for file in files), b""]), "")
+    samples = parse_samples(b"".join([rest, *(file.rows for file in files), b"\n"]), "", taken_out)
+    file_of_row = np.repeat(np.arange(len(files)), [file.count for file in files])
+    if len(firsts) != len(files) or len(samples) != len(file_of_row):
+        raise BadInput("lines and rows do not match")
+    for column in taken_out:
+        samples[column] = firsts[column].array.take(file_of_row)
+    paths = pd.Categorical([file.source[0] for file in files])
+    if any(column in samples and column not in taken_out for column in schema.ORIGIN):
+        origins = samples.reindex(columns=list(schema.ORIGIN)).assign(path=paths.take(file_of_row))
+        return _summarize_by_origin(samples, origins, np.arange(len(samples)))
+    return _summarize_by_origin(
+        samples, firsts.reindex(columns=list(schema.ORIGIN)).assign(path=paths), file_of_row
+    )
+
+
+def _summarize_by_origin(samples: pd.DataFrame, origins: pd.DataFrame, origin_of_row: Array) -> pd.DataFrame:
     """Ranks of one host share its name, so the path too keeps results apart."""
-    origin = samples.reindex(columns=list(schema.ORIGIN)).assign(path=paths)
-    source = origin.groupby(list(origin), dropna=False, sort=False).ngroup().to_numpy()
-    unused = [c for c in (*schema.ORIGIN, "variant", *schema.counter_columns(samples)) if c in samples]
-    summary = summarize(samples.drop(columns=unused).assign(host=source))
+    number = origins.groupby(list(origins), dropna=False, sort=False, observed=True).ngroup().to_numpy()
+    further = (*schema.counter_columns(samples), *schema.metric_columns(samples), "extra_metrics", "variant")
+    samples = samples.drop(columns=[*schema.ORIGIN, *further], errors="ignore")
+    samples["host"] = number[origin_of_row]
+    summary = summarize(samples)
     summary.attrs = {}
-    first_rows = np.unique(source, return_index=True)[1]
+    first_rows = np.unique(number, return_index=True)[1]
     rows = first_rows[summary.pop("host") if "host" in summary else np.zeros(len(summary), int)]
-    kept = [*schema.point_columns(summary), "rounds", "value", "low", "high", "unit", "warnings"]
-    return summary[kept].assign(**{str(name): cells.array.take(rows) for name, cells in origin.items()})
+    origin = {str(name): cells.array.take(rows).to_numpy(object) for name, cells in origins.items()}
+    return summary.drop(columns="samples").assign(**origin)

@@ -152,10 +152,21 @@ def _number_groups(frame: pd.DataFrame, columns: list[str], within: Array | None
     groups = np.zeros(len(frame), np.int64) if within is None else within
     for column in columns:
         if column in frame:
-            codes, distinct = pd.factorize(frame[column])
-            if len(distinct) > 1 or codes.min() < 0:
-                groups = pd.factorize(groups * (len(distinct) + 1) + codes + 1)[0]
-    return groups
+            codes, distinct = _codes(frame[column])
+            if (int(groups.max()) + 1) * distinct >= 1 << 62:
+                groups = pd.factorize(groups)[0]
+            groups = groups * distinct + codes
+    return pd.factorize(groups)[0]
+
+
+def _codes(cells: pd.Series) -> tuple[Array, int]:
+    """A number for each cell, and a bound on them. Hashing is slow, and most columns need none."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return cells.cat.codes.to_numpy(np.int64) + 1, len(cells.dtype.categories) + 1
+    if cells.dtype == np.int64 and cells.min() >= 0 and (most := int(cells.max())) < 1 << 31:
+        return cells.to_numpy(), most + 1
+    codes, distinct = pd.factorize(cells)
+    return codes + 1, len(distinct) + 1
 
 
 def _first_rows(groups: Array) -> Array:

@@ -47,7 +47,14 @@ def read_table(
     `text_columns` stay text. The other required columns must hold numbers, and any further column
     is numeric if all its cells are. Empty cells are NaN.
     """
-    return parse_table(read_bytes(path), str(path), required_columns, text_columns, kind)
+    return with_plain_text(parse_table(read_bytes(path), str(path), required_columns, text_columns, kind))
+
+
+def with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
+    """Categories make quick work of a large table, but surprise whoever edits or groups it."""
+    for column in table.select_dtypes("category").columns:
+        table[column] = _map_text(table[column], str)
+    return table
 
 
 def read_bytes(path: str | PathLike[str]) -> bytes:
@@ -68,6 +75,7 @@ def read_bytes(path: str | PathLike[str]) -> bytes:
 def parse_table(
     data: bytes, name: str, required: Sequence[str], text: Collection[str], kind: str
 ) -> pd.DataFrame:
+    """As `read_table`, but text may be left as categories."""
     try:
         skipped, delimiter, header = _find_header(data, name, required, kind)
         _require_whole_last_line(data, name, delimiter, len(header))
@@ -88,6 +96,10 @@ def parse_table(
     if table.empty:
         raise BadInput(f"{name} has a header but no rows: it may be truncated; copy it again")
     for column in table.columns:
+        if isinstance(kinds := table[column].dtype, pd.CategoricalDtype) and not any(
+            _GUARDED_FORMULA.match(cell) for cell in kinds.categories
+        ):
+            continue
         if column in text or table[column].dtype.kind == "O":
             table[column] = _map_text(table[column], _unguarded)
     return table
@@ -186,14 +198,14 @@ def _read_rows(
 
 def _is_plain(table: pd.DataFrame, data: bytes, required: Sequence[str], text: Collection[str]) -> bool:
     """Whether pandas alone has read every cell right, as it does for a file that nobody edited."""
-    if b"E+" in data:
+    if b"+" in data and b"E+" in data:  # one byte is found much faster than two
         return False
     for column, cells in table.items():
         if column in required and column not in text:
             if cells.dtype.kind not in "iuf" or not np.isfinite(cells.to_numpy()).all():
                 return False
         elif cells.dtype.kind == "O":
-            distinct = cells.dropna().unique()
+            distinct = cells.cat.categories if column in text else cells.dropna().unique()
             if not all(isinstance(cell, str) and cell == cell.strip(" ") for cell in distinct):
                 return False
             if column not in text and any(
