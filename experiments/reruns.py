@@ -42,12 +42,14 @@ def measure(folder: Path, runs: int) -> None:
         subprocess.run([sys.executable, __file__, "once", folder / f"run{number:03}"], check=True)
 
 
-def verdict_shares(before: list[Side], after: list[Side], threshold: float) -> pd.DataFrame:
+def verdict_shares(before: list[Side], after: list[Side], threshold: float) -> str:
     pairs = itertools.combinations(range(len(before)), 2)
-    points = pd.concat(compare_sides(before[i], after[j], threshold).points for i, j in pairs)
-    points = points.reset_index(drop=True)
+    compared = [compare_sides(before[i], after[j], threshold).points for i, j in pairs]
+    points = pd.concat(compared, ignore_index=True)
     shares = pd.crosstab(points["experiment"], points["verdict"], margins=True, normalize="index")
-    return 100 * shares.reindex(columns=["better", "worse", "same", "inconclusive"], fill_value=0)
+    table = 100 * shares.reindex(columns=["better", "worse", "same", "inconclusive"], fill_value=0.0)
+    failed = sum((each["verdict"] == "worse").any() for each in compared)
+    return f"{table}\n{failed} of {len(compared)} comparisons would exit with status 4"
 
 
 def coverage(summaries: list[pd.DataFrame]) -> pd.DataFrame:

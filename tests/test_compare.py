@@ -6,8 +6,10 @@ import pytest
 from click.testing import CliRunner
 from sample_frames import joined, make_samples
 
+from membench.analysis import fleet
 from membench.analysis.compare import compare
 from membench.analysis.files import save
+from membench.analysis.summary import summarize
 from membench.cli.commands.compare import command, parse_threshold
 from membench.errors import BadInput
 from membench.present.comparison import comparison_figure
@@ -97,7 +99,7 @@ def test_other_cpus_and_options_are_noted():
         compare(before, after)
     assert [str(warning.message) for warning in caught] == [
         "the options differ: CPUs 0,1 before, 4,5 after",
-        "the options differ: counters default before, none after",
+        "the options differ: counters default before, none after (bandwidth)",
     ]
 
 
@@ -175,6 +177,20 @@ def test_outliers_names_the_slow_hosts_and_what_is_slow_slowest_first(tmp_path):
     assert [line.split()[0] for line in run("--outliers", *hosts).stdout.splitlines()[2:]] == ["n5", "n2"]
     healthy = run("--outliers", *hosts[:2], *hosts[6:], "--format", "json")
     assert (healthy.exit_code, slow_points(healthy)) == (0, [])
+
+
+@pytest.mark.parametrize("layout", ["as saved", "runs mixed", "columns reversed"])
+def test_files_read_together_give_what_each_gives_alone(tmp_path, monkeypatch, layout):
+    expected = []
+    for number in range(3):
+        runs = [make_samples(STEADY * (number + run), run=f"r{run}", host=f"=n{number}") for run in (1, 2)]
+        samples = joined(*runs)
+        expected += [[f"=n{number}", summarize(samples).value[0], 18]]
+        changed = {"runs mixed": samples.sort_values("round_id"), "columns reversed": samples.iloc[:, ::-1]}
+        save(changed.get(layout, samples), tmp_path / f"{number}.csv")
+    monkeypatch.setattr(fleet, "load", None)  # the fallback for single files
+    points = fleet.read_fleet([str(tmp_path)]).points
+    assert points[["host", "value", "rounds"]].values.tolist() == expected
 
 
 def test_outliers_goes_on_past_damaged_edited_and_foreign_results(tmp_path):

@@ -39,11 +39,12 @@ def _experiment_notes(experiment: str, before: pd.DataFrame, after: pd.DataFrame
     if not (first and second):
         return
     for subject, recorded in (("options", _options), ("builds", _build), ("machines", _machine)):
+        where = f" ({experiment})" if recorded is _options else ""
         old_part, new_part = recorded(first), recorded(second)
         for name in dict.fromkeys([*old_part, *new_part]):
             a, b = (_as_typed(part.get(name, "default")) for part in (old_part, new_part))
             if a != b:
-                yield f"the {subject} differ: {name} {_change([a], [b])}"
+                yield f"the {subject} differ: {name} {_change([a], [b])}{where}"
 
 
 def _section(sidecar: Mapping[str, Any], name: str) -> Mapping[str, Any]:

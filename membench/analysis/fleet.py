@@ -24,6 +24,7 @@ from membench.units import MiB
 
 _JOB_BYTES = 48 * MiB
 _MOST_PROCESSES = 16
+_MOST_RUNS = 64
 _SAME_IN_A_RUN = ("schema", "run", "experiment", *schema.ORIGIN)
 _FIELD = rb'(?:"[^"\n]*"|[^",\n]*),'
 
@@ -39,11 +40,18 @@ class Fleet:
 
 
 @dataclass(frozen=True)
+class _Lines:
+    """Consecutive lines of a file, without the leading columns in which they all agree."""
+
+    first: bytes  # whole
+    text: bytes  # each line after a newline
+    count: int
+
+
+@dataclass(frozen=True)
 class _File:
     source: Source
-    first_row: bytes
-    rows: bytes  # each after a newline, without the leading columns that never change
-    count: int
+    parts: list[_Lines]
 
 
 def read_fleet(paths: Sequence[str]) -> Fleet:
@@ -102,15 +110,29 @@ def _split(source: Source) -> tuple[bytes, int, _File]:
     """Half of a saved file's bytes repeat its run and host on each line, and need parsing only once."""
     data = read_bytes(source[1])
     header = data[: max(0, data.find(b"\n"))]
-    rows = data[len(header) : -1]
-    first_row = data[len(header) + 1 : data.find(b"\n", len(header) + 1)]
-    count = int(np.count_nonzero(np.frombuffer(rows, np.uint8) == ord("\n"))) if data.endswith(b"\n") else 0
+    if not data.endswith(b"\n"):
+        return header, 0, _File(source, [])
     constant = len(list(takewhile(_SAME_IN_A_RUN.__contains__, header.decode("latin-1").split(","))))
-    if constant and (leading := re.match(_FIELD * constant, first_row)):
-        shorter = rows.replace(b"\n" + leading[0], b"\n")
-        if len(rows) - len(shorter) == count * len(leading[0]):
-            return header, constant, _File(source, first_row, shorter, count)
-    return header, 0, _File(source, first_row, rows, count)
+    if not (parts := _cut_by_leading_columns(data, len(header), constant)):
+        constant, parts = 0, _cut_by_leading_columns(data, len(header), 0)
+    return header, constant, _File(source, parts)
+
+
+def _cut_by_leading_columns(data: bytes, start: int, columns: int) -> list[_Lines]:
+    """A part for each run; none if the runs' lines are mixed."""
+    parts: list[_Lines] = []
+    while start < len(data) - 1:
+        first = data[start + 1 : data.find(b"\n", start + 1)]
+        if not (leading := re.match(_FIELD * columns, first)) or len(parts) == _MOST_RUNS:
+            return []
+        end = data.find(b"\n", data.rfind(b"\n" + leading[0], start, -1) + 1)
+        count = int(np.count_nonzero(np.frombuffer(data, np.uint8)[start:end] == ord("\n")))
+        text = data[start:end].replace(b"\n" + leading[0], b"\n")
+        if end - start - len(text) != count * len(leading[0]):
+            return []
+        parts.append(_Lines(first, text, count))
+        start = end
+    return parts
 
 
 def _summarize_batch(
@@ -126,7 +148,7 @@ def _summarize_batch(
         except BadInput as error:
             unreadable.append(str(error) if str(file) in str(error) else f"{file}: {error}")
             return []
-    if header.count(b",") >= len(schema.REQUIRED) and all(file.count for file in files):
+    if header.count(b",") >= len(schema.REQUIRED) and all(file.parts for file in files):
         try:
             return [_summarize_together(header, constant, files)]
         except BadInput:
@@ -138,20 +160,20 @@ def _summarize_batch(
 def _summarize_together(header: bytes, constant: int, files: list[_File]) -> pd.DataFrame:
     *leading, rest = header.split(b",", constant)
     taken_out = [name.decode() for name in leading]
-    firsts = parse_samples(b"\n".join([header, *(file.first_row for file in files), b""]), "")
-    samples = parse_samples(b"".join([rest, *(file.rows for file in files), b"\n"]), "", taken_out)
-    file_of_row = np.repeat(np.arange(len(files)), [file.count for file in files])
-    if len(firsts) != len(files) or len(samples) != len(file_of_row):
+    parts = [part for file in files for part in file.parts]
+    firsts = parse_samples(b"\n".join([header, *(part.first for part in parts), b""]), "")
+    samples = parse_samples(b"".join([rest, *(part.text for part in parts), b"\n"]), "", taken_out)
+    part_of_row = np.repeat(np.arange(len(parts)), [part.count for part in parts])
+    if len(firsts) != len(parts) or len(samples) != len(part_of_row):
         raise BadInput("lines and rows do not match")
     for column in taken_out:
-        samples[column] = firsts[column].array.take(file_of_row)
-    paths = pd.Categorical([file.source[0] for file in files])
+        samples[column] = firsts[column].array.take(part_of_row)
+    paths = pd.Categorical([file.source[0] for file in files for _ in file.parts])
     if any(column in samples and column not in taken_out for column in schema.ORIGIN):
-        origins = samples.reindex(columns=list(schema.ORIGIN)).assign(path=paths.take(file_of_row))
+        origins = samples.reindex(columns=list(schema.ORIGIN)).assign(path=paths.take(part_of_row))
         return _summarize_by_origin(samples, origins, np.arange(len(samples)))
-    return _summarize_by_origin(
-        samples, firsts.reindex(columns=list(schema.ORIGIN)).assign(path=paths), file_of_row
-    )
+    origins = firsts.reindex(columns=list(schema.ORIGIN)).assign(path=paths)
+    return _summarize_by_origin(samples, origins, part_of_row)
 
 
 def _summarize_by_origin(samples: pd.DataFrame, origins: pd.DataFrame, origin_of_row: Array) -> pd.DataFrame:

@@ -12,7 +12,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from membench.analysis.points import point_names, varying_columns
 from membench.present.figures import COLORS, plain
@@ -150,6 +150,7 @@ def _scale(axes: Axes, name: str, values: Any, from_zero: bool) -> None:
     axis = axes.yaxis if name == "y" else axes.xaxis
     if len(positive) and positive.max() > 20 * positive.min():
         axes.set(**{f"{name}scale": "log"})
+        axis.set_major_locator(LogLocator(subs=(1,) if positive.max() > 300 * positive.min() else (1, 2, 5)))
         axis.set_minor_formatter(NullFormatter())
     else:
         axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
