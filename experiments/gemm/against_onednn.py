@@ -1,7 +1,7 @@
 """Races `membench gemm` against oneDNN, and checks its oneDNN case against a stand-alone program.
 
 Every ratio is the median over turns of two measurements made moments apart, so that a busy neighbour
-slows both. oneDNN's fp32 matmul is shown too: where the CPU has no bf16 instructions it is the stronger rival.
+slows both. oneDNN's fp32 matmul is shown too: without bf16 instructions it is the stronger rival.
 """
 
 import os

@@ -112,7 +112,8 @@ def gemm_figure(summary: pd.DataFrame) -> Figure:
     title = "bf16 GEMM with prefetches inside the loop"
     if rows.empty:
         return figures.bars(summary, title=title)
-    x = next((column for column in ("m", "k", "n", "threads", "isa") if rows[column].nunique() > 1), "m")
+    swept = varying(rows, ["case", "cold"])
+    x = swept[0] if swept else "m"
     top = 1.12 * rows[["value", "high", "peak"]].max().max()
 
     def draw_ceilings(axes: Axes, part: pd.DataFrame) -> None:
@@ -126,7 +127,7 @@ def gemm_figure(summary: pd.DataFrame) -> Figure:
                 axes.hlines(bound, *ends, color="#222222", linestyle=":", label="memory bound, where in view")
         axes.set_ylim(0, top)
 
-    panels = ["cold", *varying(rows, ["case", "cold", x])]
+    panels = ["cold", *swept[1:]]
     return figures.bars(
         rows, x, "case", panels, title=title, xlabel=x.upper() if len(x) == 1 else x, decorate=draw_ceilings
     )
