@@ -193,6 +193,9 @@ def heat_map(axes: Axes, matrix: pd.DataFrame, label: str, bright_is_high: bool 
     """A matrix with its index down the side and its columns along the bottom; gaps stay blank."""
     values = matrix.to_numpy(float)
     image = axes.imshow(values, cmap="viridis" if bright_is_high else "viridis_r", interpolation="nearest")
+    # The colours span at least a quarter of the largest value, so that noise does not look like structure.
+    low, high = image.get_clim()
+    image.set_clim(min(low, 0.75 * high), high)
     axes.figure.colorbar(image, ax=axes, label=plain(label), shrink=0.85)
     axes.grid(False)
     for set_ticks, names in ((axes.set_xticks, matrix.columns), (axes.set_yticks, matrix.index)):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from membench.analysis import reaches
 from membench.analysis.clusters import find_clusters
+from membench.analysis.schema import point_columns
 from membench.present import figures
 from membench.present.naming import groups, varying
 from membench.units import format_size
@@ -72,7 +73,13 @@ def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
     # Margins in inches, since solving the layout of this many panels takes seconds.
     width, height = figure.get_size_inches()
     figure.set_layout_engine(None)
-    margins = {"left": 0.8 / width, "right": 1 - 0.3 / width, "bottom": 0.8 / height, "top": 1 - 0.95 / height}
+    figure.texts[0].set_y(1 - 0.04 / height)
+    margins = {
+        "left": 0.8 / width,
+        "right": 1 - 0.3 / width,
+        "bottom": 0.8 / height,
+        "top": 1 - 0.95 / height,
+    }
     figure.subplots_adjust(wspace=0.06, hspace=0.38, **margins)
     return figure
 
@@ -120,10 +127,8 @@ def stride(summary: pd.DataFrame) -> Figure:
 def tlb(summary: pd.DataFrame) -> Figure:
     def mark(axes: Axes, rows: pd.DataFrame) -> None:
         levels = reaches.tlb_levels(reaches.first_configuration(rows, "case", "size_bytes"))
-        _mark_sizes(
-            axes,
-            {f"past {format_size(lv.reach_bytes)}: +{lv.miss_ns:.1f} ns": lv.reach_bytes for lv in levels},
-        )
+        marks = {f"past {format_size(lv.reach_bytes)}: +{lv.miss_ns:.1f} ns": lv.reach_bytes for lv in levels}
+        _mark_sizes(axes, marks, top=True)
 
     title, xlabel = "TLB misses: the gap between spread and packed", "span of the pages"
     return figures.lines(
@@ -179,10 +184,9 @@ def core_to_core(summary: pd.DataFrame) -> Figure:
 def numa(summary: pd.DataFrame) -> Figure:
     # Each node has its own number of threads, and so its own size per thread.
     by_node = ["cpu_node", "memory_node"]
-    repeated = summary.duplicated(
-        ["case", *by_node, *varying(summary.drop(columns=["size_bytes", "threads"]))]
-    )
-    shown = summary if repeated.any() else summary.drop(columns=["size_bytes", "threads"])
+    shown = summary.drop(columns=["size_bytes", "threads"])
+    if shown.duplicated(point_columns(shown)).any():
+        shown = summary
     figure, panels = _matrices(shown, "From each node's CPUs to each node's memory", *by_node)
     for axes, rows, matrix in panels:
         unit = rows["unit"].iloc[0]
@@ -206,17 +210,6 @@ def _matrices(
         axes.set_title(figures.plain("; ".join(filter(None, notes))), fontsize=10)
         panels.append((axes, rows, rows.pivot(index=side, columns=bottom, values="value")))
     return figure, panels
-
-
-def _heat_map(axes: Axes, matrix: pd.DataFrame, unit: str) -> None:
-    figures.heat_map(axes, matrix, unit, bright_is_high=unit != "ns")
-    # The colours span at least a quarter of the largest value, so that noise does not look like structure.
-    values = matrix.stack().dropna()
-    low, high = values.min(), values.max()
-    axes.images[0].set_clim(min(low, 0.75 * high), high)
-    for text in axes.texts:
-        shade = axes.images[0].to_rgba(float(text.get_text().replace(",", "")))
-        text.set_color("white" if sum(shade[:3]) < 1.4 else "black")
 
 
 def _mark_reported(axes: Axes, rows: pd.DataFrame, sizes: Mapping[int, int], top: bool = False) -> None:

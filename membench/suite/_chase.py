@@ -18,7 +18,7 @@ _ORDERS = ("shuffled", "forward", "backward")
 _LOADS_PER_CALL = 2039  # a prime: after whole laps, a chase that never moved would pass the check
 # For --dry-run only.
 _SECONDS_A_SLOT = 30e-9  # to link it, or to warm it
-_SECONDS_OF_SAMPLES = 0.003
+_SECONDS_OF_SAMPLES = 0.005
 
 
 def buffer_bytes(span: int) -> int:

@@ -34,6 +34,7 @@ CASES = {
     "memcpy": "the C library's memcpy",
     "memset": "the C library's memset",
 }
+_VISIT_SECONDS, _SECONDS_A_BYTE = 0.003, 0.55e-9  # to fill, warm, time and check; for --dry-run only
 _ON_REQUEST = ("scale-stream", "add-stream")  # the same traffic as copy-stream and triad-stream
 _BYTES_PER_CALL = (
     1 * MiB
@@ -80,7 +81,7 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
     fills = [Phase([arrays.fill(index) for arrays in threads]) for index in range(len(operation.inputs))]
     verify = [Phase([arrays.verify() for arrays in threads])] if operation.output else []
     passes = max(1, _BYTES_PER_CALL // size)
-    clock = CoreClock(site.threads)
+    clock, seconds = CoreClock(site.threads), _VISIT_SECONDS + size * _SECONDS_A_BYTE
 
     def variant(shape: str) -> Plan:
         kernel, moved = f"bandwidth_{case}_{shape}", passes * threads[0].traffic
@@ -99,7 +100,13 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
                     expect(done.is_integer() and done >= int(run.calls.sum()) * passes, kernel, thread)
 
         return Plan(
-            [timed, clock.phase], fills, finish=verify, check=check, derive=clock.derive, variant=shape
+            [timed, clock.phase],
+            fills,
+            finish=verify,
+            check=check,
+            derive=clock.derive,
+            variant=shape,
+            seconds=seconds,
         )
 
     return [variant(shape) for shape in variants(point, site, case, size)]
