@@ -4,6 +4,7 @@ import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -211,7 +212,7 @@ def test_other_encodings_and_huge_files_are_refused(tmp_path):
     with pytest.raises(BadInput, match="UTF-8"):
         load(path)
     os.truncate(path, tables.MAX_FILE_BYTES + 1)
-    with pytest.raises(BadInput, match="limit of 1 GiB"):
+    with pytest.raises(BadInput, match="limit of 2 GiB"):
         load(path)
 
 
@@ -242,3 +243,11 @@ def test_any_table_can_be_read_with_its_line_numbers(tmp_path):
     (tmp_path / "curve.csv").write_text("My curve\nSize_Bytes;latency_ns\n1024;1,250\n\n2048;14,5\n")
     table = read_table(tmp_path / "curve.csv", ["size_bytes", "latency_ns"])
     assert table.to_dict() == {"size_bytes": {3: 1024, 5: 2048}, "latency_ns": {3: 1.25, 5: 14.5}}
+
+
+def test_a_schema_1_file_opens_for_ever():
+    """Part of a real run, with its host renamed. Never save it again with a later version."""
+    samples = load(Path(__file__).parent / "data" / "schema-1.csv")
+    summary = summarize(samples).set_index("case")[["value", "low", "high"]].round(3)
+    assert summary.T.to_dict("list") == {"local": [51.426, 47.859, 54.685], "cross": [15.894, 15.327, 16.813]}
+    assert samples.attrs["membench"]["machine"]["host"] == "example"

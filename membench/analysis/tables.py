@@ -18,7 +18,7 @@ import pandas as pd
 from membench.errors import BadInput
 from membench.units import GiB, format_size
 
-MAX_FILE_BYTES = GiB
+MAX_FILE_BYTES = 2 * GiB
 _HEADER_LINES = 50
 _HEAD_BYTES = 1 << 18
 _MISSING = ("", "NA", "NaN", "nan", "#N/A", "<NA>")
