@@ -117,6 +117,14 @@ def test_a_slow_shared_l2_stays_one_level():
     assert names(find_levels(SIZES, latency_curve(SIZES, caches, 120))) == ["L1", "L2", "memory"]
 
 
+@pytest.mark.parametrize(("ledge", "reported"), [(600 * KiB, None), (400 * KiB, {1: 32 * KiB, 2: MiB})])
+def test_a_ledge_inside_l2_is_not_an_l3(ledge, reported):
+    latency = np.select([32 * KiB >= SIZES, ledge >= SIZES, MiB >= SIZES], [1.7, 6, 15], 120)
+    found = find_levels(SIZES, latency, reported=reported)
+    assert names(found) == ["L1", "L2", "memory"]
+    assert (found.levels[1].latency_ns, found.levels[1].size_bytes) == (6, MiB)
+
+
 def test_gpu_levels_are_closer_together():
     caches = [(224 * KiB, 20.0, "sharp"), (24 * MiB, 150.0, "sharp"), (50 * MiB, 240.0, "sharp")]
     sizes = SIZES[GiB >= SIZES]

@@ -106,6 +106,7 @@ def find_levels(
     if not plateaus:
         return Hierarchy((), ("Latency rises all along the curve, with no plateau.",))
 
+    plateaus, ledges = (plateaus, {}) if gpu else _split_off_ledges(curve, plateaus, reported)
     memory_at = _memory_index(curve, plateaus, reported, gpu)
     cache_count = len(plateaus) if memory_at is None else memory_at
     if not gpu and _is_prefetched(curve):
@@ -118,7 +119,7 @@ def find_levels(
     else:
         for index, points in enumerate(plateaus[:cache_count]):
             following = plateaus[index + 1] if index + 1 < len(plateaus) else None
-            levels.append(_cache(curve, points, following, first_number + index, gpu))
+            levels.append(_cache(curve, points, ledges.get(index), following, first_number + index, gpu))
         if not gpu:
             levels = _split_hidden_l2(curve, levels, reported)
     if memory_at is None:
@@ -194,6 +195,21 @@ def _merge_tlb_steps(curve: _Curve, runs: list[list[int]], gpu: bool) -> list[li
     return plateaus
 
 
+def _split_off_ledges(
+    curve: _Curve, plateaus: list[list[int]], reported: Mapping[int, int]
+) -> tuple[list[list[int]], dict[int, list[int]]]:
+    """A cache that another hardware thread shares at times ends in a short ledge, which is no new level."""
+    kept, ledges = plateaus[:1], {}
+    for points in plateaus[1:]:
+        same_cache = reported.get(len(kept), 0) if len(kept) <= 2 else 0
+        before, first, last = curve.sizes[[kept[-1][-1], points[0], points[-1]]]
+        if points is not plateaus[-1] and (last <= 2 * before or (last <= same_cache and last < 3 * first)):
+            ledges[len(kept) - 1] = points
+        else:
+            kept.append(points)
+    return kept, ledges
+
+
 def _memory_index(
     curve: _Curve, plateaus: list[list[int]], reported: Mapping[int, int], gpu: bool
 ) -> int | None:
@@ -223,7 +239,14 @@ def _first_level_number(
     return 1 if start <= (LARGEST_GPU_L1_BYTES if gpu else LARGEST_L1_BYTES) else None
 
 
-def _cache(curve: _Curve, points: list[int], following: list[int] | None, number: int, gpu: bool) -> Level:
+def _cache(
+    curve: _Curve,
+    points: list[int],
+    ledge: list[int] | None,
+    following: list[int] | None,
+    number: int,
+    gpu: bool,
+) -> Level:
     name = "L2-far" + "-farther" * (number - 3) if gpu and number > 2 else f"L{number}"
     latency, tail = curve.head(points), curve.tail(points)
     # The size is where latency is half-way, by ratio, to the next level. L1 and L2 end sooner, at twice
@@ -231,6 +254,8 @@ def _cache(curve: _Curve, points: list[int], following: list[int] | None, number
     limit = np.sqrt(tail * curve.head(following)) if following else CACHE_STEP * tail
     if number <= 2 and not gpu:
         limit = min(limit, CACHE_STEP * latency)
+    if ledge:
+        limit = max(limit, curve.fitted[ledge[-1]])
     level = Level(name, latency, int(curve.sizes[points[0]]), int(curve.sizes[points[-1]]))
     above = max(int(np.searchsorted(curve.fitted, limit, "right")), points[0] + 1)
     if above == len(curve.sizes):

@@ -39,6 +39,8 @@ def plan(name: str, machine: Machine, smoke: bool) -> list[Request]:
 def measure(
     name: str, machine: Machine, smoke: bool, on_progress: Callable[[float], None] | None = None
 ) -> tuple[Outcome, pd.DataFrame | None]:
+    if name.endswith("gemm") and not name.startswith("gpu-"):
+        import ml_dtypes  # noqa: F401  # takes over a second, so here, once for both children
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=_child, args=(name, machine, smoke, receiver, sender))

@@ -148,11 +148,14 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
         raise Unresolved("It needs three gaps or more, each with the share of lines that arrived.")
     finding.evidence["resident"] = points["resident"].to_numpy()
     require_trusted(points, share=0.75)
-    complete = points[points["resident"] >= ARRIVED]
+    # Real loads always arrive, so what they lose was evicted afterwards, or is the probe's noise.
+    loads = where(measured, case="load").groupby("gap")["resident"].median()
+    complete = points[points["resident"] >= ARRIVED * points["gap"].map(loads).fillna(1).clip(lower=ARRIVED)]
     if complete.empty:
         raise Unresolved(f"At no gap do more than {points['resident'].max():.0%} of the lines arrive.")
     best = complete.nlargest(1, "value").iloc[0]
-    good = complete[complete["value"] >= NEAR_BEST * best["value"]]
+    shortfalls = [ratio(point, best) for _, point in complete.iterrows()]
+    good = complete[[share.value >= NEAR_BEST or share.high >= 1 for share in shortfalls]]
     require_trusted(good, share=0.5)
     if best["high"] > HARMLESS_AT_WORST * best["low"]:
         raise Unresolved(f"The best rate varies too much between rounds: {estimate(best)} GB/s.")
@@ -162,8 +165,9 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
     burst = points.iloc[0]
     finding.resolve(
         f"{span} instructions apart, for {rounded(best['value'])} GB/s",
-        f"With that gap, at least {ARRIVED:.0%} of the lines prefetched from memory ({hint}) arrive, "
-        f"at up to {estimate(best)} GB/s. With a gap of {burst['gap']}, {burst['resident']:.0%} do.",
+        f"With that gap, {good['resident'].min():.0%} or more of the lines prefetched from memory ({hint}) "
+        f"are cached afterwards, at up to {estimate(best)} GB/s. With a gap of {burst['gap']}, "
+        f"{burst['resident']:.0%} are.",
         gap_least=least,
         gap_most=most,
         gb_per_s=float(best["value"]),

@@ -16,13 +16,14 @@ from membench.analysis.findings.results import (
     require_narrow,
     require_trusted,
 )
-from membench.analysis.reaches import tlb_levels
+from membench.analysis.reaches import TlbLevel, tlb_levels, translation_ns
 from membench.analysis.sweeps import where
 from membench.units import format_size
 
 SECTION = "Caches and memory"
 SATURATED = 0.9  # of the best rate
 LEAST_GAIN = 1.1
+PARTLY_COVERED = 0.75  # of a TLB miss's full cost
 
 
 def findings(results: Results) -> list[Finding]:
@@ -49,16 +50,26 @@ def _tlb_reach(finding: Finding, results: Results) -> None:
     if not levels:
         raise Unresolved(f"Up to {format_size(max(slowdown))}, translation shows no step beyond the noise.")
     reaches = [level.reach_bytes for level in levels]
-    finding.chart = Chart(points, "size_bytes", marks=[(reach, reach) for reach in reaches])
+    spans = [(level.reach_bytes, _last_partly_covered(points, level)) for level in levels]
+    finding.chart = Chart(points, "size_bytes", marks=spans)
+    named = [" to ".join(map(format_size, dict.fromkeys(span))) for span in spans]
     costs = " and ".join(
         f"{rounded(level.miss_ns)} ns past {format_size(level.reach_bytes)}" for level in levels
     )
     finding.resolve(
-        f"{', then '.join(map(format_size, reaches))} on base pages",
+        f"{', then '.join(named)} on base pages",
         f"With each line on a page of its own, a load takes longer than with the lines packed: by {costs}.",
         reach_bytes=reaches,
+        reach_high_bytes=[high for _, high in spans],
         miss_ns=[level.miss_ns for level in levels],
     )
+
+
+def _last_partly_covered(points: pd.DataFrame, level: TlbLevel) -> int:
+    """Misses begin early while another hardware thread shares the TLB, so a reach can be a range."""
+    extra = translation_ns(points)
+    ahead = extra[(extra.index >= level.reach_bytes) & (extra.index <= 2 * level.reach_bytes)]
+    return int(max(ahead.index[ahead < PARTLY_COVERED * level.miss_ns], default=level.reach_bytes))
 
 
 def _huge_pages(finding: Finding, results: Results) -> None:

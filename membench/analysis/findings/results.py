@@ -64,8 +64,10 @@ class Results:
 
 
 def _with_rounds(summary: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
-    points, rounds = summary[summary["value"] > 0].copy(), round_values(samples)
+    points = summary[summary["value"] > 0].copy()
     points.attrs = {}
+    # With no interval nothing will be resolved, and the medians can stand in for the rounds.
+    rounds = round_values(samples) if points["low"].notna().any() else points.assign(round_id=0)
     keys = [*point_columns(points), "unit"]
     values: dict[object, dict[object, float]] = defaultdict(dict)
     warned: dict[object, list[str]] = defaultdict(list)
