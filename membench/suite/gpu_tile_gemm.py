@@ -13,7 +13,7 @@ from membench.errors import BadInput
 from membench.gpu.card import Card
 from membench.gpu.gemm import plan_gemm
 from membench.gpu.tiling import Tiling
-from membench.present import figures
+from membench.present.gemm_figures import distance_figure
 from membench.present.naming import where
 from membench.suite._gpu import gpu_experiment
 
@@ -45,9 +45,8 @@ def plan(point: Point, card: Card) -> Plan:
 
 
 def figure(summary: pd.DataFrame) -> Figure:
-    return figures.lines(
-        summary.fillna({"distance": 0}), "distance", panels=("cold", "b_layout"), log_x=False
-    )
+    warm_first = summary.sort_values("cold", ascending=False, kind="stable")
+    return distance_figure(warm_first, panels=("cold", "b_layout"))
 
 
 def table(rows: pd.DataFrame) -> pd.DataFrame:

@@ -28,12 +28,14 @@ struct Report {
     u64 time_ns, cycles, last_node;
 };
 
-template <class Cursor, class Hop> INLINE Cursor follow(Cursor at, u32 warm_loads, u32 loads, Report *report, Hop hop) {
+template <class Cursor, class Hop>
+INLINE Cursor follow(Cursor at, u32 warm_loads, u32 loads, Report *report, Hop hop) {
     // The same instructions run twice, so the timed lap finds them cached too.
     ROLLED for (int lap = 0; lap < 2; lap++) {
         u64 start_ns = now_ns(), start = clock64();
         ROLLED for (u32 left = lap ? loads : warm_loads; left; left -= UNROLL) {
-            UNROLLED for (int i = 0; i < UNROLL; i++) at = hop(at);
+            UNROLLED for (int i = 0; i < UNROLL; i++)
+                at = hop(at);
         }
         report->last_node = at;  // waits for the last load
         u64 end = clock64(), end_ns = now_ns();
@@ -69,7 +71,8 @@ KERNEL __launch_bounds__(1024) chase_global(const char *lines, u32 nodes, u32 se
     report->last_node = (last - (u64)lines) / LINE_BYTES;
 }
 
-KERNEL __launch_bounds__(1024) chase_shared(u32 nodes, u32 seed, u32 start, u32 warm_loads, u32 loads, Report *report) {
+KERNEL __launch_bounds__(1024)
+    chase_shared(u32 nodes, u32 seed, u32 start, u32 warm_loads, u32 loads, Report *report) {
     extern __shared__ __align__(16) char lines[];
     Cycle cycle{nodes, seed};
     u32 base = shared_address(lines);

@@ -36,10 +36,13 @@ template <Layout Kind, int BlockRows, int Rows, bool IsA> struct Operand : Panel
 
     // From `lines_on` and `bytes_on` past a lane's own place: constants, so a lane keeps one address.
     template <int Words>
-    INLINE Vector<u32, Words> load_checked(int k_block, int line, int byte, int lines_on, int bytes_on) const {
+    INLINE Vector<u32, Words> load_checked(int k_block, int line, int byte, int lines_on,
+                                           int bytes_on) const {
         Vector<u32, Words> loaded{};
-        const char *from = this->at(k_block, line, byte) + bytes_on + (i64)lines_on * (Kind == PACKED ? PACK_BYTES : this->pitch);
-        if (this->inside(k_block, line + lines_on, byte + bytes_on)) loaded = *(const Vector<u32, Words> *)from;
+        const char *from = this->at(k_block, line, byte) + bytes_on +
+                           (i64)lines_on * (Kind == PACKED ? PACK_BYTES : this->pitch);
+        if (this->inside(k_block, line + lines_on, byte + bytes_on))
+            loaded = *(const Vector<u32, Words> *)from;
         return loaded;
     }
 
@@ -61,16 +64,20 @@ template <Layout Kind, int BlockRows, int Rows, bool IsA> struct Operand : Panel
         UNROLLED for (int i = 0; i < Rows / 8; i += RUN) {
             Vector<u32, WORDS> lines[DEPTH];
             UNROLLED for (int d = 0; d < DEPTH; d++)
-                lines[d] = load_checked<WORDS>(k_block, lane_t() * DEPTH, (first_row + lane_g() * RUN) * ELEMENT_BYTES,
+                lines[d] = load_checked<WORDS>(k_block, lane_t() * DEPTH,
+                                               (first_row + lane_g() * RUN) * ELEMENT_BYTES,
                                                4 * DEPTH * step + d, 8 * i * ELEMENT_BYTES);
-            UNROLLED for (int r = 0; r < RUN; r++) UNROLLED for (int w = 0; w < 4; w++) {
-                auto pair = [&](int d) {
-                    if (ELEMENT_BYTES == 2) return lines[d].items[r * ELEMENT_BYTES / 4];
-                    constexpr int E = 2 / ELEMENT_BYTES;
-                    return __byte_perm(lines[E * d].items[r / 4], lines[E * d + E - 1].items[r / 4], r & 2 ? 0x7362 : 0x5140);
-                };
-                to[w / 2][i + r][w % 2] = __byte_perm(pair(2 * w), pair(2 * w + 1), r & 1 ? 0x7632 : 0x5410);
-            }
+            UNROLLED for (int r = 0; r < RUN; r++)
+                UNROLLED for (int w = 0; w < 4; w++) {
+                    auto pair = [&](int d) {
+                        if (ELEMENT_BYTES == 2) return lines[d].items[r * ELEMENT_BYTES / 4];
+                        constexpr int E = 2 / ELEMENT_BYTES;
+                        return __byte_perm(lines[E * d].items[r / 4], lines[E * d + E - 1].items[r / 4],
+                                           r & 2 ? 0x7362 : 0x5140);
+                    };
+                    to[w / 2][i + r][w % 2] =
+                        __byte_perm(pair(2 * w), pair(2 * w + 1), r & 1 ? 0x7632 : 0x5410);
+                }
         }
     }
 };
@@ -88,7 +95,8 @@ KERNEL __launch_bounds__(WARP_THREADS, 1) gemm(const Problem p) {
     };
 
     if (p.prefetch_c) prefetch_result(p, origin, threadIdx.x, WARP_THREADS);
-    ROLLED for (int k_block = 0; k_block < min(p.distance, k_blocks); k_block++) prefetch(k_block);
+    ROLLED for (int k_block = 0; k_block < min(p.distance, k_blocks); k_block++)
+        prefetch(k_block);
     Sums<SUB_M, SUB_N> sums;
     sums.fill(p.initial);
     ROLLED for (int k_block = 0; k_block < k_blocks; k_block++) {

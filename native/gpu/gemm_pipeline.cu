@@ -30,20 +30,26 @@ template <Layout Kind, int BlockRows, int Rows, bool IsA> struct Operand : Panel
         UNROLLED for (int i = 0; i < COPIES; i++) {
             if (i * count / COPIES != part) continue;
             u32 line = first + i * STRIDE;
-            u32 to = stage + offset(first + i * STRIDE % 16, chunk) + (STAGE_OFFSET + i * STRIDE / 16 * 16 * WIDTH);
+            u32 to = stage + offset(first + i * STRIDE % 16, chunk) +
+                     (STAGE_OFFSET + i * STRIDE / 16 * 16 * WIDTH);
             int valid = this->inside(k_block, line, 16 * chunk);
             const char *from = valid ? this->at(k_block, line, 16 * chunk) : this->start;
-            asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }"
-                         ::"r"(to), "l"(from), "r"(valid), "r"((int)(wanted && (STRIDE <= Base::LINES || line < Base::LINES))));
+            int copies = wanted && (STRIDE <= Base::LINES || line < Base::LINES);
+            asm volatile("{ .reg .pred p; setp.ne.b32 p, %3, 0;"
+                         "@p cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2; }"
+                         :
+                         : "r"(to), "l"(from), "r"(valid), "r"(copies));
         }
     }
 
     // Where this lane points ldmatrix for the warp's first 16 rows and first 32 bytes of K.
     static INLINE u32 lane_offset(int first_row) {
         u32 matrix = threadIdx.x % 32 / 8, line = threadIdx.x % 8;
-        if (PAIRED) return offset(8 * (matrix & 2) + 2 * (line & 6) + 2 * (matrix & 1) + (line & 1), first_row / 16);
+        if (PAIRED)
+            return offset(8 * (matrix & 2) + 2 * (line & 6) + 2 * (matrix & 1) + (line & 1), first_row / 16);
         u32 group = IsA ? matrix % 2 : matrix / 2, half = IsA ? matrix / 2 : matrix % 2;
-        return Base::ACROSS ? offset(8 * half + line, first_row / 8 + group) : offset(first_row + 8 * group + line, half);
+        return Base::ACROSS ? offset(8 * half + line, first_row / 8 + group)
+                            : offset(first_row + 8 * group + line, half);
     }
 
     static INLINE void load(Fragments &to, u32 stage, u32 lane, int step) {
@@ -53,13 +59,17 @@ template <Layout Kind, int BlockRows, int Rows, bool IsA> struct Operand : Panel
             u32 from = stage + (lane ^ byte) + (STAGE_OFFSET + line * WIDTH), m[4];
             if constexpr (Base::ACROSS)
                 asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
-                             : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(from));
+                             : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                             : "r"(from));
             else
                 asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
-                             : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3]) : "r"(from));
-            UNROLLED for (int group = 0; group < 2; group++) UNROLLED for (int half = 0; half < 2; half++)
-                to[i + group][half] = PAIRED ? __byte_perm(m[2 * half], m[2 * half + 1], group ? 0x7531 : 0x6420)
-                                             : m[IsA ? 2 * half + group : 2 * group + half];
+                             : "=r"(m[0]), "=r"(m[1]), "=r"(m[2]), "=r"(m[3])
+                             : "r"(from));
+            UNROLLED for (int group = 0; group < 2; group++)
+                UNROLLED for (int half = 0; half < 2; half++)
+                    to[i + group][half] =
+                        PAIRED ? __byte_perm(m[2 * half], m[2 * half + 1], group ? 0x7531 : 0x6420)
+                               : m[IsA ? 2 * half + group : 2 * group + half];
         }
     }
 };
@@ -79,7 +89,8 @@ KERNEL __launch_bounds__(WARP_THREADS, 1) gemm(const Problem p) {
     A a(p.a, p.a_pitch, p.m, p.k, origin.row);
     B b(p.b, p.b_pitch, p.n, p.k, origin.column);
     int k_blocks = parts(p.k, BLOCK_K);
-    u32 ring = shared_address(memory), a_lane = A::lane_offset(warp_row()), b_lane = B::lane_offset(warp_column());
+    u32 ring = shared_address(memory), a_lane = A::lane_offset(warp_row()),
+        b_lane = B::lane_offset(warp_column());
     auto copy = [&](u32 stage, int k_block, int part, int count) {
         a.copy(stage, k_block, part, count, k_block < k_blocks);
         b.copy(stage, k_block, part, count, k_block < k_blocks);
@@ -92,7 +103,8 @@ KERNEL __launch_bounds__(WARP_THREADS, 1) gemm(const Problem p) {
         B::load(of_b[step % 2], stage, b_lane, step);
     };
 
-    ROLLED for (int k_block = 0; k_block < max(DISTANCE, 1); k_block++) copy(ring + k_block * STAGE_BYTES, k_block, 0, 1);
+    ROLLED for (int k_block = 0; k_block < max(DISTANCE, 1); k_block++)
+        copy(ring + k_block * STAGE_BYTES, k_block, 0, 1);
     if (p.prefetch_c) prefetch_result(p, origin, threadIdx.x, WARP_THREADS);
     Sums<SUB_M, SUB_N> sums;
     sums.fill(p.initial);

@@ -51,7 +51,8 @@ INLINE void produce(const Problem &p, const TensorMap &a, const TensorMap &b, Ri
             barrier_wait(ring.emptied(), ring.parity ^ 1);
             barrier_expect(ring.filled(), STAGE_BYTES);
             UNROLLED for (int box = 0; box < GROUPS; box++)
-                copy_rows<A_LAYOUT, 1>(ring.panels() + box * BOX_BYTES, a, p.m, origin.row + 64 * box, k_block, ring.filled());
+                copy_rows<A_LAYOUT, 1>(ring.panels() + box * BOX_BYTES, a, p.m, origin.row + 64 * box,
+                                       k_block, ring.filled());
             for (int box = blockIdx.x % CLUSTER; box < BLOCK_N / 64; box += CLUSTER)
                 copy_rows<B_LAYOUT, CLUSTER>(ring.panels() + (GROUPS + box) * BOX_BYTES, b, p.n,
                                              origin.column + 64 * box, k_block, ring.filled());
@@ -65,16 +66,19 @@ INLINE void store_by_copy(const GroupSums &sums, const TensorMap &c, u32 outboxe
         u32 outbox = outboxes + box % max(OUTBOXES, 1) * OUTBOX_BYTES;
         if (threadIdx.x % 32 == 0) await_box_reads<(OUTBOXES > 1 ? OUTBOXES - 1 : 0)>();
         __syncwarp();
-        UNROLLED for (int j = 0; j < 4; j++) UNROLLED for (int half = 0; half < 2; half++) {
-            const Sum *pair = &sums.tiles[0][4 * box + j][2 * half];
-            u32 r = lane_g() + 8 * half, n = 8 * j + 2 * lane_t();
-            if (C_ROW_MAJOR) {
-                *(Vector<Sum, 2> *)__cvta_shared_to_generic(outbox + 128 * r + (4 * n ^ 16 * (r % 8))) = {pair[0], pair[1]};
-            } else {
-                UNROLLED for (int e = 0; e < 2; e++)
-                    *(Sum *)__cvta_shared_to_generic(outbox + 64 * (n + e) + (4 * r ^ 16 * (n / 2 % 4))) = pair[e];
+        UNROLLED for (int j = 0; j < 4; j++)
+            UNROLLED for (int half = 0; half < 2; half++) {
+                const Sum *pair = &sums.tiles[0][4 * box + j][2 * half];
+                u32 r = lane_g() + 8 * half, n = 8 * j + 2 * lane_t();
+                if (C_ROW_MAJOR) {
+                    *(Vector<Sum, 2> *)__cvta_shared_to_generic(outbox + 128 * r +
+                                                                (4 * n ^ 16 * (r % 8))) = {pair[0], pair[1]};
+                } else {
+                    UNROLLED for (int e = 0; e < 2; e++)
+                        *(Sum *)__cvta_shared_to_generic(outbox + 64 * (n + e) + (4 * r ^ 16 * (n / 2 % 4))) =
+                            pair[e];
+                }
             }
-        }
         asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
         __syncwarp();
         int first = column + 32 * box;
@@ -107,9 +111,6 @@ INLINE void consume(const Problem &p, const TensorMap &c, Ring ring, int group) 
         pin(sums);
         if (OVERLAP) release(previous);
         int warp = threadIdx.x / 32, row = origin.row + 16 * warp;
-#ifdef NO_STORE
-        if (p.initial != 12345) return;
-#endif
         if (OUTBOXES)
             store_by_copy(sums, c, ring.outbox() + warp * OUTBOXES * OUTBOX_BYTES, row, origin.column);
         else
@@ -119,8 +120,8 @@ INLINE void consume(const Problem &p, const TensorMap &c, Ring ring, int group) 
 }
 
 KERNEL __launch_bounds__(128 * GROUPS + 32, 1) __cluster_dims__(CLUSTER, 1, 1)
-gemm(const Problem p, const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
-     const __grid_constant__ TensorMap c) {
+    gemm(const Problem p, const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b,
+         const __grid_constant__ TensorMap c) {
     extern __shared__ __align__(1024) char memory[];
     Ring ring{shared_address(memory)};
     if (threadIdx.x == 0) {

@@ -5,7 +5,8 @@ KERNEL nothing() {}
 
 // Keeps the stream busy while the host queues a sample, so that no event times the host.
 KERNEL hold(u64 duration_ns) {
-    for (u64 end = now_ns() + duration_ns; now_ns() < end;) {}
+    for (u64 end = now_ns() + duration_ns; now_ns() < end;) {
+    }
 }
 
 // Reading leaves L2 full of clean lines; writing would leave write-backs for the timed kernel to pay.
@@ -27,7 +28,8 @@ KERNEL count_wrong_sums(const u32 *c, u64 row_step, u64 column_step, int integer
 }
 
 // Counts the words that are no longer poison between the lines of a matrix and after its last.
-KERNEL count_stray_words(const u32 *words, u64 count, u64 lines, u64 width, u64 pitch, u32 poison, u64 *stray) {
+KERNEL count_stray_words(const u32 *words, u64 count, u64 lines, u64 width, u64 pitch, u32 poison,
+                         u64 *stray) {
     for (u64 i = grid_thread(); i < count; i += grid_threads())
         if ((i / pitch >= lines || i % pitch >= width) && words[i] != poison) atomicAdd(stray, 1);
 }

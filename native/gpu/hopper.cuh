@@ -11,18 +11,23 @@ INLINE void barrier_init(u32 barrier, int arrivals) {
 }
 
 INLINE void barrier_expect(u32 barrier, int bytes) {
-    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes)
+                 : "memory");
 }
 
 // Arrives at the same barrier in the cluster's block `rank`.
 INLINE void barrier_arrive(u32 barrier, int rank) {
     asm volatile("{ .reg .b32 there; mapa.shared::cluster.u32 there, %0, %1;"
-                 "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier), "r"(rank) : "memory");
+                 "mbarrier.arrive.shared::cluster.b64 _, [there]; }" ::"r"(barrier),
+                 "r"(rank)
+                 : "memory");
 }
 
 INLINE void barrier_wait(u32 barrier, u32 parity) {
     asm volatile("{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;"
-                 "@!done bra again; }" ::"r"(barrier), "r"(parity) : "memory");
+                 "@!done bra again; }" ::"r"(barrier),
+                 "r"(parity)
+                 : "memory");
 }
 
 INLINE void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.cluster.wait;" ::: "memory"); }
@@ -31,17 +36,20 @@ INLINE void cluster_sync() { asm volatile("barrier.cluster.arrive; barrier.clust
 template <int Blocks> INLINE void copy_box(u32 to, const TensorMap &map, int byte, int line, u32 barrier) {
 #define BULK_COPY "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes"
     if constexpr (Blocks == 1)
-        asm volatile(BULK_COPY " [%0], [%1, {%2, %3}], [%4];"
-                     ::"r"(to), "l"(&map), "r"(byte), "r"(line), "r"(barrier) : "memory");
+        asm volatile(BULK_COPY " [%0], [%1, {%2, %3}], [%4];" ::"r"(to), "l"(&map), "r"(byte), "r"(line),
+                     "r"(barrier)
+                     : "memory");
     else
-        asm volatile(BULK_COPY ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;"
-                     ::"r"(to), "l"(&map), "r"(byte), "r"(line), "r"(barrier), "h"((unsigned short)((1 << Blocks) - 1))
+        asm volatile(BULK_COPY ".multicast::cluster [%0], [%1, {%2, %3}], [%4], %5;" ::"r"(to), "l"(&map),
+                     "r"(byte), "r"(line), "r"(barrier), "h"((unsigned short)((1 << Blocks) - 1))
                      : "memory");
 }
 
 INLINE void store_box(u32 from, const TensorMap &map, int item, int line) {
     asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%1, %2}], [%3];"
-                 "cp.async.bulk.commit_group;" ::"l"(&map), "r"(4 * item), "r"(line), "r"(from) : "memory");
+                 "cp.async.bulk.commit_group;" ::"l"(&map),
+                 "r"(4 * item), "r"(line), "r"(from)
+                 : "memory");
 }
 
 // Until all but the last `Pending` of this thread's boxes have left shared memory.
@@ -50,16 +58,18 @@ template <int Pending> INLINE void await_box_reads() {
 }
 
 // wgmma names each of its accumulators, after the two descriptors.
-#define NAMES_64 \
-    "%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17" \
+#define NAMES_64                                                                                             \
+    "%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17"                                                \
     ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
-#define NAMES_128 NAMES_64 \
-    ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49" \
+#define NAMES_128                                                                                            \
+    NAMES_64                                                                                                 \
+    ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"                                       \
     ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
-#define NAMES_256 NAMES_128 \
-    ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81" \
-    ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97" \
-    ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113" \
+#define NAMES_256                                                                                            \
+    NAMES_128                                                                                                \
+    ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81"                                       \
+    ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97"                                       \
+    ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113"                         \
     ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
 #define SUMS_8(d, j) SUM(d[j][0]), SUM(d[j][1]), SUM(d[j][2]), SUM(d[j][3])
 #define SUMS_32(d, j) SUMS_8(d, j), SUMS_8(d, j + 1), SUMS_8(d, j + 2), SUMS_8(d, j + 3)

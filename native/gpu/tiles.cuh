@@ -70,7 +70,9 @@ template <Layout Kind, int Rows> struct Panel {
     int pitch, rows_left, k;
 
     INLINE Panel(const char *matrix, int pitch, int rows, int k, int first_row)
-        : start(matrix + (i64)first_row * (ACROSS ? ELEMENT_BYTES : Kind == PACKED ? PACK_BYTES : pitch)),
+        : start(matrix + (i64)first_row * (ACROSS           ? ELEMENT_BYTES
+                                           : Kind == PACKED ? PACK_BYTES
+                                                            : pitch)),
           pitch(pitch), rows_left(rows - first_row), k(k) {}
 
     INLINE const char *at(int k_block, u32 line, u32 byte) const {
@@ -105,10 +107,10 @@ INLINE Origin block_origin(const Problem &p, int index, int height) {
 INLINE void prefetch_result(const Problem &p, Origin origin, int thread, int threads) {
     constexpr int LINES = C_ROW_MAJOR ? BLOCK_M : BLOCK_N, PIECES = (C_ROW_MAJOR ? BLOCK_N : BLOCK_M) / 32;
     ROLLED for (int i = thread; i < LINES * PIECES; i += threads) {
-        int line = i / PIECES, item = i % PIECES * 32;
-        int row = origin.row + (C_ROW_MAJOR ? line : item), column = origin.column + (C_ROW_MAJOR ? item : line);
-        if (row < p.m && column < p.n)
-            prefetch_line(p.c + (i64)(C_ROW_MAJOR ? row : column) * p.c_pitch + 4 * (C_ROW_MAJOR ? column : row), false);
+        int line = (C_ROW_MAJOR ? origin.row : origin.column) + i / PIECES;
+        int item = (C_ROW_MAJOR ? origin.column : origin.row) + i % PIECES * 32;
+        if (line < (C_ROW_MAJOR ? p.m : p.n) && item < (C_ROW_MAJOR ? p.n : p.m))
+            prefetch_line(p.c + (i64)line * p.c_pitch + 4 * item, false);
     }
 }
 
@@ -117,19 +119,23 @@ template <int Rows, int Columns> struct Sums {
     Sum tiles[Rows / 16][Columns / 8][4];
 
     INLINE void fill(int initial) {
-        UNROLLED for (auto &strip : tiles) UNROLLED for (auto &tile : strip) UNROLLED for (auto &sum : tile) sum = initial;
+        UNROLLED for (auto &strip : tiles)
+            UNROLLED for (auto &tile : strip)
+                UNROLLED for (auto &sum : tile) sum = initial;
     }
 
     // Adds the products of 32 bytes of K.
     INLINE void multiply_add(const u32 (&a)[Rows / 8][2], const u32 (&b)[Columns / 8][2]) {
-        UNROLLED for (int i = 0; i < Rows / 16; i++) UNROLLED for (int step = 0; step < Columns / 8; step++) {
-            int j = i % 2 ? Columns / 8 - 1 - step : step;  // back and forth, so neighbours share an operand
-            Sum(&d)[4] = tiles[i][j];
-            asm volatile("mma.sync.aligned." MMA " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
-                         : SUM(d[0]), SUM(d[1]), SUM(d[2]), SUM(d[3])
-                         : "r"(a[2 * i][0]), "r"(a[2 * i + 1][0]), "r"(a[2 * i][1]), "r"(a[2 * i + 1][1]),
-                           "r"(b[j][0]), "r"(b[j][1]));
-        }
+        UNROLLED for (int i = 0; i < Rows / 16; i++)
+            UNROLLED for (int step = 0; step < Columns / 8; step++) {
+                // Back and forth, so that neighbours share an operand.
+                int j = i % 2 ? Columns / 8 - 1 - step : step;
+                Sum(&d)[4] = tiles[i][j];
+                asm volatile("mma.sync.aligned." MMA " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+                             : SUM(d[0]), SUM(d[1]), SUM(d[2]), SUM(d[3])
+                             : "r"(a[2 * i][0]), "r"(a[2 * i + 1][0]), "r"(a[2 * i][1]), "r"(a[2 * i + 1][1]),
+                               "r"(b[j][0]), "r"(b[j][1]));
+            }
     }
 
     // A loader that transposes gives a lane `Run` neighbouring rows: its fragment i of lane g is then
@@ -141,21 +147,25 @@ template <int Rows, int Columns> struct Sums {
         int rows = p.m - first_row, columns = p.n - first_column;
         char *corner = p.c + (i64)(C_ROW_MAJOR ? first_row : first_column) * p.c_pitch +
                        4 * (C_ROW_MAJOR ? first_column : first_row);
-        UNROLLED for (int i = 0; i < Rows / 8; i += DOWN) UNROLLED for (int j = 0; j < Columns / 4; j += ACROSS) {
-            int row = i / RunA * 8 * RunA + i % RunA, column = j / (2 * RunB) * 8 * RunB + j % (2 * RunB);
-            Vector<Sum, WIDTH> values;
-            UNROLLED for (int w = 0; w < WIDTH; w++) {
-                int r = C_ROW_MAJOR ? i : i + w, c = C_ROW_MAJOR ? j + w : j;
-                values.items[w] = tiles[r / 2][c / (2 * RunB) * RunB + c % RunB][r % 2 * 2 + c / RunB % 2];
+        UNROLLED for (int i = 0; i < Rows / 8; i += DOWN)
+            UNROLLED for (int j = 0; j < Columns / 4; j += ACROSS) {
+                int row = i / RunA * 8 * RunA + i % RunA, column = j / (2 * RunB) * 8 * RunB + j % (2 * RunB);
+                Vector<Sum, WIDTH> values;
+                UNROLLED for (int w = 0; w < WIDTH; w++) {
+                    int r = C_ROW_MAJOR ? i : i + w, c = C_ROW_MAJOR ? j + w : j;
+                    values.items[w] =
+                        tiles[r / 2][c / (2 * RunB) * RunB + c % RunB][r % 2 * 2 + c / RunB % 2];
+                }
+                Sum *to = (Sum *)(corner + (i64)(C_ROW_MAJOR ? row : column) * p.c_pitch) +
+                          (C_ROW_MAJOR ? column : row);
+                if (!CHECKED || (row + DOWN <= rows && column + ACROSS <= columns)) {
+                    *(Vector<Sum, WIDTH> *)to = values;
+                } else {
+                    UNROLLED for (int w = 0; w < WIDTH - 1; w++)
+                        if (C_ROW_MAJOR ? row < rows && column + w < columns
+                                        : row + w < rows && column < columns)
+                            to[w] = values.items[w];
+                }
             }
-            Sum *to = (Sum *)(corner + (i64)(C_ROW_MAJOR ? row : column) * p.c_pitch) + (C_ROW_MAJOR ? column : row);
-            if (!CHECKED || (row + DOWN <= rows && column + ACROSS <= columns)) {
-                *(Vector<Sum, WIDTH> *)to = values;
-            } else {
-                UNROLLED for (int w = 0; w < WIDTH - 1; w++)
-                    if (C_ROW_MAJOR ? row < rows && column + w < columns : row + w < rows && column < columns)
-                        to[w] = values.items[w];
-            }
-        }
     }
 };
