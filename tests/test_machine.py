@@ -106,6 +106,13 @@ def test_page_sizes_of_a_capture(tmp_path, page, huge):
     assert (machine.page_bytes, machine.huge_page_bytes) == (page, None)
 
 
+@pytest.mark.parametrize(
+    "files", [{"proc/self/smaps": "KernelPageSize:  64 kB"}, {"proc/hwloc-nofile-info": "PageSize: 65536"}]
+)
+def test_a_page_size_that_the_capture_states(tmp_path, files):
+    assert Sysroot(tmp_path).core([0], identity=arm()).write(files).read().page_bytes == 64 * KiB
+
+
 def test_cgroup_2_limits_come_from_the_tightest_ancestor(tmp_path):
     job, step = "sys/fs/cgroup/job 1", "sys/fs/cgroup/job 1/step"
     tree = Sysroot(tmp_path).cores(range(6))

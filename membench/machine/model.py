@@ -226,8 +226,9 @@ def _pmd_bytes(root: Path) -> int | None:
 
 
 def _captured_page_bytes(root: Path, arch: str) -> int:
-    if stated := read_amounts(root / "proc/self/smaps").get("KernelPageSize"):
-        return stated
+    for name, key in (("self/smaps", "KernelPageSize"), ("hwloc-nofile-info", "PageSize")):
+        if stated := read_amounts(root / "proc" / name).get(key):
+            return stated
     # A huge page spans one page of 8-byte entries, so its size gives the base page's away.
     huge = read_int(root / _THP_DIR / "hpage_pmd_size") or read_amounts(root / "proc/meminfo").get(
         "Hugepagesize"
