@@ -71,8 +71,8 @@ def _bandwidth(machine: Machine) -> list[Options]:
 
 
 def _tlb(machine: Machine) -> list[Options]:
-    """From 32 pages to 8192, past the largest TLBs."""
-    counts = [pages * halves // 2 for pages in geometric_range(32, 4096) for halves in (2, 3)] + [8192]
+    """From 16 pages to 8192, past the largest TLBs."""
+    counts = [pages * halves // 2 for pages in geometric_range(16, 4096) for halves in (2, 3)] + [8192]
     sizes = [pages * machine.page_bytes for pages in counts]
     runs = [{"pages": "base", "size": sizes}, {"pages": "huge", "case": "spread", "size": sizes[::4]}]
     return [run | {"rounds": FEWEST_ROUNDS} for run in runs]
