@@ -48,7 +48,8 @@ def _figure(summary: pd.DataFrame) -> Figure:
 def _meaning(summary: pd.DataFrame) -> str:
     from membench.analysis import reaches
 
-    sentences, reach = [], {}
+    sentences = []
+    reach: dict[object, int] = {}
     for pages, rows in reaches.first_configuration(summary, "case", "size_bytes", "pages").groupby("pages"):
         extra = reaches.translation_ns(rows)
         if extra.empty:
