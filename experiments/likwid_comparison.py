@@ -12,7 +12,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
@@ -30,6 +30,7 @@ FAMILIES = {"read": "load", "write": "store", "copy": "copy", "triad": "stream"}
 # Bytes that each thread moves in one likwid run: about 0.2 s, in place of its default of several seconds.
 VOLUMES = {"L1": 32e9, "L2": 8e9, "L3": 3e9, "memory": 2e9}
 FINALISTS = 2
+MACHINE = read_machine()
 COLUMNS = [
     "stage",
     "operation",
@@ -62,7 +63,7 @@ class Log:
     def read(self, stage: str) -> pd.DataFrame:
         return pd.read_csv(self.path).query("stage == @stage")
 
-    def measure(self, stage: str, cell: Cell, repeat: int, tool: str, kernel: str, run: partial) -> None:
+    def measure(self, stage: str, cell: Cell, repeat: int, tool: str, kernel: str, run: Callable) -> None:
         key = [stage, cell.operation, cell.level, len(cell.cpus), cell.size, repeat, tool, kernel]
         if "\n" + ",".join(map(str, key)) + "," in self.path.read_text():
             return
@@ -84,20 +85,19 @@ def likwid_listing(option: str) -> str:
 
 
 def cells() -> Iterator[Cell]:
-    machine = read_machine()
     # likwid takes the first CPUs of its domain N, so membench is given the same ones.
     domain = re.search(r"Tag N: ([\d ]+)", likwid_listing("-p"))[1].split()
     for cpus in dict.fromkeys([(int(domain[0]),), tuple(map(int, domain))]):
-        site = Site(machine, cpus)
+        site = Site(MACHINE, cpus)
         sizes = {"L1": site.l1 // 2, "L2": site.l2 // 2, "L3": 4 * site.l2, "memory": 2 * site.beyond_caches}
-        if machine.cache_in_reach(cpus) < 2 * len(cpus) * sizes["L3"]:
+        if MACHINE.cache_in_reach(cpus) < 2 * len(cpus) * sizes["L3"]:
             del sizes["L3"]
         yield from (Cell(name, level, cpus, size) for level, size in sizes.items() for name in FAMILIES)
 
 
 def candidates(cell: Cell) -> list[str]:
     """Every vector kernel of the family that this CPU can run; non-temporal ones only past L2."""
-    features = read_machine().features
+    features = MACHINE.features
     needs = {"sse": "sse2", "avx": "avx", "avx512": "avx512f", "neon": "asimd"}
     widths = "|".join(width for width, feature in needs.items() if feature in features)
     streaming = "(_mem)?" if cell.level in ("L3", "memory") else ""
@@ -132,20 +132,28 @@ def run_membench(cell: Cell, case: str, pages: str) -> tuple[float, float]:
 def screen(log: Log) -> None:
     for cell in cells():
         for kernel in candidates(cell):
-            log.measure("screen", cell, 0, "likwid", kernel, partial(run_likwid))
+            log.measure("screen", cell, 0, "likwid", kernel, run_likwid)
+
+
+def finalists(log: Log, cell: Cell) -> list[str]:
+    """The screening's two best kernels; only the first, once it has twice beaten the second by half."""
+    key = [cell.operation, cell.level, len(cell.cpus)]
+    screened, raced = (rows[(rows[CELL] == key).all(axis=1)] for rows in map(log.read, ("screen", "race")))
+    first, *others = screened.nlargest(FINALISTS, "mean").kernel
+    rates = pd.concat([screened, raced]).groupby("kernel")["mean"]
+    lowest, highest, runs = rates.min(), rates.max(), rates.size()
+    return [first, *(other for other in others if runs[other] < 2 or lowest[first] < 1.5 * highest[other])]
 
 
 def alternate(log: Log, repeat: int) -> None:
-    screened = log.read("screen").groupby(CELL)
+    """Base pages, which only show the share of huge pages in the result, run in the first repeat."""
+    page_sizes = ("huge",) if repeat else ("huge", "base")
     for cell in cells():
-        finalists = screened.get_group((cell.operation, cell.level, len(cell.cpus))).nlargest(
-            FINALISTS, "mean"
-        )
         cases = [cell.operation]
         if cell.operation != "read" and cell.level == "memory":
             cases.append(f"{cell.operation}-stream")
-        theirs = [("likwid", kernel, partial(run_likwid)) for kernel in finalists.kernel]
-        ours = [(p, case, partial(run_membench, pages=p)) for p in ("huge", "base") for case in cases]
+        theirs = [("likwid", kernel, run_likwid) for kernel in finalists(log, cell)]
+        ours = [(p, case, partial(run_membench, pages=p)) for p in page_sizes for case in cases]
         turns = [theirs[0], *ours, *theirs[1:]]
         for tool, kernel, run in reversed(turns) if repeat % 2 else turns:
             log.measure("race", cell, repeat, tool, kernel, run)

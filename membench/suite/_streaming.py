@@ -80,10 +80,10 @@ class Arrays:
         """Bytes read and written in one pass."""
         return self.length * self.operation.streams
 
-    def fill(self, index: int) -> Step:
+    def fill(self, index: int, width: str = "") -> Step:
         """Its result is the checksum that a read of this array must return."""
         ramp = self.operation.inputs[index]
-        return Step("ramp_fill", [self.parts[index]], [self.length, *ramp.bits()], bytes=self.length)
+        return Step(f"ramp_fill{width}", [self.parts[index]], [self.length, *ramp.bits()], bytes=self.length)
 
     def verify(self) -> Step:
         """Its result is 0 if every word of the output is right, up to the number of passes in place."""

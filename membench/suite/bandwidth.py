@@ -58,27 +58,35 @@ def _sizes(site: Site) -> list[int]:
 
 
 def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
-    """The loop shapes of native/kernels/vector/bandwidth.c that can win at this size."""
+    """The loop shapes of native/kernels/vector/bandwidth.c that can win at this size.
+
+    Past L1, narrower vectors can win by keeping a higher clock. They come first, before wide ones lower it.
+    """
     if case.startswith("mem"):
         return ["libc"]
-    if size < site.l2:
-        prefetches_target = case != "read" and not case.endswith("-stream")
-        return ["plain", *["ahead"] * prefetches_target, *["x4"] * (size >= site.l1)]
+    narrow = _may_narrow(point) and size >= site.l1
     if case.endswith("-stream"):
-        shapes = ["x4", *["x4_l2"] * (case != "write-stream")]
-    else:
-        shapes = ["x4", "x4_l1", "x4_l2"]
-    # Past L2 wide vectors gain little, and on some CPUs they lower the clock.
-    if point.isa == "avx512" and "isa" not in point.given:
-        return ["plain", shapes[-1], *(f"{shape}_avx2" for shape in shapes[:-1] or shapes)]
-    return ["plain", *shapes]
+        best = "x4" if case == "write-stream" or size < site.l2 else "x4_l2"
+        return [*["x4_avx2"] * (narrow and size >= site.l2), "plain", *[best] * (size >= site.l1)]
+    if size < site.l2:
+        shapes = ["plain", *["ahead"] * (case != "read"), *["x4"] * (size >= site.l1)]
+        return [f"{shapes[-2]}_avx2", *shapes] if narrow else shapes
+    return ["x4_l1_avx2", "x4_avx2", "x4_l2", "plain"] if narrow else ["x4_l1", "x4", "x4_l2", "plain"]
+
+
+def _may_narrow(point: Point) -> bool:
+    return point.isa == "avx512" and "isa" not in point.given
 
 
 def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | None = None) -> list[Plan]:
     """One plan for each loop shape, over `size` bytes on each of the site's CPUs."""
     operation = OPERATIONS[case.removesuffix("-stream")]
     threads = [Arrays(operation, point.buffer(size + SLACK, thread, node)) for thread in range(site.threads)]
-    fills = [Phase([arrays.fill(index) for arrays in threads]) for index in range(len(operation.inputs))]
+    # A wide fill would leave the clock low for the samples that follow it.
+    width = "_sse2" * _may_narrow(point)
+    fills = [
+        Phase([arrays.fill(index, width) for arrays in threads]) for index in range(len(operation.inputs))
+    ]
     verify = [Phase([arrays.verify() for arrays in threads])] if operation.output else []
     passes = max(1, _BYTES_PER_CALL // size)
     clock, seconds = CoreClock(site.threads), _VISIT_SECONDS + size * _SECONDS_A_BYTE
