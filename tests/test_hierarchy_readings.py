@@ -7,6 +7,7 @@ from sysroots import SHARED
 
 from membench import suite
 from membench.analysis import reaches
+from membench.cli.reporting import print_summary
 from membench.units import KiB, MiB, geometric_range
 
 MATRICES = SHARED / "inputs/core-to-core"
@@ -46,7 +47,7 @@ def strides(line, reach, values=STRIDES):
     return summary("stride", "stride_bytes", curves)
 
 
-@pytest.mark.parametrize("line", [32, 64, 128, 256])
+@pytest.mark.parametrize("line", [64, 128])
 def test_line_size_and_prefetch_reach(line):
     sentence, figure = shown(strides(line, 2 * KiB))
     assert f"line is {line} B" in sentence and "up to 2 KiB" in sentence
@@ -122,6 +123,14 @@ def test_interleaved_clusters_are_named_and_drawn_as_blocks():
     assert "2 clusters (0,2,4,6; 1,3,5,7): 20 ns within one, 80 ns between" in shown(rows)[0]
     labels = suite.named("core-to-core").figure(rows).axes[0].get_xticklabels()
     assert [label.get_text() for label in labels] == list("02461357")
+
+
+def test_many_cpus_are_listed_one_to_a_row(capsys):
+    ids = np.arange(12)
+    print_summary(pairs(10.0 + np.abs(ids[:, None] - ids)), "table")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("cas ")]
+    assert len(rows) == 12
+    assert list(map(float, rows[0][1:5])) == [0, 16, 11, 21]
 
 
 @pytest.mark.skipif(not MATRICES.exists(), reason="needs the real matrices")

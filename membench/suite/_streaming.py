@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
+from functools import cached_property
 
 from membench.engine.steps import Buffer, Part, Step
 from membench.errors import CheckFailed
@@ -66,11 +67,11 @@ class Arrays:
     operation: Operation
     buffer: Buffer
 
-    @property
+    @cached_property
     def length(self) -> int:
         return (self.buffer.size - SLACK) // len(self.operation.inputs) // LINE * LINE
 
-    @property
+    @cached_property
     def parts(self) -> list[Part]:
         pitch = self.length + -self.length % _ALIAS_BYTES
         return [self.buffer.part(index * pitch, self.length) for index in range(len(self.operation.inputs))]

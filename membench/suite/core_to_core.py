@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from membench.engine.axes import Axis
-from membench.engine.experiment import Experiment, Threads
+from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import Point
 from membench.engine.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
@@ -25,6 +25,7 @@ _ASSUMED_TRANSFER_SECONDS = 80e-9  # for --dry-run only
 _SAMPLES = 5
 _MOST_ROWS_PER_ROUND = 20_000  # larger matrices get fewer samples
 _NAMED_CLUSTERS = 4
+_MOST_LISTED_CPUS = 8
 
 
 def _plan(point: Point) -> Plan:
@@ -57,6 +58,24 @@ def _plan(point: Point) -> Plan:
     samples = max(1, min(_SAMPLES, _MOST_ROWS_PER_ROUND // len(cpus) ** 2))
     seconds = (samples + 1) * len(phases) * _LINES * _TRIPS * _ASSUMED_TRANSFER_SECONDS
     return Plan(phases, check=check, cpus=cpus, samples=samples, seconds=seconds)
+
+
+def _table(summary: pd.DataFrame) -> pd.DataFrame:
+    """For many CPUs, a row for each and not for each pair: its median, nearest and farthest partner."""
+    from membench.analysis.schema import join_warnings, point_columns
+
+    if summary["from_cpu"].nunique() <= _MOST_LISTED_CPUS:
+        return summary
+    keys = [column for column in point_columns(summary) if column != "to_cpu"]
+    by_cpu = summary.sort_values("from_cpu", kind="stable").groupby(keys, sort=False, dropna=False)
+    return by_cpu.agg(
+        rounds=("rounds", "min"),
+        value=("value", "median"),
+        nearest=("value", "min"),
+        farthest=("value", "max"),
+        unit=("unit", "first"),
+        warnings=("warnings", join_warnings),
+    ).reset_index()
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
@@ -106,6 +125,8 @@ EXPERIMENT = Experiment(
     threads=Threads(least=2, default=lambda machine: [len(machine.allowed_cpus)]),
     isas={},
     counters=["cycles", "xsnp_fwd", "rfo_hitm"],
+    effort=Effort(rounds=7),  # every pair of 576 CPUs then stays within the limit on rows
+    table=_table,
     figure=_figure,
     meaning=_meaning,
 )
