@@ -21,8 +21,10 @@ static memory on_huge_pages(const memory::desc &description, const dnnl::engine 
 
 static memory random_matrix(const memory::desc &description, dnnl::stream &stream) {
     static std::minstd_rand generator;
-    memory plain({description.get_dims(), memory::data_type::f32, memory::format_tag::ab}, stream.get_engine());
-    std::generate_n(static_cast<float *>(plain.get_data_handle()), plain.get_desc().get_size() / sizeof(float),
+    memory plain({description.get_dims(), memory::data_type::f32, memory::format_tag::ab},
+                 stream.get_engine());
+    std::generate_n(static_cast<float *>(plain.get_data_handle()),
+                    plain.get_desc().get_size() / sizeof(float),
                     [] { return std::uniform_real_distribution<float>(-1, 1)(generator); });
     memory packed = on_huge_pages(description, stream.get_engine());
     dnnl::reorder(plain, packed).execute(stream, plain, packed);
@@ -34,10 +36,12 @@ static void flush(const memory &matrix) {
     const char *first = static_cast<const char *>(matrix.get_data_handle());
     const char *end = first + matrix.get_desc().get_size();
 #if defined(__x86_64__)
-    for (const char *line = first; line < end; line += 64) asm volatile("clflushopt (%0)" : : "r"(line) : "memory");
+    for (const char *line = first; line < end; line += 64)
+        asm volatile("clflushopt (%0)" : : "r"(line) : "memory");
     asm volatile("mfence" ::: "memory");
 #else
-    for (const char *line = first; line < end; line += 64) asm volatile("dc civac, %0" : : "r"(line) : "memory");
+    for (const char *line = first; line < end; line += 64)
+        asm volatile("dc civac, %0" : : "r"(line) : "memory");
     asm volatile("dsb sy" ::: "memory");
 #endif
 }
@@ -55,18 +59,20 @@ int main(int count, char **words) {
                                       {{k, n}, type, memory::format_tag::any},
                                       {{m, n}, memory::data_type::f32, memory::format_tag::ab});
     dnnl::matmul matmul(plan);
-    const std::unordered_map<int, memory> operands{{DNNL_ARG_SRC, random_matrix(plan.src_desc(), stream)},
-                                                   {DNNL_ARG_WEIGHTS, random_matrix(plan.weights_desc(), stream)},
-                                                   {DNNL_ARG_DST, on_huge_pages(plan.dst_desc(), engine)}};
+    const std::unordered_map<int, memory> operands{
+        {DNNL_ARG_SRC, random_matrix(plan.src_desc(), stream)},
+        {DNNL_ARG_WEIGHTS, random_matrix(plan.weights_desc(), stream)},
+        {DNNL_ARG_DST, on_huge_pages(plan.dst_desc(), engine)}};
     for (double &rate : rates) {
         if (cold)
             for (const auto &operand : operands) flush(operand.second);
         const auto start = std::chrono::steady_clock::now();
         matmul.execute(stream, operands);
         stream.wait();
-        rate = 2.0 * m * n * k / std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
+        rate = 2.0 * m * n * k /
+               std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
     }
-    rates.erase(rates.begin());  // the warm-up
+    rates.erase(rates.begin()); // the warm-up
     std::sort(rates.begin(), rates.end());
     std::printf("%.3f %s\n", rates.at(rates.size() / 2), plan.impl_info_str());
 }

@@ -52,7 +52,8 @@ static int keep_to_this_thread(void) {
 }
 
 static dnnl_status_t describe(matmul *it, const operands *of) {
-    const dnnl_dims_t a = {of->m, of->k}, b = {of->k, of->n}, c = {of->m, of->n}, c_strides = {of->c_stride, 1};
+    const dnnl_dims_t a = {of->m, of->k}, b = {of->k, of->n}, c = {of->m, of->n},
+                      c_strides = {of->c_stride, 1};
     TRY(dnnl_engine_create(&it->engine, dnnl_cpu, 0));
     TRY(dnnl_stream_create(&it->stream, it->engine, dnnl_stream_default_flags));
     TRY(dnnl_memory_desc_create_with_tag(&it->asked[A], 2, a, dnnl_bf16, dnnl_ab));
@@ -78,7 +79,8 @@ static dnnl_status_t multiply(const matmul *it) {
 static dnnl_status_t build(matmul *it, const operands *of) {
     TRY(describe(it, of));
     const_dnnl_memory_desc_t packed = dnnl_primitive_desc_query_md(it->description, dnnl_query_weights_md, 0);
-    const_dnnl_memory_desc_t scratch = dnnl_primitive_desc_query_md(it->description, dnnl_query_scratchpad_md, 0);
+    const_dnnl_memory_desc_t scratch =
+        dnnl_primitive_desc_query_md(it->description, dnnl_query_scratchpad_md, 0);
     const size_t scratch_bytes = (dnnl_memory_desc_get_size(scratch) / HUGE_PAGE + 1) * HUGE_PAGE;
     if (dnnl_memory_desc_get_size(packed) > (size_t)of->b_bytes) return dnnl_out_of_memory;
     if (posix_memalign(&it->scratch, HUGE_PAGE, scratch_bytes)) return dnnl_out_of_memory;
@@ -91,8 +93,10 @@ static dnnl_status_t build(matmul *it, const operands *of) {
     TRY(dnnl_memory_create(&it->memory[SCRATCH], scratch, it->engine, it->scratch));
     TRY(dnnl_memory_create(&it->memory[UNPACKED_B], it->unpacked, it->engine, of->unpacked_b));
 
-    const dnnl_exec_arg_t arguments[] = {{DNNL_ARG_FROM, it->memory[UNPACKED_B]}, {DNNL_ARG_TO, it->memory[B]}};
-    TRY(dnnl_reorder_primitive_desc_create(&it->reorder_description, it->unpacked, it->engine, packed, it->engine, NULL));
+    const dnnl_exec_arg_t arguments[] = {{DNNL_ARG_FROM, it->memory[UNPACKED_B]},
+                                         {DNNL_ARG_TO, it->memory[B]}};
+    TRY(dnnl_reorder_primitive_desc_create(&it->reorder_description, it->unpacked, it->engine, packed,
+                                           it->engine, NULL));
     TRY(dnnl_primitive_create(&it->reorder, it->reorder_description));
     TRY(dnnl_primitive_execute(it->reorder, it->stream, 2, arguments));
     TRY(dnnl_stream_wait(it->stream));

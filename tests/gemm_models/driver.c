@@ -2,7 +2,8 @@
  *
  * Each request on stdin is a gemm_product, the sizes of its six buffers, then A and B. The answer is C, the
  * number of prefetches, and for each its buffer, offset, hint and the multiplies before it.
- * A request whose m is 0 runs the peak kernel on A instead, for n products, and gives their number as C's last word. */
+ * A request whose m is 0 runs the peak kernel on A instead, for n products, and gives their number as C's
+ * last word. */
 #include <stdio.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -16,7 +17,8 @@ static int64_t sizes[BUFFERS], prefetches[MOST_PREFETCHES][4], prefetch_count;
 
 static void record(const char *line, int hint) {
     int64_t buffer = 0;
-    while (buffer < BUFFERS && !(line > buffers[buffer] - 64 && line < buffers[buffer] + sizes[buffer])) buffer++;
+    while (buffer < BUFFERS && !(line > buffers[buffer] - 64 && line < buffers[buffer] + sizes[buffer]))
+        buffer++;
     assert(prefetch_count < MOST_PREFETCHES);
     const int64_t entry[] = {buffer, buffer < BUFFERS ? line - buffers[buffer] : 0, hint, multiplies_so_far};
     memcpy(prefetches[prefetch_count++], entry, sizeof entry);
@@ -51,7 +53,8 @@ int main(void) {
         if (product.m) KERNEL(gemm, GEMM_TYPE)(&args);
 #if defined(GEMM_BF16)
         else {
-            const uint64_t made = KERNEL(gemm_peak, GEMM_TYPE)(&(mb_args){{buffers[0], buffers[2]}, {product.n}, &never});
+            const uint64_t made =
+                KERNEL(gemm_peak, GEMM_TYPE)(&(mb_args){{buffers[0], buffers[2]}, {product.n}, &never});
             memcpy(buffers[2] + sizes[2] - sizeof made, &made, sizeof made);
         }
 #endif

@@ -10,7 +10,10 @@ static int64_t multiplies_so_far;
 static inline float without_denormals(float value) { return fpclassify(value) == FP_SUBNORMAL ? 0 : value; }
 
 static inline float from_bf16(uint16_t bits) {
-    union { uint32_t bits; float value; } wide = {(uint32_t)bits << 16};
+    union {
+        uint32_t bits;
+        float value;
+    } wide = {(uint32_t)bits << 16};
     return without_denormals(wide.value);
 }
 
@@ -19,7 +22,12 @@ static inline float from_bf16(uint16_t bits) {
 
 static struct {
     int rows, row_bytes;
-    union { uint16_t bf16[32]; int8_t int8[64]; float fp32[16]; int32_t int32[16]; } row[16];
+    union {
+        uint16_t bf16[32];
+        int8_t int8[64];
+        float fp32[16];
+        int32_t int32[16];
+    } row[16];
 } tmm[8];
 
 static void model_configure(const uint8_t config[64]) {
@@ -49,9 +57,15 @@ static void model_dot(int c, int a, int b, int bf16) {
             float even_and_odd[2] = {0, 0};
             for (int k = 0; k < tmm[b].rows; k++)
                 for (int i = 0; i < (bf16 ? 2 : 4); i++)
-                    if (bf16) even_and_odd[i] += from_bf16(tmm[a].row[m].bf16[2 * k + i]) * from_bf16(tmm[b].row[k].bf16[2 * n + i]);
-                    else tmm[c].row[m].int32[n] += tmm[a].row[m].int8[4 * k + i] * tmm[b].row[k].int8[4 * n + i];
-            if (bf16) tmm[c].row[m].fp32[n] = without_denormals(tmm[c].row[m].fp32[n] + (even_and_odd[0] + even_and_odd[1]));
+                    if (bf16)
+                        even_and_odd[i] += from_bf16(tmm[a].row[m].bf16[2 * k + i]) *
+                                           from_bf16(tmm[b].row[k].bf16[2 * n + i]);
+                    else
+                        tmm[c].row[m].int32[n] +=
+                            tmm[a].row[m].int8[4 * k + i] * tmm[b].row[k].int8[4 * n + i];
+            if (bf16)
+                tmm[c].row[m].fp32[n] =
+                    without_denormals(tmm[c].row[m].fp32[n] + (even_and_odd[0] + even_and_odd[1]));
         }
 }
 
@@ -69,15 +83,19 @@ typedef float model_floats __attribute__((vector_size(64)));
 typedef uint32_t model_integers __attribute__((vector_size(64)));
 typedef int16_t model_halves __attribute__((vector_size(64)));
 
-static __attribute__((noinline, unused)) model_floats model_vdpbf16ps(model_floats total, model_halves a, model_halves b) {
-    for (int i = 31; i >= 0; i--) total[i / 2] = without_denormals(total[i / 2] + from_bf16(a[i]) * from_bf16(b[i]));
+static __attribute__((noinline, unused)) model_floats model_vdpbf16ps(model_floats total, model_halves a,
+                                                                      model_halves b) {
+    for (int i = 31; i >= 0; i--)
+        total[i / 2] = without_denormals(total[i / 2] + from_bf16(a[i]) * from_bf16(b[i]));
     return total;
 }
 
-static __attribute__((noinline, unused)) model_integers model_vpdpwssd(model_integers total, model_halves a, model_halves b) {
+static __attribute__((noinline, unused)) model_integers model_vpdpwssd(model_integers total, model_halves a,
+                                                                       model_halves b) {
     for (int i = 0; i < 32; i++) total[i / 2] += a[i] * b[i];
     return total;
 }
 
-#define X86_ACCUMULATE(instruction, total, a, b) total = model_##instruction(total, (model_halves)(a), (model_halves)(b))
+#define X86_ACCUMULATE(instruction, total, a, b) \
+    total = model_##instruction(total, (model_halves)(a), (model_halves)(b))
 #endif

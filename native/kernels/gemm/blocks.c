@@ -29,11 +29,14 @@ static int64_t depth_of(const block *at, int64_t k) {
     return round_up(k * at->with->element_bytes, CHUNK_BYTES) / WORD_BYTES;
 }
 
-static int fills_chunks(const block *at, const panel *of) { return of->k * at->with->element_bytes % CHUNK_BYTES == 0; }
+static int fills_chunks(const block *at, const panel *of) {
+    return of->k * at->with->element_bytes % CHUNK_BYTES == 0;
+}
 
 static panel dense_panel(const block *at, const char *matrix, int by_strip, int64_t all_strips, int64_t strip,
                          int64_t strips, int64_t k) {
-    const int64_t size = at->with->element_bytes, all_k = at->product->k, taken = least(at->product->block_k, all_k - k);
+    const int64_t size = at->with->element_bytes, all_k = at->product->k,
+                  taken = least(at->product->block_k, all_k - k);
     if (by_strip) return (panel){matrix + (strip * all_k + k) * size, all_k * size, strips, taken, BY_STRIP};
     return (panel){matrix + (k * all_strips + strip) * size, all_strips * size, strips, taken, BY_ELEMENT};
 }
@@ -57,7 +60,8 @@ static panel b_panel(const block *at, int64_t k) {
 static char *c_at(const block *at, int64_t row, int64_t column) {
     const int64_t stride = at->product->c_stride;
     row += at->row, column += at->column;
-    return at->c + (at->product->c_layout == ROW_MAJOR ? row * stride + column : column * stride + row) * WORD_BYTES;
+    return at->c +
+           (at->product->c_layout == ROW_MAJOR ? row * stride + column : column * stride + row) * WORD_BYTES;
 }
 
 static region panel_region(const block *at, panel of) {
@@ -112,14 +116,16 @@ static void choose_b(sweep *now, int64_t k) {
     now->b = at->staged_b;
 }
 
-static void multiply_sub_block(sweep *now, int64_t first_row, int64_t row_end, int64_t first_column, int64_t column_end) {
+static void multiply_sub_block(sweep *now, int64_t first_row, int64_t row_end, int64_t first_column,
+                               int64_t column_end) {
     const block *at = now->at;
     const back_end *with = at->with;
     const int64_t c_layout = at->product->c_layout, c_stride = at->product->c_stride * WORD_BYTES;
     const int64_t width = with->tile_columns;
     tile_job *job = &now->job;
     for (int64_t row = first_row; row < row_end; row += with->tile_rows) {
-        const int64_t rows = least(with->tile_rows, row_end - row), height = rows + (-rows & (with->row_grain - 1));
+        const int64_t rows = least(with->tile_rows, row_end - row),
+                      height = rows + (-rows & (with->row_grain - 1));
         choose_a(now, first_row, row, height, first_column == 0);
         for (int64_t column = first_column; column < column_end; column += width) {
             const int64_t columns = least(width, column_end - column);
@@ -129,7 +135,8 @@ static void multiply_sub_block(sweep *now, int64_t first_row, int64_t row_end, i
             job->to = into_c ? c_at(at, row, column) : now->sums;
             job->to_row = into_c ? c_stride : width * WORD_BYTES;
             with->multiply_tile(job, &now->queue, height);
-            if (now->last && !into_c) with->store_checked(now->sums, rows, columns, c_at(at, row, column), c_stride, c_layout);
+            if (now->last && !into_c)
+                with->store_checked(now->sums, rows, columns, c_at(at, row, column), c_stride, c_layout);
             now->sums += height * width * WORD_BYTES;
         }
     }
@@ -138,13 +145,16 @@ static void multiply_sub_block(sweep *now, int64_t first_row, int64_t row_end, i
 static void multiply_block(const block *at) {
     const gemm_product *product = at->product;
     const int64_t height = at->with->tile_rows, sub_m = product->sub_m ? product->sub_m : height;
-    const int64_t tiles_down = at->rows / sub_m * divide_up(sub_m, height) + divide_up(at->rows % sub_m, height);
+    const int64_t tiles_down =
+        at->rows / sub_m * divide_up(sub_m, height) + divide_up(at->rows % sub_m, height);
     const int64_t tiles = tiles_down * divide_up(at->columns, at->with->tile_columns);
     const int64_t ahead = product->distance * product->block_k;
     /* C is first touched in the last K-block, and is prefetched as far ahead of that as the panels are. */
     const int64_t last_k = (product->k - 1) / product->block_k * product->block_k;
     const int64_t c_prefetch_k = last_k - least(last_k, ahead ? ahead : product->block_k);
-    sweep now = {.at = at, .job = {.initial = product->initial, .looks_ahead = product->prefetch & PREFETCH_NEXT_INTO_L1}};
+    sweep now = {
+        .at = at,
+        .job = {.initial = product->initial, .looks_ahead = product->prefetch & PREFETCH_NEXT_INTO_L1}};
 
     if (product->prefetch & PREFETCH_PROLOGUE)
         for (int64_t k = 0; k < least(ahead, product->k); k += product->block_k) {
@@ -166,18 +176,22 @@ static void multiply_block(const block *at) {
         for (int64_t row = 0; row < at->rows; row += sub_m) {
             if (*at->cancel) return;
             for (int64_t column = 0; column < at->columns; column += product->sub_n)
-                multiply_sub_block(&now, row, least(row + sub_m, at->rows), column, least(column + product->sub_n, at->columns));
+                multiply_sub_block(&now, row, least(row + sub_m, at->rows), column,
+                                   least(column + product->sub_n, at->columns));
         }
     }
 }
 
 void mb_multiply_blocks(const back_end *with, const mb_args *args) {
     const gemm_product *product = args->p[0];
-    block at = {with, product, args->p[1], args->p[2], args->p[3], args->p[4], args->p[5], args->p[6], args->cancel, 0, 0, 0, 0};
+    block at = {with,       product,      args->p[1], args->p[2], args->p[3], args->p[4], args->p[5],
+                args->p[6], args->cancel, 0,          0,          0,          0};
     const int64_t blocks_across = divide_up(product->n, product->block_n);
-    for (int64_t i = product->first_block; i < product->first_block + product->block_count && !*at.cancel; i++) {
+    for (int64_t i = product->first_block; i < product->first_block + product->block_count && !*at.cancel;
+         i++) {
         at.row = i / blocks_across * product->block_m, at.rows = least(product->block_m, product->m - at.row);
-        at.column = i % blocks_across * product->block_n, at.columns = least(product->block_n, product->n - at.column);
+        at.column = i % blocks_across * product->block_n,
+        at.columns = least(product->block_n, product->n - at.column);
         multiply_block(&at);
     }
 }

@@ -124,7 +124,8 @@ MB_INLINE words unpack(words value, int part) { return (words)((signed_words)(va
 #endif
 
 #ifndef X86_ACCUMULATE
-#define X86_ACCUMULATE(instruction, total, a, b) __asm__ volatile(#instruction " %2, %1, %0" : "+v"(total) : "v"(a), "v"(b))
+#define X86_ACCUMULATE(instruction, total, a, b) \
+    __asm__ volatile(#instruction " %2, %1, %0" : "+v"(total) : "v"(a), "v"(b))
 #endif
 
 /* `a` is one unpacked word of A, for all lanes. On Arm it is named as an element of a register, which
@@ -144,7 +145,9 @@ MB_INLINE sums multiply_add(sums total, sum a, sums b) {
     return total;
 #elif defined(LANES_X86) && defined(GEMM_INT8)
     sums products;
-    __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0" : "+v"(total), "=&v"(products) : "v"(splat(a)), "v"(b));
+    __asm__ volatile("vpmaddwd %3, %2, %1; vpaddd %1, %0, %0"
+                     : "+v"(total), "=&v"(products)
+                     : "v"(splat(a)), "v"(b));
     return total;
 #elif defined(LANES_X86)
     X86_ACCUMULATE(vfmadd231ps, total, splat(a), b);

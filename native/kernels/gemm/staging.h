@@ -55,7 +55,8 @@ MB_INLINE words across_strips(const panel *from, int64_t strip, int64_t word) {
 MB_INLINE void put_a(char *staged, int64_t row, int64_t word, words value) {
     char *to = staged + (uint64_t)word / CHUNK_WORDS * STAGED_CHUNK_BYTES + row * CHUNK_BYTES +
                (uint64_t)word % CHUNK_WORDS * WORD_BYTES;
-    UNROLLED for (int part = 0; part < PARTS; part++) store_words(to + part * STAGED_PART_BYTES, unpack(value, part));
+    UNROLLED for (int part = 0; part < PARTS; part++)
+        store_words(to + part * STAGED_PART_BYTES, unpack(value, part));
 }
 
 /* The A of one row of tiles. */
@@ -66,9 +67,11 @@ static void stage_a(const panel from, int64_t first_row, int64_t rows, int64_t d
         for (int64_t row = 0; row < rows; row++) {
             int64_t chunk = 0;
             if (row < whole_rows)
-                for (const char *strip = from.first + (first_row + row) * from.stride; chunk < whole_chunks; chunk++)
+                for (const char *strip = from.first + (first_row + row) * from.stride; chunk < whole_chunks;
+                     chunk++)
                     UNROLLED for (int word = 0; word < CHUNK_WORDS; word += LANES)
-                        put_a(staged + chunk * STAGED_CHUNK_BYTES, row, word, load_words(strip + chunk * CHUNK_BYTES + word * WORD_BYTES));
+                        put_a(staged + chunk * STAGED_CHUNK_BYTES, row, word,
+                              load_words(strip + chunk * CHUNK_BYTES + word * WORD_BYTES));
             for (int64_t word = chunk * CHUNK_WORDS; word < depth; word += LANES)
                 put_a(staged, row, word, along_strip(&from, first_row + row, word));
         }
@@ -84,7 +87,9 @@ static void stage_a(const panel from, int64_t first_row, int64_t rows, int64_t d
 }
 
 MB_INLINE void put_b(char *staged, int64_t depth, uint64_t column, int64_t word, words value) {
-    store_words(staged + (column / CHUNK_WORDS * depth + word) * CHUNK_BYTES + column % CHUNK_WORDS * WORD_BYTES, value);
+    store_words(staged + (column / CHUNK_WORDS * depth + word) * CHUNK_BYTES +
+                    column % CHUNK_WORDS * WORD_BYTES,
+                value);
 }
 
 /* A whole K-block of B, as in the PANELS layout. Both loops read in the order of the source. */
@@ -107,16 +112,19 @@ static void stage_b(const panel from, int64_t depth, char *staged) {
 }
 
 /* A finished tile that the microkernel cannot store itself: one at an edge, or of a column-major C. */
-static void store_checked(const char *tile, int64_t rows, int64_t columns, char *to, int64_t stride, int64_t layout) {
+static void store_checked(const char *tile, int64_t rows, int64_t columns, char *to, int64_t stride,
+                          int64_t layout) {
     if (layout == ROW_MAJOR) {
-        for (int64_t row = 0; row < rows; row++) memcpy(to + row * stride, tile + row * TILE_ROW_BYTES, columns * WORD_BYTES);
+        for (int64_t row = 0; row < rows; row++)
+            memcpy(to + row * stride, tile + row * TILE_ROW_BYTES, columns * WORD_BYTES);
         return;
     }
     for (int64_t column = 0; column < columns; column += LANES)
         for (int64_t row = 0; row < rows; row += LANES) {
             const int64_t height = least(LANES, rows - row);
             words square[LANES] = {0};
-            for (int i = 0; i < height; i++) square[i] = load_words(tile + (row + i) * TILE_ROW_BYTES + column * WORD_BYTES);
+            for (int i = 0; i < height; i++)
+                square[i] = load_words(tile + (row + i) * TILE_ROW_BYTES + column * WORD_BYTES);
             transpose(square);
             for (int i = 0; i < least(LANES, columns - column); i++)
                 memcpy(to + (column + i) * stride + row * WORD_BYTES, &square[i], height * WORD_BYTES);

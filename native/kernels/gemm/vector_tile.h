@@ -52,7 +52,8 @@ MB_INLINE const char *b_vector(const char *b, int64_t b_panel, int v) {
 MB_INLINE void multiply_word(sums tile[][TILE_VECTORS], int rows, const char *a, const char *b, int64_t b_panel) {
     UNROLLED for (int part = 0; part < PARTS; part++) {
         sums b_row[TILE_VECTORS];
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) b_row[v] = (sums)unpack(load_words(b_vector(b, b_panel, v)), part);
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+            b_row[v] = (sums)unpack(load_words(b_vector(b, b_panel, v)), part);
         UNROLLED for (int row = 0; row < rows; row++) {
             const sum *at = (const sum *)(a + part * STAGED_PART_BYTES + row * CHUNK_BYTES), a_word = *at;
             /* Alternating the two forms keeps both the decoder and the load ports below their limits. */
