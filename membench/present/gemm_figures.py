@@ -14,6 +14,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def speed(rate: Any) -> str:
+    return f"{rate:.3g} GFLOP/s" if rate < 100 else f"{rate:,.0f} GFLOP/s"
+
+
 def temperature(cold: str) -> str:
     return {"none": "warm", "all": "all caches cold"}.get(cold, f"{', '.join(cold.upper())} cold")
 
@@ -44,7 +48,7 @@ def distance_figure(summary: pd.DataFrame, panels: Sequence[str] = ("cold", "dty
 
 def distance_meaning(summary: pd.DataFrame) -> str:
     best = next(summary.nlargest(1, "value").itertuples())
-    fastest = f"The fastest point{where(best, summary, ())} runs at {best.value:.3g} GFLOP/s."
+    fastest = f"The fastest point{where(best, summary, ())} runs at {speed(best.value)}."
     compared = beside_baseline(summary, {"distance": 0})
     compared = compared[~compared["is_baseline"] & compared["slowdown"].notna()]
     if compared.empty:

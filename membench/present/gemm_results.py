@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from membench.analysis.schema import point_columns
 from membench.present import figures
-from membench.present.gemm_figures import temperature
+from membench.present.gemm_figures import speed, temperature
 from membench.present.naming import groups, varying, where
 from membench.present.tables import beside_baseline, relation
 
@@ -62,13 +62,13 @@ def gemm_meaning(summary: pd.DataFrame) -> str:
     own = rows[~rows["case"].isin(_RIVALS) & rows["value"].notna()]
     if own.empty:
         best = next(summary.nlargest(1, "value").itertuples())
-        return f"{best.case} runs at up to {best.value:,.0f} GFLOP/s{where(best, summary)}."
+        return f"{best.case} runs at up to {speed(best.value)}{where(best, summary)}."
     return " ".join(filter(None, (_fastest(summary, own), _coldest(summary, own))))
 
 
 def _fastest(summary: pd.DataFrame, own: pd.DataFrame) -> str:
     best: Any = next(own.nlargest(1, "value").itertuples())
-    text = f"The fastest case, {best.case}{where(best, summary)}, runs at {best.value:,.0f} GFLOP/s"
+    text = f"The fastest case, {best.case}{where(best, summary)}, runs at {speed(best.value)}"
     if math.isfinite(best.of_peak):
         text += f", {best.of_peak:.0%} of the measured peak"
     rival = next(beside_baseline(summary, {"case": "onednn"}).loc[[best.Index]].itertuples())
@@ -97,11 +97,9 @@ def _coldest(summary: pd.DataFrame, own: pd.DataFrame) -> str:
     beside = compared[(compared[keys] == worst[keys].iloc[0]).all(axis=1) & ~compared["is_baseline"]]
     facts = [f"{best.case} is {relation(best)} plain" for best in beside.nlargest(1, "value").itertuples()]
     if math.isfinite(row.memory_bound):
-        facts.append(f"reading A and B alone would allow {row.memory_bound:,.0f} GFLOP/s")
+        facts.append(f"reading A and B alone would allow {speed(row.memory_bound)}")
     return (
-        f"{text}; at {row.value:,.0f} GFLOP/s{where(row, summary)}, {' and '.join(facts)}."
-        if facts
-        else f"{text}."
+        f"{text}; at {speed(row.value)}{where(row, summary)}, {' and '.join(facts)}." if facts else f"{text}."
     )
 
 

@@ -12,7 +12,13 @@
 #include "kernel.h"
 #include "product.h"
 
+/* Given a count, clang unrolls before inlining makes the bounds constant, and the sums stay in memory. */
+#if defined(__clang__)
+#pragma clang diagnostic ignored "-Wpass-failed" /* as in a sanitized build */
+#define UNROLLED _Pragma("clang loop unroll(full)")
+#else
 #define UNROLLED _Pragma("GCC unroll 16")
+#endif
 
 #if defined(__AVX512BW__) && !defined(MB_ISA_REFERENCE)
 #define LANES_X86 1
