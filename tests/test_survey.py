@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
+from dataclasses import replace
 
 import pandas as pd
 import pytest
@@ -13,6 +14,7 @@ import pytest
 from membench import suite
 from membench.errors import CheckFailed, Unavailable
 from membench.survey import measuring, points
+from membench.units import MiB
 
 QUICK = ("survey", "--smoke", "--only", "stride,flush", "-o")
 
@@ -147,8 +149,10 @@ def test_ctrl_c_keeps_what_is_finished_and_a_second_survey_is_locked_out(cli, pr
         os.killpg(survey.pid, 0)
 
 
-def test_192_cpus_plan_to_under_three_minutes(larger_machine):
-    machine, seconds = larger_machine(192), {}
+@pytest.mark.parametrize("l3_bytes", [32 * MiB, 480 * MiB])
+def test_192_cpus_plan_to_under_three_minutes(larger_machine, l3_bytes):
+    *private, l3 = larger_machine(192).caches
+    machine, seconds = larger_machine(192, caches=(*private, replace(l3, size_bytes=l3_bytes))), {}
     for name in points.EXPERIMENTS:
         try:
             seconds[name] = sum(request.seconds for request in measuring.plan(name, machine, smoke=False))

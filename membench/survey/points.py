@@ -57,6 +57,8 @@ def _latency(machine: Machine) -> list[Options]:
 def _bandwidth(machine: Machine) -> list[Options]:
     site, cores, cases = _site(machine), _cores(machine), "read,write,write-stream"
     sizes = [*geometric_range(16 * KiB, 1 << (site.beyond_caches // 4).bit_length() - 1), site.beyond_caches]
+    if _is_vast(site):
+        sizes = [size for size in sizes[:-1] if size <= 64 * MiB or size.bit_length() % 2 == 0] + sizes[-1:]
     counts = geometric_range(1, cores, per_doubling=2)
     if len(counts) > MOST_THREAD_COUNTS:
         counts = geometric_range(1, cores)
@@ -88,10 +90,15 @@ def _loaded_latency(machine: Machine) -> list[Options]:
 
 
 def _numa(machine: Machine) -> list[Options]:
-    """Where the whole matrix would take long, one row of it."""
-    most = 1 if _is_vast(_site(machine)) else MOST_NODES
-    first = machine.cpu(machine.choose_cpus(1)[0]).node
-    return [{"rounds": FEWEST_ROUNDS} | ({"cpu_node": first} if len(machine.nodes) > most else {})]
+    """Where the whole matrix would take long, one row of it, or the nearest nodes and the last."""
+    options: Options = {"rounds": FEWEST_ROUNDS}
+    vast, nodes = _is_vast(_site(machine)), machine.allowed_nodes
+    if len(machine.nodes) > (1 if vast else MOST_NODES):
+        options["cpu_node"] = own = machine.cpu(machine.choose_cpus(1)[0]).node
+        if vast and own in nodes:
+            others = [node for node in nodes if node != own]
+            options["memory_node"] = [own, *others[:1], *others[-1:]]
+    return [options]
 
 
 def _interleave_write(machine: Machine) -> list[Options]:
