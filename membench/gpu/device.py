@@ -104,7 +104,7 @@ class Device:
         self._runtime.streamSynchronize(self.stream)
 
     def settle(self) -> None:
-        """The driver clears freed memory in the background, which takes bandwidth from what runs then."""
+        """Bandwidth is lower for a while after a large free, probably while the driver clears the memory."""
         time.sleep(max(0, self._scrubbed_at - time.monotonic()))
 
     def bind(

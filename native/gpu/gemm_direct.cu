@@ -1,9 +1,7 @@
 // Warps load their tiles straight from global memory, and share the prefetch of the block's later panels.
 #include "tiles.cuh"
 
-#ifndef PREFETCH_BYTES
-#define PREFETCH_BYTES 64
-#endif
+constexpr int PREFETCH_BYTES = 64;  // between one prefetch and the next
 
 // A sum does not depend on the order of K, so lane t takes bytes 16t to 16t + 15 of every 64: one load
 // feeds two multiplies.

@@ -3,9 +3,8 @@
 
 constexpr int STAGE_BYTES = (BLOCK_M + BLOCK_N) * K_BYTES;
 constexpr int STEPS = K_BYTES / 32;
-#ifndef COPYING_STEPS
-#define COPYING_STEPS (DISTANCE > 1 ? STEPS - 1 : 1)
-#endif
+// Copies are spread over a K-block's steps, unless that same K-block has to wait for them.
+constexpr int COPYING_STEPS = DISTANCE > 1 ? STEPS - 1 : 1;
 
 template <Layout Kind, int BlockRows, int Rows, bool IsA> struct Operand : Panel<Kind, BlockRows> {
     using Base = Panel<Kind, BlockRows>;
