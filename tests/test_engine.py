@@ -144,14 +144,15 @@ def test_the_fastest_variant_is_picked_outside_the_samples():
     assert samples["variant"].tolist() == ["fast"] * 4
 
 
-def test_a_failed_check_stops_the_run_and_keeps_what_was_checked():
+@pytest.mark.parametrize("error", [membench.CheckFailed, MemoryError])
+def test_a_failure_stops_the_run_and_keeps_what_was_checked(error):
     visits = itertools.count()
 
     def check(timings):
         if next(visits) == 2:
-            raise membench.CheckFailed("wrong")
+            raise error("wrong")
 
-    with pytest.raises(membench.CheckFailed) as failure:
+    with pytest.raises(error) as failure:
         run(lambda point: Plan([Phase([Step("empty", ops=1)], timed=True)], check=check), rounds=5)
     assert set(failure.value.samples["round_id"]) == {0, 1}
     assert failure.value.samples["warnings"].str.contains("partial").all()

@@ -1,11 +1,13 @@
 """Planning, also for machines larger or more limited than this one."""
 
+import numpy as np
 import pytest
 
 from membench import suite
 from membench.engine.request import make_request
+from membench.engine.site import Site
 from membench.errors import BadInput, Unavailable
-from membench.machine.topology import Cache
+from membench.machine.topology import Cache, Cpu, Node
 from membench.units import GiB, KiB, MiB
 
 
@@ -133,3 +135,28 @@ def test_a_huge_page_of_512_mib_is_not_spent_on_a_small_buffer(larger_machine):
 def test_limits_are_refused_at_once(larger_machine, options, cause):
     with pytest.raises(BadInput, match=cause):
         plan("cross-core-write", larger_machine(2), **options)
+
+
+@pytest.mark.parametrize("options", [{"counters": 5}, {"counters": [1.5]}, {"size": 10**400}, {"cpus": 0.5}])
+def test_python_values_of_the_wrong_kind_are_bad_input(larger_machine, options):
+    with pytest.raises(BadInput):
+        plan("flush", larger_machine(2), **options)
+
+
+def test_numpy_values_are_read_like_pythons(larger_machine):
+    rows = plan("flush", larger_machine(2), size=np.array(4096), cpus=np.array([1])).dry_run()
+    assert set(zip(rows["size_bytes"], rows["cpus"], strict=True)) == {(4096, "1")}
+
+
+def test_memory_is_beyond_the_caches_of_the_best_off_thread(larger_machine):
+    l3s = (Cache(3, 32 * MiB, 64, tuple(range(8))), Cache(3, 32 * MiB, 64, tuple(range(8, 16))))
+    machine = larger_machine(16, caches=l3s)
+    assert [Site(machine, tuple(range(n))).beyond_caches // MiB for n in (1, 8, 9, 16)] == [128, 16, 128, 16]
+
+
+def test_memory_bound_to_a_node_must_fit_that_node(larger_machine):
+    nodes = (Node(0, (0, 1), 16 * GiB), Node(1, (2, 3), 16 * GiB))
+    cpus = tuple(Cpu(cpu, cpu, cpu // 2, cpu // 2) for cpu in range(4))
+    machine = larger_machine(4, cpus=cpus, nodes=nodes, allowed_nodes=(0, 1), memory_bytes=30 * GiB)
+    with pytest.raises(Unavailable, match="do not fit safely on node"):
+        plan("numa", machine, case="bandwidth", size="7GiB")

@@ -79,8 +79,6 @@ def test_prefetches_that_are_all_dropped_report_next_to_nothing(monkeypatch):
         team, "kernel_address", lambda n, *isas: real(n.replace("prefetch_t1", "empty"), *isas)
     )
     samples = membench.run("prefetch", case="load,t1", source="memory", gap=0, rounds=5, size="128KiB")
-    if samples["warnings"].str.contains("residence-unknown").mean() > 0.5:
-        pytest.skip("flushing has no effect here, as under an emulator")
     resident = samples.groupby("case")["resident"].median()
     assert resident["t1"] < 0.3 < 0.7 < resident["load"]
 
@@ -128,3 +126,13 @@ def test_a_lone_reader_is_compared_with_one_thread_of_the_baseline():
         1
     ]
     assert table["vs private"].tolist() == ["1", "2.00x slower"]
+
+
+def test_a_buffer_that_l2_cannot_hold_is_marked_or_refused(cli, machine, two_cpus):
+    l2 = machine.cache_bytes(two_cpus[0], 2) or pytest.skip("the size of L2 is not reported")
+    samples = membench.run("cross-core-write", size=[l2 // 4, 2 * l2], smoke=True)
+    assert samples["warnings"].str.contains("exceeds-l2").tolist() == (samples["size_bytes"] > l2).tolist()
+    printed = cli("cross-core-write", "--size", 2 * l2, "--smoke", "--no-save").stdout
+    assert "Do not rely on this" in " ".join(printed.split())
+    with pytest.raises(membench.Unavailable, match="cannot stay in L2"):
+        membench.run("prefetch", size=2 * l2)

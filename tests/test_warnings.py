@@ -179,3 +179,10 @@ def test_a_coarse_clock_gives_a_warning_and_no_impossible_value(engine_with_cloc
 def test_clocks_that_are_out_of_step_are_reported(engine_with_clock, two_cpus):
     engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e5)}")
     assert having(membench.run(experiment(writing), cpus=two_cpus), "clocks-disagree").all()
+
+
+def test_a_step_is_warned_only_of_the_threads_that_it_involves(machine, two_cpus):
+    one_core = replace(machine, cpus=tuple(replace(cpu, core=0) for cpu in machine.cpus))
+    plan = Plan([Phase([Step("empty", ops=1, involves=[0]), Step("empty", ops=1)], timed=True)])
+    samples = run_request(make_request(experiment(lambda point: plan), {"cpus": two_cpus}, one_core))
+    assert having(samples, "smt-siblings").tolist() == (samples["thread"] == 1).tolist()

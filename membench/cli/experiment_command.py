@@ -15,7 +15,7 @@ from membench.cli.reporting import note, print_evidence, print_summary, progress
 from membench.cli.saving import Destination
 from membench.engine.axes import Axis
 from membench.engine.experiment import Experiment
-from membench.errors import Interrupted, MembenchError
+from membench.errors import Interrupted
 
 if TYPE_CHECKING:
     from membench.engine.request import Request
@@ -130,9 +130,9 @@ def _measure(request: Request, destination: Destination, output_format: str) -> 
     try:
         with progress_bar(request.experiment.name) as advance:
             samples = run_request(request, advance, loading)
-    except (Interrupted, MembenchError) as stop:
-        if stop.samples is not None:
-            destination.save(stop.samples, "the finished samples, marked partial,")
+    except (Interrupted, Exception) as stop:
+        if (finished := getattr(stop, "samples", None)) is not None:
+            destination.save(finished, "the finished samples, marked partial,")
         raise
     # Saved first, so that nothing that fails later can lose the samples.
     saved = destination.save(samples)

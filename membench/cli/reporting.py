@@ -16,7 +16,7 @@ from membench.cli.output import plain_text, print_frame
 from membench.columns import ORIGIN
 from membench.engine.experiment import Experiment
 from membench.present.naming import groups
-from membench.present.tables import legend, terminal_table
+from membench.present.tables import caveat, legend, terminal_table
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -84,7 +84,7 @@ def _meanings(summary: pd.DataFrame, experiment: Experiment | None) -> Iterator[
     measured = summary[summary["value"].notna()]
     if experiment and experiment.meaning and len(measured):
         for origin, rows in groups(measured, [column for column in ORIGIN if column in summary]):
-            yield f"{origin}: " * bool(origin) + experiment.meaning(rows)
+            yield f"{origin}: " * bool(origin) + experiment.meaning(rows) + caveat(rows)
 
 
 def _print_wrapped(text: str, gap: bool) -> None:

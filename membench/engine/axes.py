@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import numbers
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -46,7 +45,7 @@ class Axis:
     def parse(self, given: object) -> list[Any]:
         """The values in a command-line string, a Python value or a list of either."""
         try:
-            values = [value for item in _items(given) for value in self._parse_item(item)]
+            values = [value for item in listed(given) for value in self._parse_item(item)]
             if not values:
                 raise BadInput("no value given: name at least one")
         except BadInput as error:
@@ -135,11 +134,11 @@ def size_axis(default: Values, smoke: Values, least: int = 256, per_doubling: fl
     return Bytes("size", help_text, default, smoke, least=least, per_doubling=per_doubling)
 
 
-def _items(given: object) -> list[str]:
+def listed(given: Any) -> list[str]:
+    """The items of comma-separated text, a number, or any nesting of lists and arrays of them."""
+    given = given.tolist() if hasattr(given, "tolist") else given
     if isinstance(given, str):
         return [item.strip() for item in given.split(",")]
     if isinstance(given, Iterable):
-        return [item for element in given for item in _items(element)]
-    if isinstance(given, numbers.Real) and not isinstance(given, bool) and float(given).is_integer():
-        return [str(int(given))]  # type: ignore[call-overload]
-    return [str(given)]
+        return [item for element in given for item in listed(element)]
+    return [str(int(given) if isinstance(given, float) and given.is_integer() else given)]

@@ -20,7 +20,7 @@ Flags = dict[str, Any]  # by warning: one truth value, or one for each sample
 
 
 class Evidence:
-    """Of one visit to a point. `lost_cpu` says, by sample, whether some thread was off its CPU."""
+    """Of one visit to a point. `lost_cpu` says, by thread and sample, who was off their CPU."""
 
     def __init__(
         self,
@@ -31,21 +31,26 @@ class Evidence:
         lost_cpu: NDArray[np.bool_],
         throttled: bool,
     ) -> None:
-        self._cpus, self._huge_share = cpus, arena.huge_share
-        self._shortest_ns = FLOOR_MULTIPLE * harness.resolution_ns
-        granted = arena.huge_share is None or arena.huge_share >= _LEAST_HUGE_SHARE
-        self._flags: Flags = {
-            "preempted": lost_cpu & (not throttled),
+        self._machine, self._cpus, self._harness, self._arena = machine, cpus, harness, arena
+        self._lost_cpu, self._throttled = lost_cpu, throttled
+        self._of_all_threads = self._flags(range(len(cpus)))
+
+    def _flags(self, threads: Sequence[int]) -> Flags:
+        lost_cpu, huge_share = self._lost_cpu[list(threads)].any(axis=0), self._arena.huge_share
+        granted = huge_share is None or huge_share >= _LEAST_HUGE_SHARE
+        return {
+            "preempted": lost_cpu & (not self._throttled),
             # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
-            "throttled": throttled & (lost_cpu if lost_cpu.any() else True),
-            "no-huge-pages": arena.layout.huge and not granted,
-            "smt-siblings": machine.shares_core(cpus),
-            "clocks-disagree": len(cpus) > 1 and not harness.clocks_agree,
+            "throttled": self._throttled & (lost_cpu if lost_cpu.any() else True),
+            "no-huge-pages": self._arena.layout.huge and not granted,
+            "smt-siblings": self._machine.shares_core(self._cpus[thread] for thread in threads),
+            "clocks-disagree": len(threads) > 1 and not self._harness.clocks_agree,
         }
 
     def rows(self, step: Step, thread: int, timing: Timing) -> Rows:
         """`warnings` holds flags, for `warning_text` once all are in."""
         calls = timing.calls.astype(np.int64)
+        flags = self._flags(step.involves) if step.involves else self._of_all_threads
         return {
             **step.labels,
             "sample_id": np.arange(len(calls)),
@@ -55,8 +60,9 @@ class Evidence:
             "time_ns": timing.time_ns,
             "bytes": step.bytes * calls,
             "ops": step.ops * calls,
-            "huge_share": self._huge_share,
-            "warnings": self._flags | {"near-clock-floor": timing.time_ns < self._shortest_ns},
+            "huge_share": self._arena.huge_share,
+            "warnings": flags
+            | {"near-clock-floor": timing.time_ns < FLOOR_MULTIPLE * self._harness.resolution_ns},
         }
 
 

@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
 
-from membench.engine.axes import Axis, Count
+from membench.engine.axes import Axis, Count, listed
 from membench.engine.experiment import Experiment
 from membench.errors import BadInput, Unavailable
 from membench.machine import Machine
@@ -57,12 +55,6 @@ def parse_seconds(given: object) -> float:
     if not 0 <= seconds <= MOST_SECONDS:
         raise BadInput(f"--max-time: {given!r} is not a time: give 0 to {MOST_SECONDS} seconds, as in 30")
     return seconds
-
-
-def parse_counters(given: Any) -> list[Any]:
-    items = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
-    names = [part for item in items for part in (item.split(",") if isinstance(item, str) else [item])]
-    return [name.strip() if isinstance(name, str) else name for name in names]
 
 
 def usable_isas(experiment: Experiment, machine: Machine, asked: list[str] | None) -> list[str]:
@@ -115,8 +107,7 @@ def _default_counts(experiment: Experiment, machine: Machine, notes: list[str]) 
 
 
 def _named_cpus(given: object, machine: Machine) -> tuple[int, ...]:
-    is_list = isinstance(given, Iterable) and not isinstance(given, str)
-    cpus = parse_cpus(",".join(map(str, given)) if is_list else str(given))  # type: ignore[call-overload]
+    cpus = parse_cpus(",".join(listed(given)))
     online, allowed = {cpu.cpu for cpu in machine.cpus}, set(machine.allowed_cpus)
     choose = f"choose from {format_cpus(machine.allowed_cpus)}"
     for cpu, times in Counter(cpus).items():

@@ -26,6 +26,7 @@ from membench.machine import Machine, prefetchers
 from membench.units import MiB
 
 _RETIRED_BYTES = 40 * MiB
+_WAKING_CALLS = 2_000_000
 _MOST_REPEATS = 1 << 24
 _LONG_PASS_NS = 2e6
 
@@ -42,6 +43,7 @@ class CpuProducer:
         self._retired_room = min(_RETIRED_BYTES, machine.memory_bytes // 20)
         self._harness: Harness | None = None
         self._counter_plans: dict[tuple[int, ...], CounterPlan] = {}
+        self._awake: dict[tuple[int, ...], int] = {}
         self._chosen: dict[Point, Plan] = {}
         self._repeats: dict[Phase, int] = {}
 
@@ -64,6 +66,10 @@ class CpuProducer:
     def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
         cpus = tuple(plans[0].cpus or point.cpus)
         self._gather(cpus)
+        if self._awake.get(cpus) != round_id and not point.smoke:
+            # After a pause the cores are in deep sleep, and at a low clock for some milliseconds.
+            self.team.run(Job([Phase([Step("empty", calls=_WAKING_CALLS)] * len(cpus))]))
+            self._awake[cpus] = round_id
         if cpus not in self._counter_plans:
             self._counter_plans[cpus] = plan_counters(self._counter_names, self._machine, cpus)
         rows: list[Rows] = []
@@ -151,7 +157,10 @@ class CpuProducer:
         while True:
             outcome, settled = self.team.run(job), True
             for phase in (phase for phase in job.phases if phase.steady):
-                took_ns, repeats = _span_ns(outcome.timings, phase).min(), self._repeats.get(phase, 1)
+                # The threads' own times: the span would count one thread's late start as work.
+                threads = [thread for thread, step in phase.by_thread().items() if not step.background]
+                took_ns = max(outcome.timings[phase, thread].time_ns.min() for thread in threads)
+                repeats = self._repeats.get(phase, 1)
                 if took_ns < 0.7 * wanted_ns and repeats < _MOST_REPEATS:
                     growth = min(wanted_ns / max(took_ns, 1), 1000)
                     self._repeats[phase], settled = min(math.ceil(repeats * growth), _MOST_REPEATS), False
@@ -207,6 +216,7 @@ class CpuProducer:
             for phase, thread, step in plan.timed_steps():
                 rows = evidence.rows(step, thread, timings[phase, thread]) | dict.fromkeys(counter_plan.names)
                 rows["sample_id"] += first_sample
+                rows["warnings"] |= dict.fromkeys(plan.warnings, True)
                 if plan.variant:
                     rows["variant"] = plan.variant
                 if (phase, thread) in outcome.counts:
@@ -215,7 +225,7 @@ class CpuProducer:
                 if plan.derive:
                     derived = plan.derive(timings, thread)
                     rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
-                all_rows.append(rows | {"warnings": warning_text(rows["warnings"], len(outcome.preempted))})
+                all_rows.append(rows | {"warnings": warning_text(rows["warnings"], len(rows["time_ns"]))})
         return all_rows
 
 

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from membench.engine import options as shared
+from membench.engine.axes import listed
 from membench.engine.experiment import Effort, Experiment
-from membench.engine.layout import lay_out
+from membench.engine.layout import Layout, lay_out
 from membench.engine.site import Point, Site
 from membench.engine.steps import Plan, Step
 from membench.errors import BadInput, Inapplicable, Unavailable
@@ -122,9 +123,7 @@ def make_request(experiment: Experiment, options: Mapping[str, Any], machine: Ma
     }
     effort = _effort(experiment.effort, given, smoke)
     max_time = shared.parse_seconds(given["max_time"]) if "max_time" in given else None
-    counters = shared.parse_counters(
-        given.get("counters", () if experiment.producer else experiment.counters)
-    )
+    counters = listed(given.get("counters", () if experiment.producer else experiment.counters))
 
     notes: list[str] = []
     cpu_sets = shared.choose_cpu_sets(experiment, machine, given.get("cpus"), given.get("threads"), notes)
@@ -257,6 +256,7 @@ class _Planner:
         cpus = tuple(plans[0].cpus or site.cpus)
         _require_runnable(plans, point, len(cpus))
         layout = lay_out(point.buffers, cpus, values["pages"] == "huge", site.machine)
+        _require_room_on_nodes(layout, site.machine)
         return Planned(point, plans, columns, layout.memory_bytes + plans[0].host_bytes, (cpus, layout))
 
     def _account_for(
@@ -271,6 +271,17 @@ class _Planner:
                 self.notes.append(f"skipped {some}{values['case']}: {reason}")
         if not ran:
             raise Unavailable(f"{self.experiment.name} has no default points on this machine: name some")
+
+
+def _require_room_on_nodes(layout: Layout, machine: Machine) -> None:
+    """Memory bound to a node cannot spill to another: the kernel would kill the process instead."""
+    for node in machine.nodes if len(machine.nodes) > 1 else ():
+        bound = sum(region.size for region in layout.regions if region.node == node.id)
+        if node.memory_bytes and bound > 0.8 * node.memory_bytes:
+            raise Unavailable(
+                f"{format_size(bound)} do not fit safely on node {node.id}, which has "
+                f"{format_size(node.memory_bytes)}: ask for a smaller size or fewer threads"
+            )
 
 
 def _require_runnable(plans: Sequence[Plan], point: Point, threads: int) -> None:

@@ -23,7 +23,7 @@ from membench.engine.options import MOST_ROUNDS
 from membench.engine.producer import CpuProducer
 from membench.engine.request import MOST_ROWS, Planned, Request, rows_per_round
 from membench.engine.results import Results
-from membench.errors import BadInput, Interrupted, MembenchError
+from membench.errors import BadInput, Interrupted
 from membench.native_library import library
 
 Progress = Callable[[float], None]  # the share of the planned rounds that is done
@@ -50,8 +50,8 @@ def run_request(
         samples = run.samples(partial=False)
     except KeyboardInterrupt:
         raise Interrupted(run.samples(partial=True)) from None
-    except MembenchError as error:
-        error.samples = run.samples(partial=True)
+    except Exception as error:
+        vars(error)["samples"] = run.samples(partial=True)
         raise
     assert samples is not None
     return samples

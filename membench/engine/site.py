@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from membench.engine.steps import Buffer
@@ -42,14 +45,22 @@ class Site:
     def l2(self) -> int:
         return self._smallest_cache(2)
 
-    @property
+    @cached_property
     def beyond_caches(self) -> int:
         """Bytes per thread from which a working set counts as being in memory."""
-        reach = self.machine.cache_in_reach(self.cpus)
+        levels = sorted({cache.level for cache in self.machine.caches})
+        caches = [[c for level in levels if (c := self.machine.cache(cpu, level))] for cpu in self.cpus]
+        users = Counter(id(cache) for of_cpu in caches for cache in of_cpu)
+        # By the best-off thread: one alone on its L3 must not find its buffer there.
+        reach = max(sum((cache.size_bytes or 0) / users[id(cache)] for cache in of_cpu) for of_cpu in caches)
         if any(self.machine.cache_bytes(cpu, 3) is None for cpu in self.cpus):
             # Arm's system-level cache, and a guest's L3, often go unreported.
-            reach += _ASSUMED_REACH_BYTES
-        return -(-MEMORY_TO_CACHE_RATIO * reach // (self.threads * MiB)) * MiB
+            reach += _ASSUMED_REACH_BYTES / self.threads
+        return math.ceil(MEMORY_TO_CACHE_RATIO * reach / MiB) * MiB
+
+    def exceeds_l2(self, size: int) -> bool:
+        """False where the OS does not say how large L2 is."""
+        return any(size > (self.machine.cache_bytes(cpu, 2) or size) for cpu in self.cpus)
 
     def _smallest_cache(self, level: int) -> int:
         return min(self.machine.cache_bytes(cpu, level) or _ASSUMED_CACHE_BYTES[level] for cpu in self.cpus)

@@ -89,6 +89,7 @@ class Step:
     calls: int = 1
     background: bool = False  # repeat until the phase's other steps end; gives no rows
     labels: Mapping[str, Any] = field(default_factory=dict)  # identifying columns of this step's rows
+    involves: Sequence[int] = ()  # the threads whose troubles warn this step's rows; by default all
 
     def __post_init__(self) -> None:
         if len(self.pointers) > MOST_POINTERS or len(self.integers) > MOST_INTEGERS or self.calls < 1:
@@ -152,6 +153,7 @@ class Plan:
     samples: int | None = None  # per round; by default as many as fit the experiment's effort
     variant: str = ""  # of several plans for one point, a short trial picks the fastest
     columns: Mapping[str, Any] = field(default_factory=dict)  # replaces `size_bytes`, `unit`, ... in the rows
+    warnings: Sequence[str] = ()  # known before measuring, such as `exceeds-l2`; every row gets them
     cpus: Sequence[int] | None = None  # runs here instead of on the point's CPUs
     seconds: float | None = None  # expected time of one round, where the estimate from bytes is poor
     host_bytes: int = 0  # memory that `prepare` and `check` need beside the buffers

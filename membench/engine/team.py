@@ -82,7 +82,7 @@ class Sampling:
 class Outcome:
     timings: dict[tuple[Phase, int], Timing]
     counts: dict[tuple[Phase, int], NDArray[np.uint64]]  # of counted steps: [sample, 2 + events]
-    preempted: NDArray[np.bool_]  # by sample: some thread lost its CPU
+    preempted: NDArray[np.bool_]  # by thread and sample: it lost its CPU
 
 
 @dataclass(frozen=True)
@@ -163,7 +163,7 @@ class Team:
         return Outcome(
             {key: self._timing(record[kept]) for key, record in records.items()},
             {key: rec[kept, _RECORD_WORDS:] for key, rec in records.items() if rec.shape[1] > _RECORD_WORDS},
-            _preempted(usage[:, : (program.samples_done + 1) * _USAGE_WORDS])[kept],
+            _preempted(usage[:, : (program.samples_done + 1) * _USAGE_WORDS])[:, kept],
         )
 
     def _execute(self, program: _Program, in_use: object) -> None:
@@ -209,7 +209,7 @@ def _preempted(usage: NDArray[np.uint64]) -> NDArray[np.bool_]:
     spent = np.diff(usage.view(np.int64).reshape(len(usage), -1, _USAGE_WORDS), axis=1)
     wall_ns = spent[..., 0] / clock().ticks_per_ns
     lost_ns = wall_ns - spent[..., 1]
-    return np.any((lost_ns > 0.02 * wall_ns) & ((spent[..., 2] > 0) | (lost_ns > 20_000)), axis=0)
+    return (lost_ns > 0.02 * wall_ns) & ((spent[..., 2] > 0) | (lost_ns > 20_000))
 
 
 @functools.cache

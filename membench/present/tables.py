@@ -19,12 +19,15 @@ WARNING_MEANINGS = {
     "near-clock-floor": "over a tenth of the time is the harness's own, or one step of the clock",
     "no-huge-pages": "huge pages were asked for and not granted",
     "smt-siblings": "two threads share one core and its caches",
+    "exceeds-l2": "the buffer is larger than L2, so most lines are not in the state that the case names",
+    "fits-in-cache": "the buffers are too small to be sure of reaching memory",
     "clocks-disagree": "the CPUs' clocks are out of step, so total rates are too low",
     "residence-unknown": "the probe could not tell cached lines from flushed ones, so there is no rate",
     "counters-multiplexed": "the counters ran for only part of the time",
     "counter-approximate": "this CPU's nearest event means something else",
     "partial": "the run was stopped early",
 }
+_MISLEADING = ("preempted", "throttled", "near-clock-floor", "exceeds-l2", "fits-in-cache", "clocks-disagree")
 
 
 def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.DataFrame:
@@ -51,8 +54,22 @@ def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.Da
 def worst(compared: pd.DataFrame) -> Any:
     """The row of `beside_baseline` that is slowest, among those whose intervals show it if there are any."""
     usable = compared[compared["slowdown"].between(0, math.inf, inclusive="neither")]
+    if "warnings" in usable and not _misleading(usable).all():
+        usable = usable[~_misleading(usable)]
     shown = usable[usable["resolved"].eq(True) & (usable["slowdown"] > 1)]
     return next((shown if len(shown) else usable).nlargest(1, "slowdown").itertuples(), None)
+
+
+def caveat(summary: pd.DataFrame) -> str:
+    """What to add to a sentence on these points."""
+    if _misleading(summary).mean() < 0.5:
+        return ""
+    names = [name for name in split_names(summary["warnings"].unique()) if name in _MISLEADING]
+    return f" Do not rely on this: see {' and '.join(names)} above."
+
+
+def _misleading(summary: pd.DataFrame) -> pd.Series:
+    return summary["warnings"].str.contains("|".join(_MISLEADING))
 
 
 def relation(row: Any) -> str:

@@ -33,7 +33,7 @@ def experiments() -> dict[str, Experiment]:
 
 
 def named(name: str) -> Experiment:
-    if experiment := find(name):
+    if experiment := find(str(name)):
         return experiment
     close = difflib.get_close_matches(str(name), experiments(), n=1)
     fix = f"did you mean {close[0]}?" if close else "see 'membench list'"

@@ -44,6 +44,11 @@ def slices(point: Point, rows: int, width: int) -> tuple[list[Part], int]:
     return [buffer.part(thread * width % stride, span) for thread, buffer in enumerate(buffers)], stride
 
 
+def state_warnings(point: Point) -> list[str]:
+    """Lines that a core cannot hold are not in the state that the case names."""
+    return ["exceeds-l2"] if point.exceeds_l2(point.size) else []
+
+
 def fill_with_owner(buffers: Iterable[Buffer]) -> Phase:
     return Phase({buffer.owner: kernels.write(buffer, tag=buffer.owner) for buffer in buffers})
 

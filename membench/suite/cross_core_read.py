@@ -16,6 +16,7 @@ from membench.suite._sharing import (
     expect_sums,
     fill_with_owner,
     one_per_core,
+    state_warnings,
 )
 
 if TYPE_CHECKING:
@@ -43,7 +44,12 @@ def plan(point: Point) -> Plan:
     }[point.case]
     timed = reads(ahead, timed=True)
     read = list(enumerate(own[ahead:] + own[:ahead]))
-    return Plan([*state, timed], setup=[fill], check=lambda timings: expect_sums(timings, timed, read))
+    return Plan(
+        [*state, timed],
+        setup=[fill],
+        check=lambda timings: expect_sums(timings, timed, read),
+        warnings=[] if point.case == "memory" else state_warnings(point),
+    )
 
 
 def meaning(summary: pd.DataFrame) -> str:

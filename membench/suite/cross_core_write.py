@@ -8,7 +8,7 @@ from membench.engine import kernels
 from membench.engine.experiment import COHERENCE_COUNTERS, Experiment, Threads
 from membench.engine.site import Point
 from membench.engine.steps import Phase, Plan, Timings
-from membench.suite._sharing import RING_SIZE, STORE, against_baseline, by_size
+from membench.suite._sharing import RING_SIZE, STORE, against_baseline, by_size, state_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,7 +27,7 @@ def plan(point: Point) -> Plan:
         for tag, buffer in targets.items():
             kernels.expect_pattern(buffer, tag)
 
-    return Plan([*phases, Phase(writes, timed=True)], check=check)
+    return Plan([*phases, Phase(writes, timed=True)], check=check, warnings=state_warnings(point))
 
 
 def meaning(summary: pd.DataFrame) -> str:

@@ -12,7 +12,7 @@ from membench.engine.steps import Phase, Plan
 from membench.errors import Inapplicable, Unavailable
 from membench.present import figures
 from membench.present.naming import where
-from membench.suite._sharing import RING_SIZE
+from membench.suite._sharing import RING_SIZE, state_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +33,9 @@ def plan(point: Point) -> Plan:
     read = Phase([kernels.read(buffer) for buffer in own])
     state = {"dirty": [fill], "clean": [flush, read], "absent": [flush]}[point.state]
     timed = Phase([kernels.per_line(point.case, buffer, point.line) for buffer in own], timed=True)
-    return Plan([*state, timed], setup=[fill])
+    return Plan(
+        [*state, timed], setup=[fill], warnings=[] if point.state == "absent" else state_warnings(point)
+    )
 
 
 def figure(summary: pd.DataFrame) -> Figure:

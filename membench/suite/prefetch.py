@@ -10,9 +10,10 @@ from membench.engine.axes import Axis, Count, size_axis
 from membench.engine.experiment import COHERENCE_COUNTERS, Effort, Experiment
 from membench.engine.site import Point
 from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.errors import Unavailable
 from membench.present import figures
 from membench.present.naming import where
-from membench.units import KiB
+from membench.units import KiB, format_size
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,6 +26,11 @@ _ARRIVED = 0.9
 
 
 def plan(point: Point) -> Plan:
+    if point.exceeds_l2(point.size):
+        raise Unavailable(
+            f"{format_size(point.size)} cannot stay in L2 until the probe counts what arrived: "
+            f"use at most {format_size(point.l2 // 2)}"
+        )
     own = point.buffer_per_thread(point.size)
     random_states = point.buffer_per_thread(8)
     blocks = point.size // _BLOCK_BYTES
@@ -104,7 +110,11 @@ EXPERIMENT = Experiment(
     },
     plan,
     axes=[
-        size_axis(lambda site: [max(32 * KiB, min(512 * KiB, site.l2 // 2))], [128 * KiB], least=32 * KiB),
+        size_axis(
+            lambda site: [max(32 * KiB, min(512 * KiB, site.l2 // 2))],
+            lambda site: [max(32 * KiB, min(128 * KiB, site.l2 // 2))],
+            least=32 * KiB,
+        ),
         Axis("source", "Where the lines are beforehand.", ["memory", "l2"]),
         Count("gap", "Idle instructions between lines.", [0, 4, 8, 16, 64], [0, 32], least=0, most=4096),
     ],
