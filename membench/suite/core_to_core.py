@@ -21,7 +21,7 @@ _SMOKE_CPUS = 8
 _LINES = 32
 _TRIPS = 50  # on each line; moving on to the next costs one more transfer, or 1%
 _PITCH = 4096 + 512  # a page each, out of the prefetchers' reach, and different cache sets
-_ASSUMED_TRANSFER_SECONDS = 80e-9  # for --dry-run only
+_TRANSFER_SECONDS, _BOOKKEEPING_SECONDS_A_PAIR = 80e-9, 200e-6  # for --dry-run only
 _SAMPLES = 5
 _MOST_ROWS_PER_ROUND = 20_000  # larger matrices get fewer samples
 _NAMED_CLUSTERS = 4
@@ -56,7 +56,8 @@ def _plan(point: Point) -> Plan:
                     )
 
     samples = max(1, min(_SAMPLES, _MOST_ROWS_PER_ROUND // len(cpus) ** 2))
-    seconds = (samples + 1) * len(phases) * _LINES * _TRIPS * _ASSUMED_TRANSFER_SECONDS
+    seconds = (samples + 1) * len(phases) * _LINES * _TRIPS * _TRANSFER_SECONDS
+    seconds += len(cpus) ** 2 * _BOOKKEEPING_SECONDS_A_PAIR
     return Plan(phases, check=check, cpus=cpus, samples=samples, seconds=seconds)
 
 
