@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from membench.engine.axes import size_axis
 from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point, Site
+from membench.engine.site import MEMORY_TO_CACHE_RATIO, Point, Site
 from membench.engine.steps import Phase, Plan, Step, Timings
 from membench.suite._core_clock import METRIC, CoreClock
 from membench.suite._streaming import LINE, OPERATIONS, SLACK, Arrays, expect
@@ -34,7 +35,8 @@ CASES = {
     "memcpy": "the C library's memcpy",
     "memset": "the C library's memset",
 }
-_VISIT_SECONDS, _SECONDS_A_BYTE = 0.003, 0.55e-9  # to fill, warm, time and check; for --dry-run only
+_VISIT_SECONDS, _SECONDS_A_BYTE = 0.004, 0.65e-9  # to fill, warm, time and check; for --dry-run only
+_SETTLING_BYTES, _LEAST_SETTLING_PASSES = 128 * MiB, 6
 _ON_REQUEST = ("scale-stream", "add-stream")  # the same traffic as copy-stream and triad-stream
 _BYTES_PER_CALL = (
     1 * MiB
@@ -68,10 +70,21 @@ def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
     if case.endswith("-stream"):
         best = "x4" if case == "write-stream" or size < site.l2 else "x4_l2"
         return [*["x4_avx2"] * (narrow and size >= site.l2), "plain", *[best] * (size >= site.l1)]
+    if size < site.l1:
+        return ["plain", *["ahead"] * (case == "write")]
     if size < site.l2:
-        shapes = ["plain", *["ahead"] * (case != "read"), *["x4"] * (size >= site.l1)]
-        return [f"{shapes[-2]}_avx2", *shapes] if narrow else shapes
+        return ["plain", "x4"] if case == "read" else [*["ahead_avx2"] * narrow, "plain", "ahead"]
     return ["x4_l1_avx2", "x4_avx2", "x4_l2", "plain"] if narrow else ["x4_l1", "x4", "x4_l2", "plain"]
+
+
+def _settling_passes(site: Site, case: str, size: int) -> int:
+    """Untimed passes for a set in L2 or L3, where one is too few.
+
+    The clock takes milliseconds to follow the vector width, and an L3 keeps only lines that it sees reused.
+    """
+    if case.endswith("-stream") or not site.l1 <= size < site.beyond_caches / MEMORY_TO_CACHE_RATIO:
+        return 0
+    return max(_LEAST_SETTLING_PASSES, _SETTLING_BYTES // size // (1 if size < site.l2 else 2))
 
 
 def _may_narrow(point: Point) -> bool:
@@ -83,18 +96,21 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
     operation = OPERATIONS[case.removesuffix("-stream")]
     threads = [Arrays(operation, point.buffer(size + SLACK, thread, node)) for thread in range(site.threads)]
     # A wide fill would leave the clock low for the samples that follow it.
-    width = "_sse2" * _may_narrow(point)
+    settling = _settling_passes(site, case, size) if not point.smoke else 0
+    width = "_sse2" * (_may_narrow(point) and settling > 0)
     fills = [
         Phase([arrays.fill(index, width) for arrays in threads]) for index in range(len(operation.inputs))
     ]
     verify = [Phase([arrays.verify() for arrays in threads])] if operation.output else []
     passes = max(1, _BYTES_PER_CALL // size)
-    clock, seconds = CoreClock(site.threads), _VISIT_SECONDS + size * _SECONDS_A_BYTE
+    clock = CoreClock(site.threads)
+    seconds = _VISIT_SECONDS * (1 + bool(settling)) + size * _SECONDS_A_BYTE
 
     def variant(shape: str) -> Plan:
         kernel, moved = f"bandwidth_{case}_{shape}", passes * threads[0].traffic
         steps = [Step(kernel, each.parts, [each.length, passes], moved, moved // LINE) for each in threads]
         timed = Phase(steps, timed=True, steady=True)
+        settle = [Phase([replace(step, calls=-(-settling // passes)) for step in steps])] if settling else []
 
         def check(timings: Timings) -> None:
             for thread, arrays in enumerate(threads):
@@ -109,7 +125,7 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
 
         return Plan(
             [timed, clock.phase],
-            fills,
+            [*fills, *settle],
             finish=verify,
             check=check,
             derive=clock.derive,
