@@ -248,8 +248,9 @@ def test_the_amx_build_loads_a_whole_configuration():
 def test_the_avx512_bf16_build_keeps_24_sums_in_registers():
     if "avx512-bf16" not in native.BACK_ENDS:
         pytest.skip("the compiler has no AVX512-BF16")
+    if hasattr(library(), "__asan_init") or hasattr(library(), "__ubsan_handle_add_overflow"):
+        pytest.skip("sanitizers keep the sums in memory")
     kernel = max(library_functions(), key=lambda body: body.count("vdpbf16ps"))
     assert len(set(re.findall(r"vdpbf16ps %zmm\d+,%zmm\d+,%zmm(\d+)", kernel))) >= 24
     assert "prefetcht1" in kernel
-    if not hasattr(library(), "__asan_init") and not hasattr(library(), "__ubsan_handle_add_overflow"):
-        assert not re.search(r"zmm\d+,\S*\(%rsp\)", kernel)
+    assert not re.search(r"zmm\d+,\S*\(%rsp\)", kernel)
