@@ -21,8 +21,10 @@ def page_file(tmp_path_factory):
     named = {"host": HOSTILE, "cpu_model": HOSTILE}
     samples = {
         "interleave-write": model.interleave_write(**named),
-        "core-to-core": model.core_to_core(cpus=24, **named),
-        HOSTILE: model.samples_of(HOSTILE, "ns", [({"case": HOSTILE}, 5)], **named),
+        "core-to-core": model.core_to_core(cpus=8, **named),
+        HOSTILE: model.samples_of(
+            HOSTILE, "ns", [({"size_bytes": 4096 * (n + 1)}, 5) for n in range(250)], case=HOSTILE, **named
+        ),
     }
     path = tmp_path_factory.mktemp("report") / "report.html"
     path.write_bytes(report_page([Surveyed.of(samples, {"latency": Outcome("failed", HOSTILE)})]))
@@ -34,7 +36,7 @@ def test_labels_stay_text_in_the_page_and_its_figures(page_file):
     figures = [base64.b64decode(data).decode() for data in re.findall(r'svg\+xml;base64,([^"]+)', text)]
     assert len(figures) == 5
     assert not any("<script" in part or "<img src=x" in part for part in (text, *figures))
-    assert "first 200 of 552 points" in text
+    assert "first 200 of 250 points" in text
 
 
 @pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
