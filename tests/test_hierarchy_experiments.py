@@ -206,6 +206,41 @@ def test_numa_binds_each_buffer_and_runs_on_the_cpu_node(server):
             request("numa", machine, **{option: 4})
 
 
+@pytest.mark.parametrize(("changes", "options", "threads"), [({"cpu_quota": 3.0}, {}, 3), ({}, {"threads": 4}, 4)])
+def test_numa_keeps_every_node_when_threads_are_few(server, changes, options, threads):
+    rows = request("numa", replace(server(2, 2, 4), **changes), case="bandwidth", **options).dry_run()
+    assert rows[["cpu_node", "threads"]].drop_duplicates().values.tolist() == [[0, threads], [1, threads]]
+
+
+def test_numa_keeps_to_the_cpus_named(server):
+    assert set(request("numa", server(2, 2, 4), case="bandwidth", cpus="9,10").dry_run().cpus) == {"9,10"}
+
+
+@pytest.mark.parametrize("name", ["numa", "loaded-latency", "parallelism"])
+def test_a_size_within_the_caches_is_not_passed_off_as_memory(server, name):
+    for options, expected in (({}, []), ({"size": "8MiB"}, ["fits-in-cache"])):
+        assert all(list(p.plans[0].warnings) == expected for p in request(name, server(2, 2, 4), **options).points)
+
+
+def test_libc_is_measured_once_whatever_the_isas(larger_machine):
+    machine = larger_machine(1, features=frozenset({"sse2", "avx2", "fma"}))
+    rows = request("bandwidth", machine, case="memcpy", size="4KiB", isa="sse2,avx2").dry_run()
+    assert rows.isa.tolist() == ["libc"]
+
+
+def test_a_pair_is_warned_only_of_its_own_cpus_and_is_measured_once(server):
+    for step in request("core-to-core", server(1, 1, 2)).points[0].timed_steps():
+        assert tuple(step.involves) == (step.labels["from_cpu"], step.labels["to_cpu"])
+    with pytest.raises(BadInput, match="takes one count"):
+        request("core-to-core", server(1, 1, 2), threads="2,4")
+
+
+def test_the_check_holds_after_a_set_in_l2_has_settled(machine):
+    size = Site(machine, machine.choose_cpus(1)).l2 // 2
+    samples = membench.run("bandwidth", case="read,triad,update", size=size, threads=1, rounds=1)
+    assert set(samples.case) == {"read", "triad", "update"}
+
+
 def test_all_but_one_core_make_load_that_exceeds_their_caches(server):
     machine = server(2, 2, 4)
     (planned,) = request("loaded-latency", machine, case="read", delay=0).points

@@ -34,6 +34,7 @@ class Threads:
     least: int = 1
     most: int | None = None
     default: Callable[[Machine], Sequence[int]] | None = None  # None: `least`
+    one_count: bool = False  # the rows do not show the count, so a list of counts is refused
 
 
 @dataclass(frozen=True)

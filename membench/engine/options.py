@@ -80,6 +80,10 @@ def choose_cpu_sets(
         counts = _default_counts(experiment, machine, notes)
     else:
         counts = [len(named or ())] if threads is None else THREADS.parse(threads)
+    if experiment.threads.one_count and len(counts) > 1:
+        raise BadInput(
+            f"--threads: {experiment.name} takes one count: give the largest, which covers the others"
+        )
     for count in counts:
         if count < least:
             raise Unavailable(f"{experiment.name} needs {least} CPUs and was given {count}: name more")

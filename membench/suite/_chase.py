@@ -21,6 +21,11 @@ _SECONDS_A_SLOT = 30e-9  # to link it, or to warm it
 _SECONDS_OF_SAMPLES = 0.005
 
 
+def unless_in_memory(site: Site, size: int) -> list[str]:
+    """The warning for a measurement of memory whose `size` per thread may not get there."""
+    return ["fits-in-cache"] * (size < site.beyond_caches)
+
+
 def buffer_bytes(span: int) -> int:
     return HEADER_BYTES + span
 

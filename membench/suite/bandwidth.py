@@ -95,8 +95,8 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
     """One plan for each loop shape, over `size` bytes on each of the site's CPUs."""
     operation = OPERATIONS[case.removesuffix("-stream")]
     threads = [Arrays(operation, point.buffer(size + SLACK, thread, node)) for thread in range(site.threads)]
+    settling = 0 if point.smoke else _settling_passes(site, case, size)
     # A wide fill would leave the clock low for the samples that follow it.
-    settling = _settling_passes(site, case, size) if not point.smoke else 0
     width = "_sse2" * (_may_narrow(point) and settling > 0)
     fills = [
         Phase([arrays.fill(index, width) for arrays in threads]) for index in range(len(operation.inputs))
@@ -130,6 +130,7 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
             check=check,
             derive=clock.derive,
             variant=shape,
+            columns={"isa": "libc"} if shape == "libc" else {},
             seconds=seconds,
         )
 

@@ -21,8 +21,9 @@ _SMOKE_CPUS = 8
 _LINES = 32
 _TRIPS = 50  # on each line; moving on to the next costs one more transfer, or 1%
 _PITCH = 4096 + 512  # a page each, out of the prefetchers' reach, and different cache sets
-_TRANSFER_SECONDS, _BOOKKEEPING_SECONDS_A_PAIR = 80e-9, 200e-6  # for --dry-run only
+_TRANSFER_SECONDS, _BOOKKEEPING_SECONDS_A_PAIR = 80e-9, 300e-6  # for --dry-run only
 _SAMPLES = 5
+_KEPT_BYTES_A_PAIR = 40_000  # the rows of both cases and all rounds, roughly
 _MOST_ROWS_PER_ROUND = 20_000  # larger matrices get fewer samples
 _NAMED_CLUSTERS = 4
 _MOST_LISTED_CPUS = 8
@@ -40,7 +41,8 @@ def _plan(point: Point) -> Plan:
 
     def serve(server: int, returner: int) -> Step:
         labels = {"from_cpu": cpus[server], "to_cpu": cpus[returner], "threads": 2}
-        return Step(kernel, [lines[server]], [*rally, 0], ops=2 * _LINES * _TRIPS, labels=labels)
+        ops, both = 2 * _LINES * _TRIPS, (server, returner)
+        return Step(kernel, [lines[server]], [*rally, 0], ops=ops, labels=labels, involves=both)
 
     phases = []
     for batch in disjoint_pairs(point.machine, cpus):
@@ -58,7 +60,8 @@ def _plan(point: Point) -> Plan:
     samples = max(1, min(_SAMPLES, _MOST_ROWS_PER_ROUND // len(cpus) ** 2))
     seconds = (samples + 1) * len(phases) * _LINES * _TRIPS * _TRANSFER_SECONDS
     seconds += len(cpus) ** 2 * _BOOKKEEPING_SECONDS_A_PAIR
-    return Plan(phases, check=check, cpus=cpus, samples=samples, seconds=seconds)
+    kept = len(cpus) ** 2 * _KEPT_BYTES_A_PAIR
+    return Plan(phases, check=check, cpus=cpus, samples=samples, seconds=seconds, host_bytes=kept)
 
 
 def _table(summary: pd.DataFrame) -> pd.DataFrame:
@@ -123,7 +126,7 @@ EXPERIMENT = Experiment(
         )
     ],
     labels=["from_cpu", "to_cpu"],
-    threads=Threads(least=2, default=lambda machine: [len(machine.allowed_cpus)]),
+    threads=Threads(least=2, default=lambda machine: [len(machine.allowed_cpus)], one_count=True),
     isas={},
     counters=["cycles", "xsnp_fwd", "rfo_hitm"],
     effort=Effort(rounds=7),  # every pair of 576 CPUs then stays within the limit on rows

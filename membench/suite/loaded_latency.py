@@ -8,7 +8,7 @@ from membench.engine.axes import Count, size_axis
 from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import Point, Site
 from membench.engine.steps import Phase, Plan, Step, Timings
-from membench.suite._chase import Chase, buffer_bytes
+from membench.suite._chase import Chase, buffer_bytes, unless_in_memory
 from membench.suite._streaming import LINE, OPERATIONS, SLACK, Arrays, expect
 from membench.suite.bandwidth import core_count
 from membench.units import KiB, MiB
@@ -81,6 +81,7 @@ def _plan(point: Point) -> Plan:
         prepare=prepare,
         check=check,
         derive=derive,
+        warnings=unless_in_memory(chaser, point.size),
         seconds=size * _SECONDS_A_BYTE + chase.seconds / len(_KERNELS),
     )
 
@@ -105,7 +106,8 @@ def _meaning(summary: pd.DataFrame) -> str:
     sentence = (
         f"With {loaders} other thread{'s' * int(loaders > 1)} at work, a load takes {' and '.join(parts)}."
     )
-    if lightest["delay"] > heaviest["delay"] and heaviest["value"] < 1.2 * lightest["value"]:
+    in_memory = "fits-in-cache" not in heaviest["warnings"]
+    if in_memory and lightest["delay"] > heaviest["delay"] and heaviest["value"] < 1.2 * lightest["value"]:
         sentence += " This much load does not saturate the memory."
     return sentence
 

@@ -9,8 +9,8 @@ from membench.engine.axes import Count, size_axis
 from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import Point, Site
 from membench.engine.steps import Plan
-from membench.errors import BadInput
-from membench.suite._chase import Chase, buffer_bytes
+from membench.errors import BadInput, Inapplicable
+from membench.suite._chase import Chase, buffer_bytes, unless_in_memory
 from membench.suite.bandwidth import core_count, streaming_plans
 from membench.units import KiB, MiB, format_cpus
 
@@ -22,7 +22,7 @@ _MOST_NODE_ID = 1023  # Linux's limit
 
 
 def _cpu_nodes(site: Site) -> list[int]:
-    return [node.id for node in site.machine.nodes if not set(node.cpus).isdisjoint(site.cpus)]
+    return [node.id for node in site.machine.nodes if not set(node.cpus).isdisjoint(site.machine.allowed_cpus)]
 
 
 def _memory_nodes(site: Site) -> list[int]:
@@ -33,28 +33,38 @@ def _one_cpu(site: Site) -> Site:
     return Site(site.machine, site.cpus[:1])
 
 
+def _cpus_of_node(point: Point) -> tuple[int, ...]:
+    """Those that --cpus names; else one per core, or as many as --threads or the quota allow, on each node."""
+    machine = point.machine
+    offered = point.cpus if "cpus" in point.given else machine.choose_cpus(len(machine.allowed_cpus))
+    cpus = tuple(cpu for cpu in offered if machine.cpu(cpu).node == point.cpu_node)
+    if point.given.isdisjoint({"cpus", "threads"}):
+        cpus = cpus[: len({machine.cpu(cpu).core for cpu in cpus})]
+    return cpus[: point.threads]
+
+
 def _plan(point: Point) -> list[Plan]:
     for option, node, known, lacks in (
-        ("cpu-node", point.cpu_node, _cpu_nodes(point), "none of the chosen CPUs"),
+        ("cpu-node", point.cpu_node, _cpu_nodes(point), "no CPU that this process may use"),
         ("memory-node", point.memory_node, _memory_nodes(point), "no memory that this process may use"),
     ):
         if node not in known:
             raise BadInput(f"--{option}: node {node} has {lacks}: choose from {format_cpus(known)}")
-    local = Site(
-        point.machine, tuple(cpu for cpu in point.cpus if point.machine.cpu(cpu).node == point.cpu_node)
-    )
-    size = point.size
+    cpus = _cpus_of_node(point)
+    if not cpus:
+        raise Inapplicable(f"node {point.cpu_node} has none of the CPUs named: add some to --cpus")
+    local, size = Site(point.machine, cpus[:1] if point.case == "latency" else cpus), point.size
+    if "size" not in point.given:
+        # The default is sized for one CPU; together, a node's CPUs need less each.
+        size = max(size * local.beyond_caches // _one_cpu(point).beyond_caches // KiB, 4) * KiB
     if point.case == "latency":
-        local = _one_cpu(local)
         buffer = point.buffer(buffer_bytes(size), node=point.memory_node)
         plans, unit = [Chase(buffer, size // point.line, point.line).plan(local)], "ns"
     else:
-        if "size" not in point.given:
-            # The default is sized for one CPU; together, a node's CPUs need less each.
-            size = max(size * local.beyond_caches // _one_cpu(point).beyond_caches // KiB, 4) * KiB
         plans, unit = streaming_plans(point, "read", size, local, point.memory_node), "GB/s"
+    warnings = unless_in_memory(local, size)
     columns = {"unit": unit, "size_bytes": size, "threads": local.threads}
-    return [replace(plan, cpus=local.cpus, columns=columns, derive=None) for plan in plans]
+    return [replace(plan, cpus=local.cpus, columns=columns, derive=None, warnings=warnings) for plan in plans]
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
@@ -65,6 +75,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
 
 def _meaning(summary: pd.DataFrame) -> str:
     is_local = summary["cpu_node"] == summary["memory_node"]
+    what = "buffers" if summary["warnings"].str.contains("fits-in-cache").any() else "memory"
     sentences = []
     for where, rows in (("Local", summary[is_local]), ("Remote", summary[~is_local])):
         figures = []
@@ -72,7 +83,7 @@ def _meaning(summary: pd.DataFrame) -> str:
             ends = dict.fromkeys(f"{value:.{int(unit != 'ns')}f}" for value in (values.min(), values.max()))
             figures.append(f"{' to '.join(ends)} {unit}")
         if figures:
-            sentences.append(f"{where} memory: {' and '.join(figures)}.")
+            sentences.append(f"{where} {what}: {' and '.join(figures)}.")
     return " ".join(sentences) + " No remote node was measured." * bool(is_local.all())
 
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from membench.engine.axes import Count, size_axis
 from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import Point
 from membench.engine.steps import Plan
-from membench.suite._chase import MOST_CHAINS, Chase, buffer_bytes
+from membench.suite._chase import MOST_CHAINS, Chase, buffer_bytes, unless_in_memory
 from membench.suite._core_clock import METRIC
 from membench.units import KiB, MiB, format_size
 
@@ -19,9 +20,8 @@ if TYPE_CHECKING:
 
 def _plan(point: Point) -> Plan:
     buffer = point.buffer(buffer_bytes(point.size))
-    return Chase(buffer, point.size // point.line, point.line, chains=point.chains).plan(
-        point, among_other_chains=True
-    )
+    chase = Chase(buffer, point.size // point.line, point.line, chains=point.chains)
+    return replace(chase.plan(point, among_other_chains=True), warnings=unless_in_memory(point, point.size))
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
