@@ -206,7 +206,9 @@ def test_numa_binds_each_buffer_and_runs_on_the_cpu_node(server):
             request("numa", machine, **{option: 4})
 
 
-@pytest.mark.parametrize(("changes", "options", "threads"), [({"cpu_quota": 3.0}, {}, 3), ({}, {"threads": 4}, 4)])
+@pytest.mark.parametrize(
+    ("changes", "options", "threads"), [({"cpu_quota": 3.0}, {}, 3), ({}, {"threads": 4}, 4)]
+)
 def test_numa_keeps_every_node_when_threads_are_few(server, changes, options, threads):
     rows = request("numa", replace(server(2, 2, 4), **changes), case="bandwidth", **options).dry_run()
     assert rows[["cpu_node", "threads"]].drop_duplicates().values.tolist() == [[0, threads], [1, threads]]
@@ -219,7 +221,9 @@ def test_numa_keeps_to_the_cpus_named(server):
 @pytest.mark.parametrize("name", ["numa", "loaded-latency", "parallelism"])
 def test_a_size_within_the_caches_is_not_passed_off_as_memory(server, name):
     for options, expected in (({}, []), ({"size": "8MiB"}, ["fits-in-cache"])):
-        assert all(list(p.plans[0].warnings) == expected for p in request(name, server(2, 2, 4), **options).points)
+        assert all(
+            list(p.plans[0].warnings) == expected for p in request(name, server(2, 2, 4), **options).points
+        )
 
 
 def test_libc_is_measured_once_whatever_the_isas(larger_machine):

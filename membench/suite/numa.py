@@ -22,7 +22,9 @@ _MOST_NODE_ID = 1023  # Linux's limit
 
 
 def _cpu_nodes(site: Site) -> list[int]:
-    return [node.id for node in site.machine.nodes if not set(node.cpus).isdisjoint(site.machine.allowed_cpus)]
+    return [
+        node.id for node in site.machine.nodes if not set(node.cpus).isdisjoint(site.machine.allowed_cpus)
+    ]
 
 
 def _memory_nodes(site: Site) -> list[int]:
@@ -34,7 +36,7 @@ def _one_cpu(site: Site) -> Site:
 
 
 def _cpus_of_node(point: Point) -> tuple[int, ...]:
-    """Those that --cpus names; else one per core, or as many as --threads or the quota allow, on each node."""
+    """Those that --cpus names; else one per core, or as many as --threads or the quota allow."""
     machine = point.machine
     offered = point.cpus if "cpus" in point.given else machine.choose_cpus(len(machine.allowed_cpus))
     cpus = tuple(cpu for cpu in offered if machine.cpu(cpu).node == point.cpu_node)
