@@ -251,6 +251,7 @@ def test_the_avx512_bf16_build_keeps_24_sums_in_registers():
     if hasattr(library(), "__asan_init") or hasattr(library(), "__ubsan_handle_add_overflow"):
         pytest.skip("sanitizers keep the sums in memory")
     kernel = max(library_functions(), key=lambda body: body.count("vdpbf16ps"))
-    assert len(set(re.findall(r"vdpbf16ps %zmm\d+,%zmm\d+,%zmm(\d+)", kernel))) >= 24
+    assert len(set(re.findall(r"vdpbf16ps \S+,%zmm\d+,%zmm(\d+)", kernel))) >= 24
     assert "prefetcht1" in kernel
     assert not re.search(r"zmm\d+,\S*\(%rsp\)", kernel)
+    assert not re.search(r"(vmovq %xmm|kmovq %k)\d+,%r", kernel), "an address waits behind the multiplies"

@@ -25,7 +25,15 @@ if(MB_ARCH STREQUAL x86_64)
   set(avx512 -mavx512f -mavx512bw -mavx512vl -mavx512dq -mfma)
   mb_gemm_back_end(avx2 TYPES ${every_type} FLAGS -mavx2 -mfma -mf16c)
   mb_gemm_back_end(avx512 TYPES ${every_type} FLAGS ${avx512})
-  mb_gemm_back_end(avx512_bf16 TYPES bf16 int8 FLAGS ${avx512} -mavx512bf16 -mavx512vnni
+  # GCC parks spare pointers in vector and mask registers, from which they return only after every
+  # queued multiply: a stall of 5% on Zen 4.
+  if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+    set(spill_to_stack -mtune-ctrl=^inter_unit_moves_to_vec,^inter_unit_moves_from_vec)
+    foreach(mask RANGE 7)
+      list(APPEND spill_to_stack -ffixed-k${mask})
+    endforeach()
+  endif()
+  mb_gemm_back_end(avx512_bf16 TYPES bf16 int8 FLAGS ${avx512} -mavx512bf16 -mavx512vnni ${spill_to_stack}
     INSTRUCTION "vdpbf16ps %zmm0, %zmm1, %zmm2")
   mb_gemm_back_end(amx TYPES bf16 int8 FLAGS ${avx512} -mamx-tile -mamx-bf16 -mamx-int8
     INSTRUCTION "tdpbf16ps %tmm0, %tmm1, %tmm2" SOURCES ${CMAKE_CURRENT_LIST_DIR}/amx_permission.c)

@@ -132,6 +132,8 @@ MB_INLINE words unpack(words value, int part) { return (words)((signed_words)(va
 #ifndef X86_ACCUMULATE
 #define X86_ACCUMULATE(instruction, total, a, b) \
     __asm__ volatile(#instruction " %2, %1, %0" : "+v"(total) : "v"(a), "v"(b))
+#define X86_ACCUMULATE_FROM(instruction, total, a, b) \
+    __asm__ volatile(#instruction " %2%{1to16%}, %1, %0" : "+v"(total) : "v"(b), "m"(*(a)))
 #endif
 
 /* `a` is one unpacked word of A, for all lanes. On Arm it is named as an element of a register, which
@@ -166,10 +168,14 @@ MB_INLINE sums multiply_add(sums total, sum a, sums b) {
 }
 
 /* The same with the broadcast inside the multiply: one instruction fewer, one load more. */
-#if LANES == 16 && !defined(MB_ISA_AVX512_BF16) && !defined(GEMM_INT8)
+#if LANES == 16 && !defined(GEMM_INT8)
 #define FOLDS_BROADCAST 1
 MB_INLINE sums multiply_add_from(sums total, const sum *a, sums b) {
-    __asm__ volatile("vfmadd231ps %2%{1to16%}, %1, %0" : "+v"(total) : "v"(b), "m"(*a));
+#if defined(MB_ISA_AVX512_BF16)
+    X86_ACCUMULATE_FROM(vdpbf16ps, total, a, b);
+#else
+    X86_ACCUMULATE_FROM(vfmadd231ps, total, a, b);
+#endif
     return total;
 }
 #else

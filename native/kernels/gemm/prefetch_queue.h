@@ -6,6 +6,7 @@
 #include "product.h"
 
 #define LINE_BYTES 64
+#define RUN_LINES 4
 
 typedef struct {
     uintptr_t first;
@@ -68,6 +69,14 @@ MB_INLINE void queue_step(prefetch_queue *queue) {
                     break;
                 }
                 line = queue->line;
+            }
+            /* A skinny product needs a line every few multiplies, and has no time to loop for each. */
+            if (credit >= RUN_LINES * steps && line + (RUN_LINES - 1) * LINE_BYTES < queue->row_end && hint == HINT_T1) {
+#pragma GCC unroll 8
+                for (int i = 0; i < RUN_LINES; i++) fetch_line(line + i * LINE_BYTES, HINT_T1);
+                line += RUN_LINES * LINE_BYTES;
+                credit -= RUN_LINES * steps;
+                continue;
             }
             fetch_line(line, hint);
             line += LINE_BYTES;

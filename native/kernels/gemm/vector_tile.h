@@ -11,16 +11,16 @@
 #define TILE_ROWS 4
 #endif
 
-/* A bf16 dot product uses up B twice as fast as a widened multiply: its loop is unrolled, and gains from
- * asking L1 for the B of the next step. */
+/* A bf16 dot product uses up its operands twice as fast as a widened multiply. Its loop is unrolled, has no
+ * time to copy A, and gains from asking L1 for the next tile's sums. */
 #if defined(MB_ISA_AVX512_BF16) && defined(GEMM_BF16)
+#define DOT_PRODUCT 1
 #define STEP_WORDS 8
 #define WORD_LOOP UNROLLED
-#define CAN_LOOK_AHEAD 1
 #else
+#define DOT_PRODUCT 0
 #define STEP_WORDS 4
 #define WORD_LOOP _Pragma("GCC unroll 1")
-#define CAN_LOOK_AHEAD 0
 #endif
 
 #if defined(LANES_NEON)
@@ -36,29 +36,55 @@
 
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define ROW_GRAIN (TILE_ROWS == 12 ? 4 : 2)
-#define READS_A_IN_PLACE 0
+#define READS_A_IN_PLACE DOT_PRODUCT
 
 MB_INLINE void tiles_begin(void) {}
 MB_INLINE void tiles_end(void) {}
 
-#define EACH_SUM(rows) \
-    UNROLLED for (int row = 0; row < (rows); row++) UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+#define EACH_SUM(top, end) \
+    UNROLLED for (int row = (top); row < (end); row++) UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
 
-/* Where the `v`th vector of a row of B lies. Only a tile of 32 columns spans two panels. */
-MB_INLINE const char *b_vector(const char *b, int64_t b_panel, int v) {
-    return b + v * (LANES == CHUNK_WORDS ? b_panel : VECTOR_BYTES);
+/* An x86 address reaches three rows from one register, at 0, 1 and 2 strides. */
+enum { ROWS_A_POINTER = READS_A_IN_PLACE ? 3 : TILE_ROWS, A_POINTERS = TILE_ROWS / ROWS_A_POINTER };
+
+/* Where the next word of A and of B lies. */
+typedef struct {
+    const char *a[A_POINTERS], *b;
+    int64_t a_row, a_two_rows, b_word, b_panel;
+} cursor;
+
+/* Left to itself, the compiler gives every address in an unrolled loop a register, and runs out. */
+#define HIDE(value) \
+    if (DOT_PRODUCT) __asm__ volatile("" : "+r"(value))
+
+MB_INLINE const char *a_row(const cursor *at, int row) {
+    const int below = row % ROWS_A_POINTER;
+    return at->a[row / ROWS_A_POINTER] + (below == 2 ? at->a_two_rows : below * at->a_row);
 }
 
-MB_INLINE void multiply_word(sums tile[][TILE_VECTORS], int rows, const char *a, const char *b, int64_t b_panel) {
+MB_INLINE void move_a(cursor *at, int rows, int64_t bytes) {
+    UNROLLED for (int i = 0; i * ROWS_A_POINTER < rows; i++) {
+        at->a[i] += bytes;
+        HIDE(at->a[i]);
+    }
+    HIDE(at->a_row);
+    HIDE(at->a_two_rows);
+}
+
+/* Where the `v`th vector of a row of B lies. Only a tile of 32 columns spans two panels. */
+MB_INLINE const char *b_vector(const cursor *at, int v) {
+    return at->b + v * (LANES == CHUNK_WORDS ? at->b_panel : VECTOR_BYTES);
+}
+
+MB_INLINE void multiply_word(sums tile[][TILE_VECTORS], int top, int end, const cursor *at, int word) {
     UNROLLED for (int part = 0; part < PARTS; part++) {
         sums b_row[TILE_VECTORS];
-        UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
-            b_row[v] = (sums)unpack(load_words(b_vector(b, b_panel, v)), part);
-        UNROLLED for (int row = 0; row < rows; row++) {
-            const sum *at = (const sum *)(a + part * STAGED_PART_BYTES + row * CHUNK_BYTES), a_word = *at;
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v++) b_row[v] = (sums)unpack(load_words(b_vector(at, v)), part);
+        UNROLLED for (int row = top; row < end; row++) {
+            const sum *a = (const sum *)(a_row(at, row) + part * STAGED_PART_BYTES) + word, a_word = *a;
             /* Alternating the two forms keeps both the decoder and the load ports below their limits. */
             UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
-                tile[row][v] = FOLDS_BROADCAST && row % 2 ? multiply_add_from(tile[row][v], at, b_row[v])
+                tile[row][v] = FOLDS_BROADCAST && row % 2 ? multiply_add_from(tile[row][v], a, b_row[v])
                                                           : multiply_add(tile[row][v], a_word, b_row[v]);
         }
         /* B is loaded again for the next part: there is no register to keep it in. */
@@ -66,30 +92,51 @@ MB_INLINE void multiply_word(sums tile[][TILE_VECTORS], int rows, const char *a,
     }
 }
 
+/* Rows `top` to `end` through STEP_WORDS words. It moves on B, but not A. */
+MB_INLINE void multiply_step(sums tile[][TILE_VECTORS], int top, int end, cursor *at) {
+    WORD_LOOP for (int word = 0; word < STEP_WORDS; word++) {
+        multiply_word(tile, top, end, at, word);
+        at->b += at->b_word;
+        HIDE(at->b);
+        move_a(at, end, 0);
+    }
+}
+
 MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, const int rows) {
     sums tile[TILE_ROWS][TILE_VECTORS];
     if (job->from)
-        EACH_SUM(rows) tile[row][v] = (sums)load_words(job->from + row * TILE_ROW_BYTES + v * VECTOR_BYTES);
+        EACH_SUM(0, rows) tile[row][v] = (sums)load_words(job->from + row * TILE_ROW_BYTES + v * VECTOR_BYTES);
     else
-        EACH_SUM(rows) tile[row][v] = splat((sum)job->initial);
+        EACH_SUM(0, rows) tile[row][v] = splat((sum)job->initial);
 
-    const int64_t b_word = job->b_word, b_panel = job->b_panel, depth = job->depth;
-    const char *a = job->a, *b = job->b;
-    /* At a distance of 0 the hints name lines just loaded and do nothing, which is cheaper than a branch. */
-    const int64_t ahead = job->looks_ahead ? STEP_WORDS * b_word : 0, next_panel_ahead = b_panel + ahead;
-    for (int64_t done = 0; done < depth;) {
+    const int64_t row_bytes = READS_A_IN_PLACE ? job->a_row : CHUNK_BYTES;
+    const int64_t a_chunk = READS_A_IN_PLACE ? job->a_chunk : STAGED_CHUNK_BYTES;
+    cursor at = {{0}, job->b, row_bytes, 2 * row_bytes, job->b_word, job->b_panel};
+    UNROLLED for (int i = 0; i < A_POINTERS; i++) at.a[i] = job->a + i * ROWS_A_POINTER * row_bytes;
+    move_a(&at, rows, 0);
+    const char *next_sums = DOT_PRODUCT && job->looks_ahead && job->from ? job->from + rows * TILE_ROW_BYTES : NULL;
+    const int64_t looped = job->depth - DOT_PRODUCT * STEP_WORDS;
+    for (int64_t done = 0; done < looped;) {
         queue_step(queue);
-        WORD_LOOP for (int word = 0; word < STEP_WORDS; word++, a += WORD_BYTES, b += b_word) {
-            multiply_word(tile, rows, a, b, b_panel);
-            if (CAN_LOOK_AHEAD) __builtin_prefetch(b + ahead), __builtin_prefetch(b + next_panel_ahead);
+        if (next_sums && done < rows * STEP_WORDS) {
+            __builtin_prefetch(next_sums), __builtin_prefetch(next_sums + VECTOR_BYTES);
+            next_sums += TILE_ROW_BYTES;
         }
+        multiply_step(tile, 0, rows, &at);
         done += STEP_WORDS;
-        if (done % CHUNK_WORDS == 0) a += STAGED_CHUNK_BYTES - CHUNK_BYTES;
+        move_a(&at, rows, STEP_WORDS * WORD_BYTES + (done % CHUNK_WORDS ? 0 : a_chunk - CHUNK_BYTES));
     }
 
+    /* A whole tile's stores at once would fill the store queue. So the dot product takes its last step a few
+     * rows at a time, and stores those while it multiplies the next. */
     char *const to = job->to;
     const int64_t to_row = job->to_row;
-    EACH_SUM(rows) store_words(to + row * to_row + v * VECTOR_BYTES, (words)tile[row][v]);
+    if (DOT_PRODUCT) queue_step(queue);
+    UNROLLED for (int top = 0; top < rows; top += ROW_GRAIN) {
+        cursor last = at;
+        if (DOT_PRODUCT) multiply_step(tile, top, top + ROW_GRAIN, &last);
+        EACH_SUM(top, top + ROW_GRAIN) store_words(to + row * to_row + v * VECTOR_BYTES, (words)tile[row][v]);
+    }
 }
 
 static void multiply_tile(const tile_job *job, prefetch_queue *queue, int64_t rows) {
@@ -109,12 +156,12 @@ MB_INLINE int64_t multiply_in_registers(const char *operands, char *result, int6
     sums tile[TILE_ROWS][TILE_VECTORS];
     sums b = (sums)unpack(load_words(operands), 0);
     sum a = ((sums)unpack(load_words(operands + VECTOR_BYTES), 0))[0];
-    EACH_SUM(TILE_ROWS) tile[row][v] = splat(0);
-    for (int64_t turn = 0; turn < turns; turn++) EACH_SUM(TILE_ROWS) {
+    EACH_SUM(0, TILE_ROWS) tile[row][v] = splat(0);
+    for (int64_t turn = 0; turn < turns; turn++) EACH_SUM(0, TILE_ROWS) {
         /* Otherwise the compiler would compute one product, or one sum, for all. */
         __asm__ volatile("" : IN_VECTOR_REGISTER(b));
         tile[row][v] = multiply_add(tile[row][v], a, b);
     }
-    EACH_SUM(TILE_ROWS) store_words(result + row * TILE_ROW_BYTES + v * VECTOR_BYTES, (words)tile[row][v]);
+    EACH_SUM(0, TILE_ROWS) store_words(result + row * TILE_ROW_BYTES + v * VECTOR_BYTES, (words)tile[row][v]);
     return turns * TILE_ROWS * TILE_COLUMNS * PER_WORD / PARTS;
 }
