@@ -21,7 +21,7 @@ REQUIRED = ("experiment", "case", *MEASURED, "unit", "warnings")
 DISTURBANCES = ("preempted", "throttled")
 KNOWN_WARNINGS = (
     *DISTURBANCES,
-    *("unstable", "near-clock-floor", "no-huge-pages", "smt-siblings"),
+    *("unstable", "near-clock-floor", "no-huge-pages", "smt-siblings", "exceeds-l2", "fits-in-cache"),
     *("counters-multiplexed", "counter-approximate", "clocks-disagree", "residence-unknown", "partial"),
 )
 

@@ -214,7 +214,8 @@ class CpuProducer:
             )
             all_rows = []
             for phase, thread, step in plan.timed_steps():
-                rows = evidence.rows(step, thread, timings[phase, thread]) | dict.fromkeys(counter_plan.names)
+                rows = evidence.rows(step, thread, timings[phase, thread])
+                rows |= dict.fromkeys(counter_plan.names)
                 rows["sample_id"] += first_sample
                 rows["warnings"] |= dict.fromkeys(plan.warnings, True)
                 if plan.variant:
