@@ -54,8 +54,25 @@ def test_libxsmm_runs_every_case_on_one_thread_and_two(two_cpus):
     assert membench.plot(samples).axes[0].get_yscale() == "log"
 
 
-def test_mkl_generates_and_has_no_lookup(cli):
+def is_intel(machine):
+    return machine.signature(machine.allowed_cpus[0]).vendor == "intel"
+
+
+def test_mkl_is_refused_where_it_generates_nothing(cli, machine, monkeypatch):
     require(MKL)
+    if is_intel(machine):
+        pytest.skip("needs another maker's CPU")
+    done = cli("dispatch", "--library", "mkl", "--smoke", "--no-save")
+    assert done.returncode == 3 and "only on Intel CPUs" in done.stderr
+    monkeypatch.setattr(dispatch, "_adapter", lambda _: MKL.adapter("dispatch_mkl.c"))
+    with pytest.raises(CheckFailed, match="generated no kernel"):
+        membench.run("dispatch", library="mkl", case="generate", smoke=True)
+
+
+def test_mkl_generates_and_has_no_lookup(cli, machine):
+    require(MKL)
+    if not is_intel(machine):
+        pytest.skip("MKL generates code only on Intel CPUs")
     done = cli("dispatch", "--library", "mkl", "--smoke", "--no-save")
     assert done.returncode == 0, done.stderr
     assert "us for generating a kernel" in " ".join(done.stdout.split())

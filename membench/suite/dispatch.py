@@ -57,6 +57,8 @@ def _adapter(point: Point) -> Source:
         raise Unavailable(
             "MKL has no lookup to time: it generates on every request, and the caller keeps the kernel"
         )
+    if point.library == "mkl" and point.machine.signature(point.cpus[0]).vendor != "intel":
+        raise Unavailable("MKL generates code only on Intel CPUs: use --library libxsmm")
     too_large = point.max_dim > _MKL_MOST_DIM or point.kernels > _MKL_MOST_KERNELS
     if point.library == "mkl" and point.case == "generate" and too_large:
         raise Unavailable(
