@@ -89,7 +89,10 @@ def terminal_table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> tuple[
         divisor = summary.get("ratio_divisor", 1)
         alike = summary.assign(**{column: summary[column] / divisor for column in ("value", "low", "high")})
         ratios = [_ratio_cell(row) for row in beside_baseline(alike, baseline).itertuples()]
-        table.insert(list(table).index("unit"), f"vs {', '.join(map(str, baseline.values()))}", ratios)
+        names = (
+            value if isinstance(value, str) else describe(axis, value) for axis, value in baseline.items()
+        )
+        table.insert(list(table).index("unit"), f"vs {', '.join(names)}", ratios)
     same = [c for c in point_columns(summary) if c != "case" and summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same]
     if "rounds" in summary:
