@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -173,7 +173,7 @@ class CpuProducer:
         for _, alike in groupby(plans, lambda plan: (plan.prepare, tuple(plan.setup))):
             rivals, is_long = list(alike), False
             with self._prepared(point, rivals[0]):
-                for plan in rivals * self._effort.trial_passes:
+                for plan in _heats(rivals, cost, self._effort.trial_passes):
                     sampling = Sampling(1, 3, self._effort.round_seconds / 4, plan.warm_up and not is_long)
                     timings = self._run_long_enough(self._job(point, plan.phases, sampling)).timings
                     timed = [phase for phase in plan.phases if phase.timed]
@@ -228,6 +228,13 @@ class CpuProducer:
                     rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
                 all_rows.append(rows | {"warnings": warning_text(rows["warnings"], len(rows["time_ns"]))})
         return all_rows
+
+
+def _heats(rivals: Sequence[Plan], cost: Mapping[Plan, float], passes: int) -> Iterator[Plan]:
+    """Every rival once, then the better half again and again, by the `cost` known at the time."""
+    yield from rivals
+    finalists = sorted(rivals, key=cost.__getitem__)[: max(2, len(rivals) // 2)]
+    yield from [plan for plan in rivals if plan in finalists] * (passes - 1)
 
 
 def _span_ns(timings: Timings, phase: Phase) -> Any:

@@ -62,19 +62,23 @@ def _sizes(site: Site) -> list[int]:
 def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
     """The loop shapes of native/kernels/vector/bandwidth.c that can win at this size.
 
-    Past L1, narrower vectors can win by keeping a higher clock. They come first, before wide ones lower it.
+    Narrower vectors can win by keeping a higher clock, or where the core splits wide ones anyway.
+    They come first, before wide ones lower the clock.
     """
     if case.startswith("mem"):
         return ["libc"]
-    narrow = _may_narrow(point) and size >= site.l1
-    if case.endswith("-stream"):
-        best = "x4" if case == "write-stream" or size < site.l2 else "x4_l2"
-        return [*["x4_avx2"] * (narrow and size >= site.l2), "plain", *[best] * (size >= site.l1)]
     if size < site.l1:
-        return ["plain", *["ahead"] * (case == "write")]
-    if size < site.l2:
-        return ["plain", "x4"] if case == "read" else [*["ahead_avx2"] * narrow, "plain", "ahead"]
-    return ["x4_l1_avx2", "x4_avx2", "x4_l2", "plain"] if narrow else ["x4_l1", "x4", "x4_l2", "plain"]
+        narrow, wide = ["plain"], ["plain", *["ahead"] * (case == "write")]
+    elif case.endswith("-stream"):
+        narrow = ["x4", "plain"] * (size >= site.l2)
+        wide = ["plain", "x4" if case == "write-stream" or size < site.l2 else "x4_l2"]
+    elif size < site.l2:
+        narrow, wide = ([], ["plain", "x4"]) if case == "read" else (["ahead"], ["plain", "ahead"])
+    else:
+        narrow, wide = ["x4_l1", "x4", "plain"], ["x4_l1", "x4_l2", "plain"]
+    if _may_narrow(point):
+        return [*(f"{shape}_avx2" for shape in narrow), *wide]
+    return list(dict.fromkeys([*wide, *narrow]))
 
 
 def _settling_passes(site: Site, case: str, size: int) -> int:
@@ -172,7 +176,7 @@ EXPERIMENT = Experiment(
     axes=[size_axis(_sizes, [16 * KiB, 256 * KiB])],
     metrics=[METRIC],
     threads=Threads(default=lambda machine: [1, core_count(machine)]),
-    effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=2),
+    effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=3),
     figure=_figure,
     meaning=_meaning,
 )
