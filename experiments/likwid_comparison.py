@@ -29,6 +29,7 @@ from membench.units import format_size
 FAMILIES = {"read": "load", "write": "store", "copy": "copy", "triad": "stream"}
 # Bytes that each thread moves in one likwid run: about 0.2 s, in place of its default of several seconds.
 VOLUMES = {"L1": 32e9, "L2": 8e9, "L3": 3e9, "memory": 2e9}
+PAST_L2 = ("L3", "memory")  # where either tool may use non-temporal stores
 FINALISTS = 2
 MACHINE = read_machine()
 COLUMNS = [
@@ -100,7 +101,7 @@ def candidates(cell: Cell) -> list[str]:
     features = MACHINE.features
     needs = {"sse": "sse2", "avx": "avx", "avx512": "avx512f", "neon": "asimd"}
     widths = "|".join(width for width, feature in needs.items() if feature in features)
-    streaming = "(_mem)?" if cell.level in ("L3", "memory") else ""
+    streaming = "(_mem)?" if cell.level in PAST_L2 else ""
     fused = "(_fma)?" if "fma" in features else ""
     form = re.compile(rf"{FAMILIES[cell.operation]}{streaming}_({widths}){fused}")
     names = re.findall(r"^(\w+) - ", likwid_listing("-a"), re.MULTILINE)
@@ -146,11 +147,11 @@ def finalists(log: Log, cell: Cell) -> list[str]:
 
 
 def alternate(log: Log, repeat: int) -> None:
-    """Base pages, which only show the share of huge pages in the result, run in the first repeat."""
-    page_sizes = ("huge",) if repeat else ("huge", "base")
+    """Base pages, which only show the share of huge pages in the result, run in every third repeat."""
+    page_sizes = ("huge",) if repeat % 3 else ("huge", "base")
     for cell in cells():
         cases = [cell.operation]
-        if cell.operation != "read" and cell.level == "memory":
+        if cell.operation != "read" and cell.level in PAST_L2:
             cases.append(f"{cell.operation}-stream")
         theirs = [("likwid", kernel, run_likwid) for kernel in finalists(log, cell)]
         ours = [(p, case, partial(run_membench, pages=p)) for p in page_sizes for case in cases]
@@ -196,10 +197,10 @@ def report(race: pd.DataFrame) -> bool:
             "membench": huge.gb_per_s.groupby(CELL).median(),
         }
     )
-    table["ratio"] = table.membench / table.likwid
-    table["lowest"], table["highest"] = paired.min(), paired.max()
-    table["by_mean"] = huge["mean"].groupby(CELL).median() / table.likwid
-    table["base_pages"] = base.gb_per_s.groupby(CELL).median() / table.likwid
+    # Each ratio is of two runs made moments apart, so that the machine's drift cancels.
+    table["ratio"], table["lowest"], table["highest"] = paired.median(), paired.min(), paired.max()
+    table["by_mean"] = (huge["mean"] / theirs.gb_per_s).groupby(CELL).median()
+    table["base_pages"] = (base.gb_per_s / theirs.gb_per_s).groupby(CELL).median()
     print(table.sort_index(level=["threads", "level"]).round(2).to_string())
     overall = np.exp(np.log(table[["ratio", "by_mean", "base_pages"]]).mean())
     print(f"\nGeometric means over {len(table)} cells:\n{overall.round(3).to_string()}")

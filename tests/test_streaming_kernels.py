@@ -32,8 +32,9 @@ LINE_COUNTS = [0, 1, 7, 8, 17, 1023, 1024, 1031, ROOM // LINE, *np.random.defaul
 
 def shapes(case):
     """All that a plan can name."""
-    site = SimpleNamespace(l1=32 * KiB, l2=MiB, isa="any")
-    return sorted({shape for size in (KiB, 64 * KiB, MiB) for shape in variants(site, site, case, size)})
+    site = SimpleNamespace(l1=32 * KiB, l2=MiB, beyond_caches=64 * MiB, isa="any")
+    sizes = (KiB, 64 * KiB, MiB, 64 * MiB)
+    return sorted({shape for size in sizes for shape in variants(site, site, case, size)})
 
 
 def checksum(array):

@@ -71,14 +71,20 @@ def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
         narrow, wide = ["plain"], ["plain", *["ahead"] * (case == "write")]
     elif case.endswith("-stream"):
         narrow = ["x4", "plain"] * (size >= site.l2)
-        wide = ["plain", "x4" if case == "write-stream" or size < site.l2 else "x4_l2"]
+        wide = ["plain"] * _fits_caches(site, size)
+        wide += ["x4"] if case == "write-stream" or size < site.l2 else ["x4_l2", "x4_far"]
     elif size < site.l2:
         narrow, wide = ([], ["plain", "x4"]) if case == "read" else (["ahead"], ["plain", "ahead"])
     else:
-        narrow, wide = ["x4_l1", "x4", "plain"], ["x4_l1", "x4_l2", "plain"]
+        narrow = ["x4_l1", "x4", "plain"]
+        wide = ["x4_l1", "x4_l2", *["ahead", "plain"] * _fits_caches(site, size)]
     if _may_narrow(point):
         return [*(f"{shape}_avx2" for shape in narrow), *wide]
     return list(dict.fromkeys([*wide, *narrow]))
+
+
+def _fits_caches(site: Site, size: int) -> bool:
+    return size < site.beyond_caches / MEMORY_TO_CACHE_RATIO
 
 
 def _settling_passes(site: Site, case: str, size: int) -> int:
@@ -86,7 +92,7 @@ def _settling_passes(site: Site, case: str, size: int) -> int:
 
     The clock takes milliseconds to follow the vector width, and an L3 keeps only lines that it sees reused.
     """
-    if case.endswith("-stream") or not site.l1 <= size < site.beyond_caches / MEMORY_TO_CACHE_RATIO:
+    if case.endswith("-stream") or size < site.l1 or not _fits_caches(site, size):
         return 0
     return max(_LEAST_SETTLING_PASSES, _SETTLING_BYTES // size // (1 if size < site.l2 else 2))
 

@@ -9,27 +9,30 @@ enum { NEAR_BYTES = 512, FAR_BYTES = 2048, ALIAS_BYTES = 4096 };
 typedef struct {
     int streams; /* equal stretches of each array that advance together */
     int lines;   /* of each stream in one iteration */
-    enum { NO_PREFETCH, TARGET_ONLY, TO_L1, THROUGH_L2 } prefetch;
+    enum { NO_PREFETCH, FIRST_ARRAY_FAR, NEAR, FAR, THROUGH_L2 } prefetch;
 } shape;
 
 /* Sixteen vectors an iteration: few enough for any loop buffer, and the loop's own cost is small. */
 #define LONG_RUN (16 / VECS_PER_LINE)
 #define SHAPE_plain ((shape){1, LONG_RUN, NO_PREFETCH})
-#define SHAPE_ahead ((shape){1, LONG_RUN / 2, TARGET_ONLY})
+#define SHAPE_ahead ((shape){1, LONG_RUN / 2, FIRST_ARRAY_FAR})
 #define SHAPE_x4 ((shape){4, 2, NO_PREFETCH})
-#define SHAPE_x4_l1 ((shape){4, 2, TO_L1})
+#define SHAPE_x4_l1 ((shape){4, 2, NEAR})
+#define SHAPE_x4_far ((shape){4, 2, FAR})
 #define SHAPE_x4_l2 ((shape){4, 2, THROUGH_L2})
 #define SHAPE_line ((shape){1, 1, NO_PREFETCH})
 
 MB_INLINE void prefetch_array(const char *at, shape form, bool written) {
     if (form.prefetch == THROUGH_L2) __builtin_prefetch(at + FAR_BYTES, 0, 2);
-    if (written) __builtin_prefetch(at + (form.prefetch == TARGET_ONLY ? FAR_BYTES : NEAR_BYTES), 1, 3);
-    else if (form.prefetch != TARGET_ONLY) __builtin_prefetch(at + NEAR_BYTES, 0, 3);
+    at += form.prefetch == FIRST_ARRAY_FAR || form.prefetch == FAR ? FAR_BYTES : NEAR_BYTES;
+    if (written) __builtin_prefetch(at, 1, 3);
+    else __builtin_prefetch(at, 0, 3);
 }
 
 MB_INLINE void prefetch_line(operation op, bool stream, shape form, arrays at, int64_t offset) {
     if (form.prefetch == NO_PREFETCH) return;
     if (!stream) prefetch_array(at.a + offset, form, op > READ);
+    if (form.prefetch == FIRST_ARRAY_FAR) return;
     if (sources(op) > 0) prefetch_array(at.b + offset, form, false);
     if (sources(op) > 1) prefetch_array(at.c + offset, form, false);
 }
@@ -79,14 +82,14 @@ MB_INLINE uint64_t passes(operation op, bool stream, shape form, const mb_args *
 #define KERNEL(name, op, stream, form) \
     MB_ISA_KERNEL(bandwidth_##name##_##form) { return passes(op, stream, SHAPE_##form, args); }
 #define SHAPES(name, op, stream) KERNEL(name, op, stream, plain) KERNEL(name, op, stream, x4) KERNEL(name, op, stream, x4_l2)
-#define LOADING(name, op) SHAPES(name, op, false) KERNEL(name, op, false, x4_l1)
-#define STORING(name, op) LOADING(name, op) KERNEL(name, op, false, ahead)
-#define STORING_BOTH_WAYS(name, op) STORING(name, op) SHAPES(name##_stream, op, true)
+#define CACHED(name, op) SHAPES(name, op, false) KERNEL(name, op, false, x4_l1) KERNEL(name, op, false, ahead)
+#define BOTH_WAYS(name, op) CACHED(name, op) SHAPES(name##_stream, op, true)
+#define WITH_SOURCES(name, op) BOTH_WAYS(name, op) KERNEL(name##_stream, op, true, x4_far)
 
-LOADING(read, READ)
-STORING(update, UPDATE)
-STORING_BOTH_WAYS(write, WRITE)
-STORING_BOTH_WAYS(copy, COPY)
-STORING_BOTH_WAYS(scale, SCALE)
-STORING_BOTH_WAYS(add, ADD)
-STORING_BOTH_WAYS(triad, TRIAD)
+CACHED(read, READ)
+CACHED(update, UPDATE)
+BOTH_WAYS(write, WRITE)
+WITH_SOURCES(copy, COPY)
+WITH_SOURCES(scale, SCALE)
+WITH_SOURCES(add, ADD)
+WITH_SOURCES(triad, TRIAD)
