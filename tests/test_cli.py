@@ -181,6 +181,27 @@ def test_a_signal_ends_even_a_stuck_kernel_and_keeps_the_finished_samples(progra
     assert samples.attrs["membench"]["partial"] is True
 
 
+SWALLOWING = {
+    "a finalizer": "type('Doomed', (), {'__del__': lambda self: stop()})()",
+    "a hook of fork": "os.register_at_fork(after_in_parent=stop); os.fork() or os._exit(0)",
+}
+
+
+@pytest.mark.parametrize("place", SWALLOWING)
+def test_a_signal_that_arrives_where_python_drops_exceptions_still_stops_the_run(program, tmp_path, place):
+    command, environment = program
+    (tmp_path / "slow.py").write_text(
+        "import os, signal, time\n"
+        "def stop(): signal.raise_signal(signal.SIGTERM)\n"
+        f"{SWALLOWING[place]}\n"
+        "time.sleep(20)\n"
+    )
+    done = subprocess.run(
+        [*command, "slow.py"], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stderr.strip()) == (130, "membench: interrupted")
+
+
 def test_a_terminal_gets_a_progress_bar(cli, monkeypatch):
     ours, theirs = pty.openpty()
     with open(theirs, "w") as terminal, monkeypatch.context() as patch:

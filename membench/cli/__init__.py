@@ -5,7 +5,6 @@ from __future__ import annotations
 import difflib
 import gc
 import pkgutil
-import signal
 import sys
 from importlib import import_module
 from pathlib import Path
@@ -17,10 +16,8 @@ from membench import __version__, suite
 from membench.cli import commands
 from membench.cli.experiment_command import experiment_command
 from membench.cli.output import plain_text
-from membench.cli.saving import STOP_SIGNALS
 from membench.errors import BadInput, MembenchError
-
-INTERRUPTED = 130
+from membench.stopping import INTERRUPTED, interrupt_on_stops
 
 
 def _tools() -> list[str]:
@@ -70,9 +67,7 @@ def main() -> NoReturn:
     """The program, in a process of its own."""
     # Collecting while pandas and matplotlib load, and again at exit, is a tenth of a short run.
     gc.set_threshold(100_000)
-    for stop in STOP_SIGNALS:
-        if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # nohup stays in force
-            signal.signal(stop, _interrupt)
+    interrupt_on_stops()
     status = exit_status(sys.argv[1:])
     gc.freeze()
     sys.exit(status)
@@ -96,13 +91,6 @@ def exit_status(arguments: list[str]) -> int:
     except (click.Abort, KeyboardInterrupt):
         status = _fail("interrupted", INTERRUPTED)
     return status if isinstance(status, int) else 0
-
-
-def _interrupt(number: int, frame: object) -> NoReturn:
-    """Once only: `timeout` and `mpirun` send a signal twice, and the second must not stop the saving."""
-    for stop in STOP_SIGNALS:
-        signal.signal(stop, lambda *_: None)
-    raise KeyboardInterrupt
 
 
 def _fail(message: str, status: int) -> int:

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import signal
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,12 +13,11 @@ import click
 
 from membench.cli.reporting import note
 from membench.errors import BadInput, MembenchError
+from membench.stopping import stops_deferred
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
-
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
 
 @dataclass(frozen=True)
@@ -84,17 +82,3 @@ def _rescue(samples: pd.DataFrame, wanted: Path) -> str:
             return f"the samples are in {files.save_new(samples, Path(folder(), wanted.name))} instead"
     click.echo(samples.to_csv(index=False), nl=False)
     return "the samples were written to standard output instead"
-
-
-@contextlib.contextmanager
-def stops_deferred() -> Iterator[None]:
-    """A request to stop waits until the files are whole."""
-    caught: list[int] = []
-    previous = {stop: signal.signal(stop, lambda number, _: caught.append(number)) for stop in STOP_SIGNALS}
-    try:
-        yield
-    finally:
-        for stop, handler in previous.items():
-            signal.signal(stop, handler)
-    if caught:
-        signal.raise_signal(caught[0])

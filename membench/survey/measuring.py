@@ -16,6 +16,7 @@ from membench.engine.request import Request, make_request
 from membench.engine.runner import run_request
 from membench.errors import MembenchError, Unavailable
 from membench.machine import Machine
+from membench.stopping import stops_deferred
 from membench.survey.folder import DONE, FAILED, SKIPPED, Outcome
 from membench.survey.points import runs_of
 
@@ -45,10 +46,11 @@ def measure(
     receiver, sender = context.Pipe(duplex=False)
     child = context.Process(target=_child, args=(name, machine, smoke, receiver, sender))
     began = time.monotonic()
-    child.start()
-    sender.close()
     samples = None
     try:
+        with stops_deferred():  # or the child could be left running
+            child.start()
+        sender.close()
         while receiver.poll(SILENT_SECONDS):
             if not isinstance(message := receiver.recv(), float):
                 status, reason, samples = message
@@ -58,11 +60,14 @@ def measure(
         else:
             status, reason = FAILED, f"it made no progress for {SILENT_SECONDS:g} s"
     except (EOFError, OSError):
+        if not child.pid:
+            raise
         child.join()
         status, reason = FAILED, _cause_of_death(child.exitcode or 0)
     finally:
-        child.kill()
-        child.join()
+        if child.pid:
+            child.kill()
+            child.join()
         receiver.close()
     return Outcome(status, reason, round(time.monotonic() - began, 2)), samples
 

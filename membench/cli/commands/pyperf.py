@@ -14,9 +14,9 @@ from membench import suite
 from membench.cli.experiment_command import given_options, measuring_options
 from membench.cli.output import format_option
 from membench.cli.reporting import note, print_evidence, print_summary, progress_bar
-from membench.cli.saving import stops_deferred
 from membench.engine.experiment import Experiment
 from membench.errors import BadInput
+from membench.stopping import stops_deferred
 
 if TYPE_CHECKING:
     import pandas as pd

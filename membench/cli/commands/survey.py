@@ -14,9 +14,9 @@ import click
 from membench import __version__
 from membench.cli.output import format_option, plain_text, print_frame
 from membench.cli.reporting import note, progress_bar
-from membench.cli.saving import stops_deferred
 from membench.engine.axes import Axis
 from membench.errors import BadInput, MembenchError, Unavailable
+from membench.stopping import stops_deferred
 from membench.units import format_cpus
 
 if TYPE_CHECKING:
