@@ -16,6 +16,7 @@ import membench
 from membench.engine import clock, kernels, team
 from membench.engine.request import make_request
 from membench.engine.runner import run_request
+from membench.engine.siblings import SiblingProbe
 from membench.engine.stability import is_noisy, is_unstable
 from membench.engine.steps import Phase, Plan, Step
 from membench.native_library import source_dir
@@ -100,7 +101,31 @@ def test_the_share_of_huge_pages_agrees_with_the_kernels_total():
     assert ("no-huge-pages" in row["warnings"]) == (row["huge_share"] < 0.9)
 
 
-def test_threads_on_one_core_are_smt_siblings(machine, two_cpus):
+@pytest.fixture
+def seen_on_one_core(monkeypatch):
+    """What the probe reports, in place of where the host happens to put the CPUs."""
+    pairs = []
+    monkeypatch.setattr(SiblingProbe, "pairs_on_one_core", lambda *_: pairs)
+    return pairs
+
+
+def test_the_probe_sees_a_shared_l1(two_cpus):
+    """A thread shares L1 with itself. Two CPUs may or may not, so they are not asserted on."""
+    workers = team.Team(two_cpus, clock.now_ticks())
+    try:
+        assert SiblingProbe().sharing_l1(workers, [(1, 1)]) == [(1, 1)]
+    finally:
+        workers.close()
+
+
+def test_siblings_that_the_os_does_not_report_are_warned_of(machine, two_cpus, seen_on_one_core):
+    two_cores = replace(machine, cpus=tuple(replace(cpu, core=cpu.cpu) for cpu in machine.cpus))
+    seen_on_one_core.append((0, 1))
+    samples = run_request(make_request(experiment(writing), {"cpus": two_cpus, "rounds": 2}, two_cores))
+    assert having(membench.summarize(samples), "smt-siblings").all()
+
+
+def test_threads_on_one_core_are_smt_siblings(machine, two_cpus, seen_on_one_core):
     one_core = replace(machine, cpus=tuple(replace(cpu, core=0) for cpu in machine.cpus))
     two_cores = replace(machine, cpus=tuple(replace(cpu, core=cpu.cpu) for cpu in machine.cpus))
     for described, expected in ((one_core, True), (two_cores, False)):

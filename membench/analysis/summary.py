@@ -120,7 +120,7 @@ def _measure(samples: pd.DataFrame) -> _Measured:
     timeless = np.bincount(sample, _numbers(samples, "time_ns") <= 0) > 0
     unknown = flags.get("residence-unknown", none) | values["value"].isna().to_numpy()
     valid = whole & ~unknown & ~_too_coarse(timeless, round_of_sample, run_of_sample)
-    disturbed = np.any([flags.get(name, none) for name in schema.DISTURBANCES], axis=0)
+    disturbed = np.any([flags.get(name, none) for name in (*schema.DISTURBANCES, "smt-siblings")], axis=0)
     used = _samples_to_use(valid, disturbed, round_of_sample, point_of_round)
 
     rounds = values[used].groupby(round_of_sample[used]).median().reindex(range(len(point_of_round)))

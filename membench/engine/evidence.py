@@ -30,9 +30,10 @@ class Evidence:
         arena: Arena,
         lost_cpu: NDArray[np.bool_],
         throttled: bool,
+        seen_on_one_core: Sequence[tuple[int, int]],
     ) -> None:
         self._machine, self._cpus, self._harness, self._arena = machine, cpus, harness, arena
-        self._lost_cpu, self._throttled = lost_cpu, throttled
+        self._lost_cpu, self._throttled, self._seen_on_one_core = lost_cpu, throttled, seen_on_one_core
         self._of_all_threads = self._flags(range(len(cpus)))
 
     def _flags(self, threads: Sequence[int]) -> Flags:
@@ -43,7 +44,8 @@ class Evidence:
             # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
             "throttled": self._throttled & (lost_cpu if lost_cpu.any() else True),
             "no-huge-pages": self._arena.layout.huge and not granted,
-            "smt-siblings": self._machine.shares_core(self._cpus[thread] for thread in threads),
+            "smt-siblings": self._machine.shares_core(self._cpus[thread] for thread in threads)
+            or any(first in threads and second in threads for first, second in self._seen_on_one_core),
             "clocks-disagree": len(threads) > 1 and not self._harness.clocks_agree,
         }
 

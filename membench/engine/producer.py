@@ -19,6 +19,7 @@ from membench.engine.experiment import VECTOR_ISAS, Effort, Rows
 from membench.engine.harness import Harness, measure_harness
 from membench.engine.layout import Layout, lay_out
 from membench.engine.memory import Arena
+from membench.engine.siblings import SiblingProbe
 from membench.engine.site import Point
 from membench.engine.steps import Phase, Plan, Step, Timing, Timings
 from membench.engine.team import Job, Outcome, Sampling, Team
@@ -46,6 +47,7 @@ class CpuProducer:
         self._awake: dict[tuple[int, ...], int] = {}
         self._chosen: dict[Point, Plan] = {}
         self._repeats: dict[Phase, int] = {}
+        self._sibling_probe = SiblingProbe()
 
     def __enter__(self) -> CpuProducer:
         clock()
@@ -202,6 +204,7 @@ class CpuProducer:
             job = replace(self._job(point, plan.phases, sampling), counters=[g.native for g in groups])
             throttles = self._machine.throttle_count(team.cpus)
             outcome = self._run_long_enough(job)
+            siblings = [] if point.smoke else self._sibling_probe.pairs_on_one_core(team)
             throttled = self._machine.throttle_count(team.cpus) > throttles
             timings = {**from_setup, **self._once(point, plan.finish), **outcome.timings}
             if plan.check:
@@ -210,7 +213,7 @@ class CpuProducer:
             assert self._arena
             assert self._harness
             evidence = Evidence(
-                self._machine, team.cpus, self._harness, self._arena, outcome.preempted, throttled
+                self._machine, team.cpus, self._harness, self._arena, outcome.preempted, throttled, siblings
             )
             all_rows = []
             for phase, thread, step in plan.timed_steps():
