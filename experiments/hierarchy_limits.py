@@ -101,17 +101,20 @@ def last_word(name: str, case: str, size: int, end: int) -> int:
 
 
 def large(_: argparse.Namespace) -> Verdicts:
-    size = 4 * GiB + 65 * MiB
-    yield last_word("bandwidth", "write", size, SLACK) == SCALAR, "write: the last word past 4 GiB is written"
-    yield 0 < last_word("latency", "random", size, 56) < size, "latency: the last line past 4 GiB is linked"
     per_gib = []
     for gib in (1, 3, 10):
-        _, measuring, (fits, memory) = from_shell(
-            "bandwidth", case="memset", size=gib * GiB, threads=1, rounds=1
-        )
+        # In a guest, the first run also makes the host find the memory.
+        for _repeat in range(2):
+            _, measuring, (fits, memory) = from_shell(
+                "bandwidth", case="memset", size=gib * GiB, threads=1, rounds=1
+            )
         per_gib.append(measuring / gib)
         yield fits, f"{gib} GiB: {per_gib[-1]:.2f} s a GiB, {memory}"
     yield per_gib[-1] <= 1.5 * per_gib[0], "time grows no faster than the size"
+    # These come last: a child's peak memory starts from this process's.
+    size = 4 * GiB + 65 * MiB
+    yield last_word("bandwidth", "write", size, SLACK) == SCALAR, "write: the last word past 4 GiB is written"
+    yield 0 < last_word("latency", "random", size, 56) < size, "latency: the last line past 4 GiB is linked"
 
 
 def main() -> int:

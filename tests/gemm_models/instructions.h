@@ -98,5 +98,4 @@ static __attribute__((noinline, unused)) model_integers model_vpdpwssd(model_int
 
 #define X86_ACCUMULATE(instruction, total, a, b) \
     total = model_##instruction(total, (model_halves)(a), (model_halves)(b))
-#define X86_ACCUMULATE_FROM(instruction, total, a, b) X86_ACCUMULATE(instruction, total, splat(*(a)), b)
 #endif

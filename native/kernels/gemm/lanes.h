@@ -167,15 +167,12 @@ MB_INLINE sums multiply_add(sums total, sum a, sums b) {
 #endif
 }
 
-/* The same with the broadcast inside the multiply: one instruction fewer, one load more. */
-#if LANES == 16 && !defined(GEMM_INT8)
+/* The same with the broadcast inside the multiply: one instruction fewer, one load more.
+ * Zen 5 does two bf16 dot products a cycle, and has no load to spare for them. */
+#if LANES == 16 && !defined(GEMM_INT8) && !defined(MB_ISA_AVX512_BF16)
 #define FOLDS_BROADCAST 1
 MB_INLINE sums multiply_add_from(sums total, const sum *a, sums b) {
-#if defined(MB_ISA_AVX512_BF16)
-    X86_ACCUMULATE_FROM(vdpbf16ps, total, a, b);
-#else
     X86_ACCUMULATE_FROM(vfmadd231ps, total, a, b);
-#endif
     return total;
 }
 #else

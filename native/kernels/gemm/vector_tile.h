@@ -15,11 +15,9 @@
  * time to copy A, and gains from asking L1 for the next tile's sums. */
 #if defined(MB_ISA_AVX512_BF16) && defined(GEMM_BF16)
 #define DOT_PRODUCT 1
-#define STEP_WORDS 8
 #define WORD_LOOP UNROLLED
 #else
 #define DOT_PRODUCT 0
-#define STEP_WORDS 4
 #define WORD_LOOP _Pragma("GCC unroll 1")
 #endif
 
@@ -34,6 +32,7 @@
 #define IN_VECTOR_REGISTER "+v"
 #endif
 
+#define STEP_WORDS 4
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define ROW_GRAIN (TILE_ROWS == 12 ? 4 : 2)
 #define READS_A_IN_PLACE DOT_PRODUCT
