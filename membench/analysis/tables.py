@@ -21,6 +21,7 @@ from membench.units import GiB, format_size
 MAX_FILE_BYTES = 2 * GiB
 _HEADER_LINES = 50
 _HEAD_BYTES = 1 << 18
+_FIRST_ROWS = 1000  # where they show the decimal mark, pandas can read the rest
 _MISSING = ("", "NA", "NaN", "nan", "#N/A", "<NA>")
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
@@ -80,10 +81,14 @@ def parse_table(
         skipped, delimiter, header = _find_header(data, name, required, kind)
         _require_whole_last_line(data, name, delimiter, len(header))
 
-        def read(dtype: Any) -> pd.DataFrame:
-            return _read_rows(data, skipped, delimiter, header, dtype, text)
+        def read(dtype: Any, **options: Any) -> pd.DataFrame:
+            return _read_rows(data, skipped, delimiter, header, text, dtype=dtype, **options)
 
-        table = read(dict.fromkeys(text, "category")) if delimiter == "," else None
+        mark: str | None = "."
+        if delimiter != ",":
+            first = read(object, nrows=_FIRST_ROWS)
+            mark = _decimal_mark([first[c].dropna().unique() for c in required if c not in text])
+        table = read(dict.fromkeys(text, "category"), decimal=mark) if mark else None
         if table is None or not _is_plain(table, data, required, text):
             table = _parse_cells(read(object), name, delimiter, required, text)
     except UnicodeDecodeError:
@@ -174,7 +179,7 @@ def _require_whole_last_line(data: bytes, name: str, delimiter: str, fields: int
 
 
 def _read_rows(
-    data: bytes, skipped: int, delimiter: str, header: list[str], dtype: Any, text: Collection[str]
+    data: bytes, skipped: int, delimiter: str, header: list[str], text: Collection[str], **options: Any
 ) -> pd.DataFrame:
     file = io.BytesIO(data)
     file.seek(sum(map(len, data[:_HEAD_BYTES].splitlines(keepends=True)[: skipped + 1])))
@@ -186,18 +191,18 @@ def _read_rows(
             sep=delimiter,
             names=header,
             index_col=False,
-            dtype=dtype,
             keep_default_na=False,
             na_values={column: [""] if column in text else list(_MISSING) for column in header},
             skip_blank_lines=False,
             skipinitialspace=True,
+            **options,
         )
     table.index += skipped + 2
     return table
 
 
 def _is_plain(table: pd.DataFrame, data: bytes, required: Sequence[str], text: Collection[str]) -> bool:
-    """Whether pandas alone has read every cell right, as it does for a file that nobody edited."""
+    """Whether pandas alone has read every cell right, as it does unless numbers were reformatted."""
     if b"+" in data and b"E+" in data:  # one byte is found much faster than two
         return False
     for column, cells in table.items():
