@@ -104,6 +104,12 @@ def test_the_latency_figure_marks_measured_beside_reported():
     assert "15.0 ns from L3" in sentence and "90.0 ns from memory" in sentence
     assert all(text in figure for text in ("L1 reported", "L3 reported", "L3: 15 ns", "memory: 90 ns"))
     assert reaches.reported_shares(rows, 8) == {1: 32 * KiB, 3: 8 * MiB}
+    kinds = [
+        {"level": 1, "size_bytes": size * KiB, "count": 4, "cpus": cpus}
+        for size, cpus in ((48, "0-3"), (32, "4-7"))
+    ]
+    rows.attrs |= {"membench": {"machine": {"cores": 8, "caches": kinds}}, "first_cpu": 5}
+    assert (reaches.reported_shares(rows), reaches.reported_shares(rows, 8)) == ({1: 32 * KiB}, {})
     rows.attrs["membench"] = {"machine": {"caches": "edited"}}
     assert "reported" not in shown(rows)[1]
 

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 from sysroots import Sysroot, arm
 
+import membench
 from membench import suite
 from membench.units import MiB, parse_cpus
 
@@ -37,8 +38,7 @@ def test_default_plans_respect_the_cpuset_the_quota_and_the_memory_limit(cli, od
         pytest.skip(outcome.stderr)
     assert outcome.returncode == 0, outcome.stderr
     for point in json.loads(outcome.stdout):
-        assert set(parse_cpus(point["cpus"])) <= {5, 1030, 2000}
-        assert point["threads"] <= 2
+        assert set(parse_cpus(point["cpus"])) < {5, 1030, 2000}  # two at most, for the quota
         assert point["memory_bytes"] < 700 * MiB
 
 
@@ -48,7 +48,7 @@ def test_one_allowed_cpu_and_an_ascii_locale(program, machine, tmp_path):
 
     def confined(*arguments):
         return subprocess.run(
-            [*command, *arguments, "--smoke", "--no-save", "--format", "json"],
+            [*command, *arguments, "--smoke"],
             env=environment | {"LC_ALL": "POSIX", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"},
             preexec_fn=lambda: os.sched_setaffinity(0, {last}),
             capture_output=True,
@@ -56,7 +56,8 @@ def test_one_allowed_cpu_and_an_ascii_locale(program, machine, tmp_path):
             cwd=tmp_path,
         )
 
-    assert {point["cpus"] for point in json.loads(confined("flush", "--dry-run").stdout)} == {str(last)}
+    assert confined("bandwidth", "-o", "run.csv").returncode == 0
+    assert set(membench.load(tmp_path / "run.csv")["cpu"]) == {last}
     refused = confined("cross-core-write")
     assert (refused.returncode, refused.stderr.count("\n")) == (3, 1)
     assert "2 CPUs" in refused.stderr

@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
+from sysroots import CPU, Sysroot, hybrid
 
 from membench import suite
 from membench.engine.request import make_request
 from membench.engine.site import Site
 from membench.errors import BadInput, Unavailable
 from membench.machine.topology import Cache, Cpu, Node
+from membench.survey import measuring
 from membench.units import GiB, KiB, MiB
 
 
@@ -26,18 +28,32 @@ def holders(planned):
 @pytest.mark.parametrize("threads", [2, 3, 8, 200])
 def test_write_rings(larger_machine, threads):
     local, cross, back = map(
-        holders, plan("cross-core-write", larger_machine(threads), threads=threads).points
+        holders, plan("cross-core-write", larger_machine(threads, arch="x86_64"), threads=threads).points
     )
     own = {thread: ("write_plain", thread) for thread in range(threads)}
     neighbours = {thread: ("write_plain", (thread + 1) % threads) for thread in range(threads)}
     assert (local, cross, back) == ([own, own], [own, neighbours], [own, neighbours, own])
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("cross-core-write", {"case": "cross,back"}),
+        ("cross-core-read", {"case": "local,modified"}),
+        ("flush", {"case": "dc-civac", "state": "dirty"}),
+    ],
+)
+def test_on_arm_a_writer_loads_its_lines_so_that_it_holds_them(larger_machine, name, options):
+    for planned in plan(name, larger_machine(2, arch="aarch64"), **options).points:
+        *_, write, load, _ = holders(planned)
+        assert load == {thread: ("dirty", owner) for thread, (_, owner) in write.items()}
+
+
 @pytest.mark.parametrize("threads", [3, 8])
 def test_every_sample_of_a_read_rebuilds_its_state(larger_machine, threads):
     expected = {"local": (True, 1, True), "modified": (True, 1, False), "exclusive": (False, 1, False)}
     expected |= {"shared": (False, 2, False), "memory": (False, 0, False)}
-    for planned in plan("cross-core-read", larger_machine(threads), threads=threads).points:
+    for planned in plan("cross-core-read", larger_machine(threads, arch="x86_64"), threads=threads).points:
         *state, timed = holders(planned)
         for reader, (_, owner) in timed.items():
             touches = [(kernel, t) for phase in state for t, (kernel, of) in phase.items() if of == owner]
@@ -121,6 +137,8 @@ def test_a_huge_page_of_512_mib_is_not_spent_on_a_small_buffer(larger_machine):
     machine = larger_machine(2, page_bytes=64 * KiB, huge_page_bytes=512 * MiB)
     assert set(plan("cross-core-write", machine).dry_run()["memory_bytes"]) == {512 * KiB}
     assert set(plan("cross-core-write", machine, size="300MiB").dry_run()["memory_bytes"]) == {GiB}
+    many = larger_machine(64, page_bytes=64 * KiB, huge_page_bytes=512 * MiB)
+    assert plan("loaded-latency", many, size="400MiB").dry_run()["memory_bytes"].max() < 2 * GiB
 
 
 @pytest.mark.parametrize(
@@ -160,3 +178,52 @@ def test_memory_bound_to_a_node_must_fit_that_node(larger_machine):
     machine = larger_machine(4, cpus=cpus, nodes=nodes, allowed_nodes=(0, 1), memory_bytes=30 * GiB)
     with pytest.raises(Unavailable, match="do not fit safely on node"):
         plan("numa", machine, case="bandwidth", size="7GiB")
+
+
+def test_memory_bound_to_a_node_must_be_free_there(tmp_path):
+    machine = Sysroot(tmp_path).cores([0, 1]).node(0, [0]).node(1, [1]).read()  # half of each is free
+    assert plan("numa", machine, case="latency", size="1GiB").points
+    with pytest.raises(Unavailable, match="which has 2 GiB free"):
+        plan("numa", machine, case="latency", size="3GiB")
+
+
+def test_a_surveys_sizes_shrink_as_defaults_do(larger_machine):
+    machine = larger_machine(2, memory_bytes=220 * MiB)
+    for name in ("latency", "bandwidth"):
+        requests = measuring.plan(name, machine, smoke=False)
+        assert 16 * MiB < max(request.dry_run()["memory_bytes"].max() for request in requests) < 100 * MiB
+        assert any("reduced" in note for request in requests for note in request.notes)
+
+
+def test_threads_on_one_l2_share_it(tmp_path):
+    machine = hybrid(tmp_path).read()
+    assert [Site(machine, cpus).l2 // KiB for cpus in ((4,), (4, 5, 6, 7), (0, 1), (0, 2))] == [
+        2048,
+        512,
+        640,
+        1280,
+    ]
+    for cpus, warnings in (("4-7", ["exceeds-l2"]), ("0,4", [])):
+        [planned] = plan("cross-core-write", machine, cpus=cpus, case="cross", size="1MiB").points
+        assert planned.plans[0].warnings == warnings
+
+
+def test_bandwidth_also_runs_on_a_hybrids_big_cores_alone(tmp_path):
+    assert plan("bandwidth", hybrid(tmp_path).read()).dry_run()["cpus"].unique().tolist() == [
+        "0",
+        "0,2",
+        "0,2,4-7",
+    ]
+
+
+def test_cpus_with_local_memory_come_first(tmp_path):
+    machine = Sysroot(tmp_path).cores(range(4)).node(0, [0, 1], memory=0).node(1, [2, 3]).read()
+    assert machine.choose_cpus(2) == (2, 3)
+
+
+def test_a_slightly_faster_core_is_not_of_another_kind(tmp_path):
+    tree = Sysroot(tmp_path).cores([0, 1, 4]).cores([2, 3], package=1)
+    capacities = [1024, 1006, 1024, 1006, 700]
+    machine = tree.write({f"{CPU}/cpu{n}/cpu_capacity": each for n, each in enumerate(capacities)}).read()
+    assert machine.choose_cpus(5) == (0, 1, 2, 3, 4)
+    assert (machine.mixes_core_kinds(range(4)), machine.mixes_core_kinds([0, 4])) == (False, True)

@@ -1,6 +1,7 @@
 """The phases behind each cache state. experiments/own-kernel/check_states.py measures that they work."""
 
 import pytest
+from sysroots import Sysroot
 
 from membench.engine.site import Point
 from membench.engine.states import Placed, state_cpus, state_phases
@@ -64,6 +65,12 @@ def test_the_helper_is_on_another_core_of_the_same_package(larger_machine):
     for impossible in ({"allowed_cpus": (0, 1)}, {"cpu_quota": 1.0}):
         with pytest.raises(Unavailable, match="second core"):
             state_cpus(point_on(larger_machine(4, cpus=cpus, **impossible)), placed)
+
+
+def test_the_helper_is_on_another_l2(tmp_path):
+    tree = Sysroot(tmp_path).cores(range(4), l2=None).cache(2, "2048K", [0, 1]).cache(2, "2048K", [2, 3])
+    point = point_on(tree.read())
+    assert state_cpus(point, [Placed(point.buffer(KiB), "remote-dirty")]) == (0, 2)
 
 
 @pytest.mark.parametrize("state", ["l2", "remote-dirty"])

@@ -16,9 +16,10 @@ import membench
 from membench.engine import clock, kernels, team
 from membench.engine.request import make_request
 from membench.engine.runner import run_request
-from membench.engine.siblings import SiblingProbe
+from membench.engine.siblings import SiblingProbe, came_from_own_l1
 from membench.engine.stability import is_noisy, is_unstable
 from membench.engine.steps import Phase, Plan, Step
+from membench.machine.topology import Node
 from membench.native_library import source_dir
 from membench.units import MiB
 
@@ -118,6 +119,37 @@ def test_the_probe_sees_a_shared_l1(two_cpus):
         workers.close()
 
 
+@pytest.mark.parametrize(
+    ("first_ns", "again_ns", "shared"),
+    [(210, 70, True), (700, 70, False), (2700, 2070, False)],
+    ids=["siblings", "two cores", "two cores and a clock that takes 2 µs"],
+)
+def test_the_probe_tells_siblings_from_cores(first_ns, again_ns, shared):
+    assert came_from_own_l1(first_ns, again_ns) == shared
+
+
+def test_big_and_small_cores_together_are_warned_of(machine, two_cpus):
+    for second, expected in ((512, True), (1024, False)):
+        cpus = tuple(
+            replace(cpu, capacity=second if cpu.cpu == two_cpus[1] else 1024) for cpu in machine.cpus
+        )
+        samples = run_request(
+            make_request(experiment(writing), {"cpus": two_cpus}, replace(machine, cpus=cpus))
+        )
+        assert set(having(samples, "mixed-cores")) == {expected}
+
+
+@pytest.mark.skipif(not os.path.exists("/proc/self/numa_maps"), reason="needs a kernel with NUMA")
+def test_pages_on_another_node_than_their_cpu_are_warned_of(machine):
+    if len(machine.nodes) > 1:
+        pytest.skip("needs to know which node the pages come from")
+    real, nodes = machine.nodes[0].id, (*machine.nodes, Node(99, (), None))
+    for home, expected in ((99, True), (real, False)):
+        described = replace(machine, nodes=nodes, cpus=tuple(replace(cpu, node=home) for cpu in machine.cpus))
+        samples = run_request(make_request(experiment(writing), {"rounds": 1}, described))
+        assert set(having(samples, "remote-memory")) == {expected}
+
+
 def test_siblings_that_the_os_does_not_report_are_warned_of(machine, two_cpus, seen_on_one_core):
     two_cores = replace(machine, cpus=tuple(replace(cpu, core=cpu.cpu) for cpu in machine.cpus))
     seen_on_one_core.append((0, 1))
@@ -204,6 +236,15 @@ def test_a_coarse_clock_gives_a_warning_and_no_impossible_value(engine_with_cloc
 def test_clocks_that_are_out_of_step_are_reported(engine_with_clock, two_cpus):
     engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e5)}")
     assert having(membench.run(experiment(writing), cpus=two_cpus), "clocks-disagree").all()
+
+
+def test_a_thread_that_starts_late_is_reported(engine_with_clock, two_cpus):
+    on_time = membench.run(experiment(writing), cpus=two_cpus)
+    engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e7)}")
+    late = membench.run(experiment(writing), cpus=two_cpus)
+    assert (having(late, "late-start") | having(late, "preempted")).all()
+    assert having(late, "late-start").any()
+    assert not having(on_time, "late-start").all()
 
 
 def test_a_step_is_warned_only_of_the_threads_that_it_involves(machine, two_cpus):

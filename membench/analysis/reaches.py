@@ -10,6 +10,7 @@ import pandas as pd
 
 from membench.analysis.levels import Hierarchy, find_levels
 from membench.analysis.schema import point_columns
+from membench.units import parse_cpus
 
 _PREFETCHED = 0.6  # of the shuffled order's time; open DRAM rows alone do not gain this much
 _FLUSHED = 3  # a flushed line takes at least this many times as long as a cached one
@@ -31,14 +32,20 @@ def first_configuration(summary: pd.DataFrame, *varying: str) -> pd.DataFrame:
 def reported_shares(summary: pd.DataFrame, threads: int = 1) -> dict[int, int]:
     """By level, each thread's share of the caches in the sidecar, if they fill one core after another.
 
-    A level that comes in several sizes is left out, and so is everything if there is no usable sidecar.
+    Of a level that comes in several sizes, one thread has the measured CPU's and several threads have none.
+    Empty if there is no usable sidecar.
     """
-    with suppress(KeyError, TypeError, ValueError, ArithmeticError):
-        machine = summary.attrs["membench"]["machine"]
-        levels = [cache["level"] for cache in machine["caches"]]
+    with suppress(AttributeError, KeyError, TypeError, ValueError, ArithmeticError):
+        machine, cpu = summary.attrs["membench"]["machine"], summary.attrs.get("first_cpu")
+        caches = machine["caches"]
+        if threads == 1:
+            caches = [
+                cache for cache in caches if "cpus" in cache and cpu in parse_cpus(cache["cpus"])
+            ] or caches
+        levels = [cache["level"] for cache in caches]
         return {
             int(cache["level"]): int(cache["size_bytes"] * used // threads)
-            for cache in machine["caches"]
+            for cache in caches
             if cache["size_bytes"] and levels.count(cache["level"]) == 1
             for used in [min(cache["count"], math.ceil(threads * cache["count"] / machine["cores"]))]
         }

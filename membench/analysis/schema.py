@@ -22,6 +22,7 @@ DISTURBANCES = ("preempted", "throttled")
 KNOWN_WARNINGS = (
     *DISTURBANCES,
     *("unstable", "near-clock-floor", "no-huge-pages", "smt-siblings", "exceeds-l2", "fits-in-cache"),
+    *("remote-memory", "mixed-cores", "late-start"),
     *("counters-multiplexed", "counter-approximate", "clocks-disagree", "residence-unknown", "partial"),
 )
 

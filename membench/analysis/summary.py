@@ -60,6 +60,8 @@ def summary_with_rounds(samples: pd.DataFrame) -> tuple[pd.DataFrame, list[Array
     summary.attrs = dict(samples.attrs)
     if "cpu_model" in samples and "cpu_model" not in summary and pd.notna(samples["cpu_model"].iloc[0]):
         summary.attrs["cpu_model"] = samples["cpu_model"].iloc[0]
+    if "cpu" in samples:
+        summary.attrs["first_cpu"] = samples["cpu"].iloc[:1].tolist()[0]
     return summary, np.split(ordered, np.cumsum(rounds)[:-1])
 
 

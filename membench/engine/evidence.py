@@ -11,11 +11,13 @@ from numpy.typing import NDArray
 from membench.engine.experiment import Rows
 from membench.engine.harness import Harness
 from membench.engine.memory import Arena
-from membench.engine.steps import Step, Timing
+from membench.engine.steps import Phase, Step, Timing, Timings
 from membench.machine import Machine
 
 FLOOR_MULTIPLE = 10  # below this many floors, over a tenth of a time is the harness's own
 _LEAST_HUGE_SHARE = 0.9
+_MOST_REMOTE_SHARE = 0.1
+_MOST_SKEW = 0.1  # of the time from the first start to the last end
 Flags = dict[str, Any]  # by warning: one truth value, or one for each sample
 
 
@@ -44,9 +46,23 @@ class Evidence:
             # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
             "throttled": self._throttled & (lost_cpu if lost_cpu.any() else True),
             "no-huge-pages": self._arena.layout.huge and not granted,
+            "remote-memory": self._arena.remote_share > _MOST_REMOTE_SHARE,
             "smt-siblings": self._machine.shares_core(self._cpus[thread] for thread in threads)
             or any(first in threads and second in threads for first, second in self._seen_on_one_core),
             "clocks-disagree": len(threads) > 1 and not self._harness.clocks_agree,
+        }
+
+    def of_phase(self, phase: Phase, timings: Timings) -> Flags:
+        """What lowers the total rate of threads that are meant to work side by side."""
+        threads = [t for t, step in phase.by_thread().items() if step.gives_rows and not step.involves]
+        if len(threads) < 2:
+            return {}
+        starts = np.array([timings[phase, thread].start_ns for thread in threads])
+        ends = starts + [timings[phase, thread].time_ns for thread in threads]
+        allowed_ns = _MOST_SKEW * (ends.max(axis=0) - starts.min(axis=0)) + self._harness.resolution_ns
+        return {
+            "late-start": (np.ptp(starts, axis=0) > allowed_ns) & ~self._lost_cpu[threads].any(axis=0),
+            "mixed-cores": self._machine.mixes_core_kinds(self._cpus[thread] for thread in threads),
         }
 
     def rows(self, step: Step, thread: int, timing: Timing) -> Rows:

@@ -22,12 +22,12 @@ class Region:
     cpu: int
     node: int | None
     size: int
+    page_bytes: int  # the region is aligned to this, and a multiple of it
 
 
 @dataclass(frozen=True)
 class Layout:
     huge: bool
-    page_bytes: int  # regions are aligned to this, and a multiple of it
     regions: tuple[Region, ...]
     places: tuple[tuple[int, int], ...]  # each buffer's region and offset
 
@@ -45,11 +45,12 @@ def lay_out(buffers: Sequence[Buffer], cpus: Sequence[int], huge: bool, machine:
         offset = used.get(index, 0)
         places.append((index, offset))
         used[index] = offset + _round_up(max(buffer.size, 1), machine.page_bytes)
-    page_bytes = (huge and machine.huge_page_bytes) or machine.page_bytes
-    if page_bytes > max(_MOST_PADDING, 2 * max(used.values(), default=0)):
-        page_bytes = machine.page_bytes
-    regions = [Region(*key, _round_up(used[index], page_bytes)) for key, index in index_of.items()]
-    return Layout(huge, page_bytes, tuple(regions), tuple(places))
+    wanted = (huge and machine.huge_page_bytes) or machine.page_bytes
+    regions = []
+    for (cpu, node), index in index_of.items():
+        page_bytes = wanted if wanted <= max(_MOST_PADDING, 2 * used[index]) else machine.page_bytes
+        regions.append(Region(cpu, node, _round_up(used[index], page_bytes), page_bytes))
+    return Layout(huge, tuple(regions), tuple(places))
 
 
 def _round_up(size: int, multiple: int) -> int:

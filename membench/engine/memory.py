@@ -5,11 +5,13 @@ import ctypes
 import mmap
 import os
 import platform
+import re
 from collections.abc import Sequence
 
 from membench.engine.layout import Layout, Region
 from membench.engine.steps import Buffer
 from membench.errors import MembenchError, Unavailable
+from membench.machine import Machine
 from membench.units import format_size
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -21,8 +23,8 @@ _MBIND_SYSCALL = {"x86_64": 237, "aarch64": 235}
 class Mapping:
     """A region's untouched memory, between two inaccessible guards. Unmapped with its last reference."""
 
-    def __init__(self, region: Region, alignment: int, huge: bool) -> None:
-        self.region = region
+    def __init__(self, region: Region, huge: bool) -> None:
+        self.region, alignment = region, region.page_bytes
         length = region.size + alignment + mmap.PAGESIZE
         try:
             # Python's default, a shared mapping, gets no huge pages.
@@ -56,14 +58,14 @@ class Mapping:
 class Arena:
     """The mappings of one layout."""
 
-    def __init__(self, layout: Layout, bind_nodes: bool) -> None:
-        self.layout = layout
-        self.mappings = [Mapping(region, layout.page_bytes, layout.huge) for region in layout.regions]
+    def __init__(self, layout: Layout, machine: Machine) -> None:
+        self.layout, self._machine = layout, machine
+        self.mappings = [Mapping(region, layout.huge) for region in layout.regions]
         self.huge_share: float | None = None
-        self._bound = [m for m in self.mappings if bind_nodes and m.region.node is not None]
-        for mapping in self._bound:
-            assert mapping.region.node is not None
-            mapping.bind(mapping.region.node)
+        self.remote_share = 0.0  # the most of any unbound mapping that lies off its owner's node
+        for mapping in self.mappings:
+            if mapping.region.node is not None and len(machine.nodes) > 1:
+                mapping.bind(mapping.region.node)
 
     def lend(self, buffers: Sequence[Buffer]) -> None:
         for buffer, (index, offset) in zip(buffers, self.layout.places, strict=True):
@@ -74,13 +76,21 @@ class Arena:
         if self.mappings:
             granted = huge_bytes({mapping.address for mapping in self.mappings})
             self.huge_share = round(granted / self.layout.memory_bytes, 3)
-        for mapping in self._bound:
-            found = pages_by_node(mapping.address)
-            if set(found) != {mapping.region.node}:
+        if len(self._machine.nodes) > 1:
+            self._inspect_nodes()
+
+    def _inspect_nodes(self) -> None:
+        placement = pages_by_node({mapping.address for mapping in self.mappings})
+        for mapping in self.mappings:
+            region, found = mapping.region, placement.get(mapping.address, {})
+            if region.node is not None and set(found) != {region.node}:
                 raise MembenchError(
-                    f"memory bound to node {mapping.region.node} lies on nodes {sorted(found)}: "
+                    f"memory bound to node {region.node} lies on nodes {sorted(found)}: "
                     "free memory on that node, or use a smaller size"
                 )
+            home = self._machine.cpu(region.cpu).node
+            if region.node is None and home is not None and found:
+                self.remote_share = max(self.remote_share, 1 - found.get(home, 0) / sum(found.values()))
 
 
 def huge_bytes(addresses: set[int]) -> int:
@@ -100,8 +110,14 @@ def huge_bytes(addresses: set[int]) -> int:
     return total
 
 
-def pages_by_node(address: int) -> dict[int, int]:
-    with open("/proc/self/numa_maps", "rb") as numa_maps:
-        fields = next((line.split() for line in numa_maps if line.startswith(b"%08x " % address)), [])
-    counts = (field[1:].split(b"=") for field in fields if field[:1] == b"N" and field[1:2].isdigit())
-    return {int(node): int(pages) for node, pages in counts}
+def pages_by_node(addresses: set[int]) -> dict[int, dict[int, int]]:
+    """For each mapping that starts at one of `addresses`, how many pages each node holds."""
+    placement = {}
+    # A sandbox may show several nodes and no numa_maps.
+    with contextlib.suppress(FileNotFoundError), open("/proc/self/numa_maps", "rb") as numa_maps:
+        for line in numa_maps:
+            if (address := int(line.partition(b" ")[0], 16)) in addresses:
+                placement[address] = {int(node): int(n) for node, n in re.findall(rb" N(\d+)=(\d+)", line)}
+                if len(placement) == len(addresses):
+                    break
+    return placement

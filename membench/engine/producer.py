@@ -125,7 +125,7 @@ class CpuProducer:
                 self._retired.popleft()
 
     def _allocate(self, layout: Layout, cpus: tuple[int, ...]) -> None:
-        self._arena = arena = Arena(layout, bind_nodes=len(self._machine.nodes) > 1)
+        self._arena = arena = Arena(layout, self._machine)
         phases: list[dict[int, Step]] = []
         for mapping in arena.mappings:
             thread = cpus.index(mapping.region.cpu)
@@ -215,12 +215,13 @@ class CpuProducer:
             evidence = Evidence(
                 self._machine, team.cpus, self._harness, self._arena, outcome.preempted, throttled, siblings
             )
+            of_phases = {phase: evidence.of_phase(phase, timings) for phase in plan.phases if phase.timed}
             all_rows = []
             for phase, thread, step in plan.timed_steps():
                 rows = evidence.rows(step, thread, timings[phase, thread])
                 rows |= dict.fromkeys(counter_plan.names)
                 rows["sample_id"] += first_sample
-                rows["warnings"] |= dict.fromkeys(plan.warnings, True)
+                rows["warnings"] |= of_phases[phase] | dict.fromkeys(plan.warnings, True)
                 if plan.variant:
                     rows["variant"] = plan.variant
                 if (phase, thread) in outcome.counts:

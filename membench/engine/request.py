@@ -112,7 +112,10 @@ class Request:
         )
 
 
-def make_request(experiment: Experiment, options: Mapping[str, Any], machine: Machine) -> Request:
+def make_request(
+    experiment: Experiment, options: Mapping[str, Any], machine: Machine, may_shrink: bool = False
+) -> Request:
+    """With `may_shrink` the options are not the user's own, and give way to lack of memory as defaults do."""
     given = {key: value for key, value in options.items() if value is not None}
     if unknown := [key for key in given if key not in shared.option_keys(experiment)]:
         known = ", ".join(shared.option_keys(experiment))
@@ -133,7 +136,7 @@ def make_request(experiment: Experiment, options: Mapping[str, Any], machine: Ma
         plan_counters(counters, machine, cpu_sets[0])
     if experiment.requires:
         experiment.requires(machine)
-    planner = _Planner(experiment, asked, smoke, frozenset(given), notes)
+    planner = _Planner(experiment, asked, smoke, frozenset(given), notes, may_shrink)
     points = planner.plan([Site(machine, cpus) for cpus in cpu_sets])
     if "prefetchers" in asked and machine.live:
         from membench.machine.prefetchers import require_control
@@ -176,6 +179,7 @@ class _Planner:
     smoke: bool
     given: frozenset[str]
     notes: list[str]
+    may_shrink: bool
 
     def plan(self, sites: Sequence[Site]) -> list[Planned]:
         grids = [self._grid(site) for site in sites]
@@ -220,7 +224,8 @@ class _Planner:
         limit = f"only {format_size(room)} can be used ({machine.memory_limited_by})"
         shortage = f"a point needs {format_size(planned.memory_bytes)} of memory and {limit}"
         size = values.get("size", 0)
-        if "size" in self.asked or (not size and self.asked.keys() - {"case", "pages", "isa"}):
+        insisted = "size" in self.asked or (not size and self.asked.keys() - {"case", "pages", "isa"})
+        if insisted and not self.may_shrink:
             raise BadInput(f"{shortage}: ask for a smaller size or fewer threads")
         while (size := size // 2 // MiB * MiB) > 0:
             planned = self._planned(site, values | {"size": size})
@@ -277,10 +282,11 @@ def _require_room_on_nodes(layout: Layout, machine: Machine) -> None:
     """Memory bound to a node cannot spill to another: the kernel would kill the process instead."""
     for node in machine.nodes if len(machine.nodes) > 1 else ():
         bound = sum(region.size for region in layout.regions if region.node == node.id)
-        if node.memory_bytes and bound > 0.8 * node.memory_bytes:
+        free = node.memory_bytes if node.free_bytes is None else node.free_bytes
+        if free is not None and bound > 0.8 * free:
             raise Unavailable(
                 f"{format_size(bound)} do not fit safely on node {node.id}, which has "
-                f"{format_size(node.memory_bytes)}: ask for a smaller size or fewer threads"
+                f"{format_size(free)} free: ask for a smaller size or fewer threads"
             )
 
 

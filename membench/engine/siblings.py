@@ -16,6 +16,8 @@ _APART_BYTES = 4096 + 64  # in different pages and different sets of L1
 _SAMPLES = 5
 # On Zen 5 the first lap takes 3 times the second between siblings, and at least 9 times between cores.
 _LEAST_RATIO_BETWEEN_CORES = 5
+# No line crosses between cores this fast. A slow clock lowers the ratio, and leaves this alone.
+_LEAST_CROSSING_NS = 10
 
 
 class SiblingProbe:
@@ -42,6 +44,10 @@ class SiblingProbe:
 
         def shares(reader: int, first: Phase, again: Phase) -> bool:
             first_ns, again_ns = (timings[phase, reader].time_ns for phase in (first, again))
-            return bool(0 < np.median(first_ns) < _LEAST_RATIO_BETWEEN_CORES * again_ns.min())
+            return came_from_own_l1(float(np.median(first_ns)), float(again_ns.min()))
 
         return [pair for pair, (_, first, again) in turns.items() if shares(pair[1], first, again)]
+
+
+def came_from_own_l1(first_ns: float, again_ns: float) -> bool:
+    return 0 < first_ns < min(_LEAST_RATIO_BETWEEN_CORES * again_ns, again_ns + _WORDS * _LEAST_CROSSING_NS)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from membench.machine import Machine
 
 # Only for choosing default sizes where the OS reports none; never shown as this machine's.
-_ASSUMED_CACHE_BYTES = {1: 32 * KiB, 2: 512 * KiB}
+_ASSUMED_L1_BYTES, _ASSUMED_L2_BYTES = 32 * KiB, 512 * KiB
 _ASSUMED_REACH_BYTES = 32 * MiB
 MEMORY_TO_CACHE_RATIO = 4
 
@@ -39,11 +39,12 @@ class Site:
 
     @property
     def l1(self) -> int:
-        return self._smallest_cache(1)
+        return min(self.machine.cache_bytes(cpu, 1) or _ASSUMED_L1_BYTES for cpu in self.cpus)
 
     @property
     def l2(self) -> int:
-        return self._smallest_cache(2)
+        """Each thread's share, where several of these CPUs use one L2."""
+        return min(share or _ASSUMED_L2_BYTES for share in self._shares_of_l2)
 
     @cached_property
     def beyond_caches(self) -> int:
@@ -60,10 +61,13 @@ class Site:
 
     def exceeds_l2(self, size: int) -> bool:
         """False where the OS does not say how large L2 is."""
-        return any(size > (self.machine.cache_bytes(cpu, 2) or size) for cpu in self.cpus)
+        return any(size > (share or size) for share in self._shares_of_l2)
 
-    def _smallest_cache(self, level: int) -> int:
-        return min(self.machine.cache_bytes(cpu, level) or _ASSUMED_CACHE_BYTES[level] for cpu in self.cpus)
+    @cached_property
+    def _shares_of_l2(self) -> list[int | None]:
+        caches = [self.machine.cache(cpu, 2) for cpu in self.cpus]
+        users = Counter(map(id, caches))
+        return [c.size_bytes // users[id(c)] // KiB * KiB if c and c.size_bytes else None for c in caches]
 
 
 @dataclass(frozen=True, eq=False)

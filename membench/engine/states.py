@@ -76,8 +76,9 @@ def state_cpus(point: Point, placements: Iterable[Placed]) -> Sequence[int] | No
     others = [cpu for cpu in machine.allowed_cpus if cpu != own and not machine.shares_core((own, cpu))]
     if not others or machine.usable_cpu_count < 2:
         raise Unavailable("remote-dirty needs a CPU on a second core: allow one, or choose other states")
-    package = {cpu.cpu: cpu.package for cpu in machine.cpus}
-    return own, min(others, key=lambda cpu: (package[cpu] != package[own], cpu))
+    l2, package = machine.cache(own, 2), machine.cpu(own).package
+    on_own_l2 = l2.cpus if l2 else ()
+    return own, min(others, key=lambda cpu: (cpu in on_own_l2, machine.cpu(cpu).package != package, cpu))
 
 
 def _other_thread(point: Point, thread: int) -> int:

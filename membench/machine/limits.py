@@ -7,7 +7,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from membench.machine.sysfs import NODE_DIR, parse_list, read_amounts, read_int, read_list, read_text
+from membench.machine.sysfs import (
+    NODE_DIR,
+    parse_list,
+    read_amounts,
+    read_int,
+    read_list,
+    read_text,
+    reclaimable,
+)
 
 # cgroup v1 writes "no limit" as a number just under 2**63.
 NO_LIMIT = 1 << 62
@@ -105,11 +113,11 @@ def memory_headrooms(root: Path, live: bool, usable_nodes: list[int], all_nodes:
     headrooms = {}
     system = read_amounts(root / "proc/meminfo")
     if "MemFree" in system or "MemAvailable" in system:
-        headrooms["free memory"] = system.get("MemAvailable", _reclaimable(system))
+        headrooms["free memory"] = system.get("MemAvailable", reclaimable(system))
     if not headrooms or len(usable_nodes) < all_nodes:
         nodes = [read_amounts(root / NODE_DIR / f"node{node}/meminfo") for node in usable_nodes]
         if any("MemFree" in node for node in nodes):
-            headrooms["free memory on the allowed nodes"] = sum(map(_reclaimable, nodes))
+            headrooms["free memory on the allowed nodes"] = sum(map(reclaimable, nodes))
     if in_cgroups := [room for folder in cgroup_folders(root, "memory") for room in _cgroup_headroom(folder)]:
         headrooms["the cgroup memory limit"] = min(in_cgroups)
     if live:
@@ -121,11 +129,6 @@ def memory_headrooms(root: Path, live: bool, usable_nodes: list[int], all_nodes:
             if (limit := resource.getrlimit(which)[0]) != resource.RLIM_INFINITY:
                 headrooms[name] = max(0, limit - used.get(usage, 0))
     return headrooms
-
-
-def _reclaimable(meminfo: dict[str, int]) -> int:
-    files = meminfo.get("Active(file)", 0) + meminfo.get("Inactive(file)", 0)
-    return meminfo.get("MemFree", 0) + (files or meminfo.get("Cached", 0))
 
 
 def _cgroup_headroom(folder: Path) -> Iterator[int]:

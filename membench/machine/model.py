@@ -75,7 +75,7 @@ class Machine:
         return min(len(self.allowed_cpus), within_quota)
 
     def choose_cpus(self, count: int) -> tuple[int, ...]:
-        """Allowed CPUs: distinct cores first, then big cores, then distinct L2s, then close together."""
+        """Allowed CPUs: distinct cores, with local memory, big, on distinct L2s, close together."""
         if count > len(self.allowed_cpus):
             restricted = len(self.allowed_cpus) < len(self.cpus)
             fix = "widen the affinity mask (taskset, cpuset)" if restricted else "use a larger machine"
@@ -89,6 +89,9 @@ class Machine:
         """Whether any two of these CPUs are SMT siblings."""
         distinct = set(cpus)
         return len({self.cpu(cpu).core for cpu in distinct}) < len(distinct)
+
+    def mixes_core_kinds(self, cpus: Iterable[int]) -> bool:
+        return len({self.cpu(cpu).capacity for cpu in cpus}) > 1
 
     def throttle_count(self, cpus: Iterable[int]) -> int:
         """Read afresh. It grows whenever the CPU quota or heat slows these CPUs."""
@@ -162,6 +165,7 @@ class Machine:
             l2_id, l3_id = l2.cpus[0] if l2 else cpu.cpu, l3.cpus[0] if l3 else 0
             rank[cpu.cpu] = (
                 on_core[cpu.core],
+                cpu.node not in self.allowed_nodes,
                 -cpu.capacity,
                 on_l2[l2_id],
                 cpu.package,

@@ -55,6 +55,12 @@ def read_amounts(path: Path) -> dict[str, int]:
     return {name: int(number) * (1024 if kilobytes else 1) for name, number, kilobytes in lines}
 
 
+def reclaimable(meminfo: dict[str, int]) -> int:
+    """Free memory, and the page cache that could be dropped."""
+    files = meminfo.get("Active(file)", 0) + meminfo.get("Inactive(file)", 0)
+    return meminfo.get("MemFree", 0) + (files or meminfo.get("Cached", 0))
+
+
 def numbered(folder: Path, prefix: str) -> dict[int, Path]:
     """The entries called <prefix><number>, in numerical order."""
     entries = ((path.name.removeprefix(prefix), path) for path in folder.glob(f"{prefix}[0-9]*"))

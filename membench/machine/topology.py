@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from membench.machine.sysfs import (
@@ -14,9 +14,11 @@ from membench.machine.sysfs import (
     read_int,
     read_list,
     read_text,
+    reclaimable,
 )
 
 _FULL_CAPACITY = 1024
+_SAME_KIND = 0.9  # cores of one kind differ this much in capacity, by their highest clocks
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class Node:
     id: int
     cpus: tuple[int, ...]
     memory_bytes: int | None  # installed
+    free_bytes: int | None = None
 
 
 def online_cpus(root: Path) -> frozenset[int]:
@@ -59,9 +62,11 @@ def read_nodes(root: Path, online: frozenset[int]) -> tuple[Node, ...]:
         Node(
             node,
             tuple(sorted(read_cpu_set(folder, "cpulist", "cpumap") & online)),
-            read_amounts(folder / "meminfo").get("MemTotal"),
+            meminfo.get("MemTotal"),
+            reclaimable(meminfo) if "MemFree" in meminfo else None,
         )
         for node, folder in numbered(root / NODE_DIR, "node").items()
+        for meminfo in [read_amounts(folder / "meminfo")]
     )
     # A kernel built without NUMA has one node and no folder for it.
     return nodes or (Node(0, tuple(sorted(online)), read_amounts(root / "proc/meminfo").get("MemTotal")),)
@@ -85,7 +90,14 @@ def read_cpus(root: Path, online: frozenset[int], nodes: tuple[Node, ...]) -> tu
         if cpu in small_cores and capacity == _FULL_CAPACITY:
             capacity //= 2
         cpus.append(Cpu(cpu, core, package, node_of.get(cpu), capacity))
-    return tuple(cpus)
+    return _with_one_capacity_a_kind(cpus)
+
+
+def _with_one_capacity_a_kind(cpus: list[Cpu]) -> tuple[Cpu, ...]:
+    of_kind: dict[int, int] = {}
+    for capacity in sorted({cpu.capacity for cpu in cpus}, reverse=True):
+        of_kind[capacity] = next((top for top in of_kind.values() if capacity >= _SAME_KIND * top), capacity)
+    return tuple(replace(cpu, capacity=of_kind[cpu.capacity]) for cpu in cpus)
 
 
 def _core_key(topology: Path, cpu: int, package: int, online: frozenset[int]) -> Hashable:

@@ -21,13 +21,24 @@ WARNING_MEANINGS = {
     "smt-siblings": "two threads share one core and its caches",
     "exceeds-l2": "the buffer is larger than L2, so most lines are not in the state that the case names",
     "fits-in-cache": "the buffers are too small to be sure of reaching memory",
+    "remote-memory": "part of a buffer lies on another node than the CPU that owns it",
+    "mixed-cores": "big and small cores had equal work, so the total is as if all were small",
+    "late-start": "the threads did not start together, so total rates are too low",
     "clocks-disagree": "the CPUs' clocks are out of step, so total rates are too low",
     "residence-unknown": "the probe could not tell cached lines from flushed ones, so there is no rate",
     "counters-multiplexed": "the counters ran for only part of the time",
     "counter-approximate": "this CPU's nearest event means something else",
     "partial": "the run was stopped early",
 }
-_MISLEADING = ("preempted", "throttled", "near-clock-floor", "exceeds-l2", "fits-in-cache", "clocks-disagree")
+_MISLEADING = (
+    "preempted",
+    "throttled",
+    "near-clock-floor",
+    "exceeds-l2",
+    "fits-in-cache",
+    "clocks-disagree",
+    "late-start",
+)
 
 
 def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 from membench.engine import kernels
 from membench.engine.axes import Axis, Count, size_axis
@@ -51,6 +51,17 @@ def state_warnings(point: Point) -> list[str]:
 
 def fill_with_owner(buffers: Iterable[Buffer]) -> Phase:
     return Phase({buffer.owner: kernels.write(buffer, tag=buffer.owner) for buffer in buffers})
+
+
+def held_modified(point: Point, write: Phase) -> list[Phase]:
+    """The phases after which each writing core holds the lines that it wrote.
+
+    Arm cores send a run of whole-line stores that miss past their own caches, so there a load must follow.
+    """
+    if point.machine.arch != "aarch64":
+        return [write]
+    written = {thread: cast(Buffer, step.pointers[0]) for thread, step in write.by_thread().items()}
+    return [write, Phase({thread: kernels.dirty(buffer, point.line) for thread, buffer in written.items()})]
 
 
 def expect_sums(timings: Timings, phase: Phase, read: Iterable[tuple[int, Buffer]]) -> None:

@@ -47,6 +47,13 @@ def core_count(machine: Machine) -> int:
     return len({machine.cpu(cpu).core for cpu in machine.allowed_cpus})
 
 
+def _thread_counts(machine: Machine) -> list[int]:
+    """One, the big cores of a hybrid by themselves, and every core."""
+    cpus = [machine.cpu(cpu) for cpu in machine.allowed_cpus]
+    biggest = max(cpu.capacity for cpu in cpus)
+    return [1, len({cpu.core for cpu in cpus if cpu.capacity == biggest}), core_count(machine)]
+
+
 def _sizes(site: Site) -> list[int]:
     """Doublings for one thread until a little past L2. The rest, which costs most time, goes in fours.
 
@@ -181,7 +188,7 @@ EXPERIMENT = Experiment(
     plan=_plan,
     axes=[size_axis(_sizes, [16 * KiB, 256 * KiB])],
     metrics=[METRIC],
-    threads=Threads(default=lambda machine: [1, core_count(machine)]),
+    threads=Threads(default=_thread_counts),
     effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=3),
     figure=_figure,
     meaning=_meaning,

@@ -15,6 +15,7 @@ from membench.suite._sharing import (
     by_size,
     expect_sums,
     fill_with_owner,
+    held_modified,
     one_per_core,
     state_warnings,
 )
@@ -36,8 +37,8 @@ def plan(point: Point) -> Plan:
     flush = Phase([kernels.flush(buffer, point.line) for buffer in own])
     # A read leaves a copy with the reader, so the state is rebuilt for every sample.
     state, ahead = {
-        "local": ([fill], 0),
-        "modified": ([fill], 1),
+        "local": (held_modified(point, fill), 0),
+        "modified": (held_modified(point, fill), 1),
         "exclusive": ([flush, reads(0)], 1),
         "shared": ([flush, reads(0), reads(2)], 1),
         "memory": ([flush], 0),

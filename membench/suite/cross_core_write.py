@@ -8,7 +8,7 @@ from membench.engine import kernels
 from membench.engine.experiment import COHERENCE_COUNTERS, Experiment, Threads
 from membench.engine.site import Point
 from membench.engine.steps import Phase, Plan, Timings
-from membench.suite._sharing import RING_SIZE, STORE, against_baseline, by_size, state_warnings
+from membench.suite._sharing import RING_SIZE, STORE, against_baseline, by_size, held_modified, state_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,9 +17,9 @@ if TYPE_CHECKING:
 def plan(point: Point) -> Plan:
     own = point.buffer_per_thread(point.size)
     neighbours = own[1:] + own[:1]
-    phases = [Phase([kernels.write(buffer) for buffer in own])]
+    phases = held_modified(point, Phase([kernels.write(buffer) for buffer in own]))
     if point.case == "back":
-        phases.append(Phase([kernels.write(buffer) for buffer in neighbours]))
+        phases += held_modified(point, Phase([kernels.write(buffer) for buffer in neighbours]))
     targets = dict(enumerate(neighbours if point.case == "cross" else own, start=1))
     writes = [kernels.write(buffer, point.store, tag, point.line) for tag, buffer in targets.items()]
 

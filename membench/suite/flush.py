@@ -12,7 +12,7 @@ from membench.engine.steps import Phase, Plan
 from membench.errors import Inapplicable, Unavailable
 from membench.present import figures
 from membench.present.naming import where
-from membench.suite._sharing import RING_SIZE, state_warnings
+from membench.suite._sharing import RING_SIZE, held_modified, state_warnings
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,7 +31,7 @@ def plan(point: Point) -> Plan:
     flush = Phase([kernels.flush(buffer, point.line) for buffer in own])
     fill = Phase([kernels.write(buffer) for buffer in own])
     read = Phase([kernels.read(buffer) for buffer in own])
-    state = {"dirty": [fill], "clean": [flush, read], "absent": [flush]}[point.state]
+    state = {"dirty": held_modified(point, fill), "clean": [flush, read], "absent": [flush]}[point.state]
     timed = Phase([kernels.per_line(point.case, buffer, point.line) for buffer in own], timed=True)
     return Plan(
         [*state, timed], setup=[fill], warnings=[] if point.state == "absent" else state_warnings(point)

@@ -29,7 +29,7 @@ def plan(name: str, machine: Machine, smoke: bool) -> list[Request]:
     requests, refusals = [], []
     for options in runs_of(name, machine, smoke):
         try:
-            requests.append(make_request(suite.named(name), options, machine))
+            requests.append(make_request(suite.named(name), options, machine, may_shrink=True))
         except Unavailable as refusal:
             refusals.append(refusal)
     if not requests:

@@ -92,7 +92,10 @@ def _huge_page_gain(finding: Finding, results: Results, experiment: str, case: s
     pair, shown = where(points, size_bytes=size), points[points["size_bytes"] >= min(slowdown) / 16]
     finding.rests_on(pair, chart=Chart(shown, "size_bytes", "pages", marks=[(size, size)]))
     if where(pair, pages="huge")["warnings"].str.contains("no-huge-pages").any():
-        raise Unresolved("The kernel granted no huge pages: see /sys/kernel/mm/transparent_hugepage/enabled.")
+        raise Unresolved(
+            "The buffer got no huge pages: see /sys/kernel/mm/transparent_hugepage/enabled. "
+            "Very large ones are not used for a buffer under half their size."
+        )
     require_trusted(pair)
     loads = f"{loads} over {format_size(size)}"
     detail = f"On huge pages, {loads} run {gain} times as fast as on base pages."

@@ -16,7 +16,7 @@ from membench.analysis.summary import LEAST_ROUNDS, interval_rank, round_values,
 from membench.analysis.sweeps import sweeps, where
 
 # An interval shows how rounds differ, but not what pushes all of them the same way.
-BIASES = (*DISTURBANCES, "near-clock-floor", "partial", "clocks-disagree")
+BIASES = (*DISTURBANCES, "near-clock-floor", "partial", "clocks-disagree", "late-start")
 BIASED_SHARE = 1 / 3  # of a point's rounds; fewer widen its interval, but hardly move its median
 WIDEST_INTERVAL = 2.0  # high over low
 
