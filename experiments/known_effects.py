@@ -33,6 +33,7 @@ def effects() -> list[Figure]:
     )
     interleave = membench.run("interleave-write")
     at_32 = by_case(interleave[interleave["width_bytes"] == 32])
+    alone = membench.summarize(interleave).query("case == 'partitioned'").set_index("width_bytes")["value"]
     prefetch = membench.summarize(membench.run("prefetch", source="memory"))
     # One core cannot take lines faster than all the cores together can.
     streaming = membench.summarize(membench.run("bandwidth", case="read"))
@@ -55,6 +56,13 @@ def effects() -> list[Figure]:
             at_32["partitioned"] / at_32["interleaved"],
             "at least",
             3,
+        ),
+        # A dip in the baseline would be the loop's own cost, and hide what sharing costs at that width.
+        (
+            "interleave-write: partitioned, worst dip over the widths",
+            (alone / pd.concat([alone.shift(1), alone.shift(-1)], axis=1).min(axis=1, skipna=False)).min(),
+            "at least",
+            0.7,
         ),
         (
             "prefetch: best GB/s from memory; bound: all cores' read",

@@ -107,11 +107,8 @@ def _interleave_write(machine: Machine) -> list[Options]:
     rows = min(max(_site(machine).l2 // (2 * widest), 16), 128)
     return [
         {"width": geometric_range(32, widest), "rows": rows},
-        {
-            "case": "partitioned,interleaved",
-            "width": "8..256",
-            "rows": 1,
-        },  # a per-thread counter or accumulator
+        # Per-thread accumulators. Stores to a single one merge in the store buffer, which hides the sharing.
+        {"case": "partitioned,interleaved", "width": "8..256", "rows": 4},
     ]
 
 

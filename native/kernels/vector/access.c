@@ -35,21 +35,26 @@ MB_INLINE void put(char *to, vec value, bool stream) {
     else vec_store(to, value);
 }
 
+MB_INLINE char *put_run(char *to, int vectors, vec value, bool stream) {
+#pragma GCC unroll 4
+    for (int i = 0; i < vectors; i++) {
+        put(to + i * VEC_BYTES, value, stream);
+        MB_COMPILER_BARRIER(); /* keeps the stores in address order */
+    }
+    return to + vectors * VEC_BYTES;
+}
+
 /* Fills a multiple of 8 bytes, with the widest stores that fit. */
 MB_INLINE void fill(char *to, int64_t bytes, vec value, uint64_t word, bool stream) {
-    char *end = to + bytes;
     if (stream)
-        for (; to < end && (uintptr_t)to % VEC_BYTES; to += 8) mb_stream_64(to, word);
-    for (; end - to >= UNROLL * VEC_BYTES; to += UNROLL * VEC_BYTES) {
-#pragma GCC unroll 4
-        for (int i = 0; i < UNROLL; i++) {
-            put(to + i * VEC_BYTES, value, stream);
-            MB_COMPILER_BARRIER(); /* keeps the stores in address order */
-        }
-    }
-    for (; end - to >= VEC_BYTES; to += VEC_BYTES) put(to, value, stream);
+        for (; bytes && (uintptr_t)to % VEC_BYTES; to += 8, bytes -= 8) mb_stream_64(to, word);
+    for (int64_t runs = bytes / (UNROLL * VEC_BYTES); runs > 0; runs--) to = put_run(to, UNROLL, value, stream);
+    /* No loop for the rest: one of two turns in every row ran at a third of the speed of its stores. */
+#pragma GCC unroll 2
+    for (int vectors = UNROLL / 2; vectors; vectors /= 2)
+        if (bytes & (vectors * VEC_BYTES)) to = put_run(to, vectors, value, stream);
     if (stream) {
-        for (; to < end; to += 8) mb_stream_64(to, word);
+        for (bytes %= VEC_BYTES; bytes; to += 8, bytes -= 8) mb_stream_64(to, word);
         return;
     }
 #pragma GCC unroll 3
@@ -76,12 +81,10 @@ MB_INLINE void fill_rows(char *to, int64_t rows, int64_t width, int64_t stride, 
 /* Narrow rows get a loop each: choosing their stores row by row would cost more than the stores. */
 MB_INLINE void fill_rows_of_any_width(const mb_args *args, store_kind kind) {
 #define WITH_WIDTH(width) fill_rows(args->p[0], args->n[0], width, args->n[2], args->n[3], kind)
+#define CASE(width) case width: WITH_WIDTH((width)); break;
+#define FOUR_CASES(last) CASE(last - 24) CASE(last - 16) CASE(last - 8) CASE(last)
     switch (args->n[1]) {
-        case 8: WITH_WIDTH(8); break;
-        case 16: WITH_WIDTH(16); break;
-        case 32: WITH_WIDTH(32); break;
-        case 64: WITH_WIDTH(64); break;
-        case 128: WITH_WIDTH(128); break;
+        FOUR_CASES(32) FOUR_CASES(64) FOUR_CASES(96) FOUR_CASES(128) CASE(192) CASE(256)
         default: WITH_WIDTH(args->n[1]);
     }
 }
