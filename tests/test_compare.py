@@ -58,7 +58,7 @@ def test_the_ratios_interval_adds_both_sides_margins_in_quadrature(unit):
 def test_the_threshold_is_the_least_change_that_counts():
     before, after = make_samples(STEADY), make_samples(STEADY * 1.3)
     assert [compare(before, after, threshold).verdict[0] for threshold in (0.2, 0.5)] == ["worse", "same"]
-    for threshold in (-0.1, np.nan, "ten"):
+    for threshold in (-0.1, np.nan, "ten", 10):
         with pytest.raises(BadInput, match="threshold"):
             compare(before, after, threshold)
 
@@ -132,6 +132,15 @@ def test_the_command_gates_on_survey_folders(tmp_path):
         (str(slower), "bandwidth", 1, "same"),
         (str(slower), "latency", 0.5, "worse"),
     ]
+
+
+def test_a_strict_gate_fails_on_what_it_could_not_judge(tmp_path):
+    base = save_survey(tmp_path / "base")
+    brief = save(make_samples(STEADY[:1]), tmp_path / "brief.csv")
+    for sides in ((base, base / "bandwidth.csv"), (brief, brief)):
+        assert (run(*sides).exit_code, run(*sides, "--strict").exit_code) == (0, 4)
+    assert "1 of the base's points are missing" in run(base, base / "bandwidth.csv").stderr
+    assert run(base / "bandwidth.csv", base, "--strict").exit_code == 0
 
 
 def test_the_command_lists_unpaired_points_and_draws(tmp_path):

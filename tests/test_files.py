@@ -111,6 +111,11 @@ def test_a_full_disk_is_reported_and_leaves_the_old_files_whole(tmp_path, monkey
     assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
 
 
+def test_a_mistyped_placeholder_is_refused():
+    with pytest.raises(BadInput, match=r"write \{host\}"):
+        check_destination("runs/{hostname}.csv")
+
+
 def test_host_and_rank_expand(monkeypatch):
     monkeypatch.setattr(socket, "gethostname", lambda: "../node7")
     monkeypatch.setenv("SLURM_PROCID", "0")

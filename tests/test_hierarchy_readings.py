@@ -59,6 +59,11 @@ def test_strides_that_do_not_bracket_the_line_give_no_line_size(values):
     assert reaches.line_bytes(strides(64, 0, values)) is None
 
 
+def test_a_reach_at_the_last_stride_is_only_a_lower_bound():
+    sentence, figure = shown(strides(64, max(STRIDES)))
+    assert "the longest measured" in sentence and "reach at least" in figure
+
+
 def test_hits_within_one_line_are_not_prefetching():
     assert reaches.prefetch_reach_bytes(strides(64, 32)) is None
 
@@ -81,6 +86,12 @@ def test_tlb_steps_are_found_and_a_cache_step_is_not_one():
     sentence, figure = shown(translations(64, 1536))
     assert "2.0 ns past 256 KiB and 12.0 ns past 6 MiB" in sentence
     assert "past 6 MiB" in figure
+
+
+def test_a_page_size_without_its_control_does_not_hide_the_other():
+    base = translations(64, 1536)
+    both = pd.concat([base, base[base["case"] == "spread"].assign(pages="huge")], ignore_index=True)
+    assert shown(both)[0] == shown(base)[0]
 
 
 @pytest.mark.parametrize(("limit", "words"), [(12, "about 12.0"), (60, "at least 32.0")])

@@ -125,6 +125,15 @@ def test_a_ledge_inside_l2_is_not_an_l3(ledge, reported):
     assert (found.levels[1].latency_ns, found.levels[1].size_bytes) == (6, MiB)
 
 
+@pytest.mark.parametrize(("outer", "last_cache"), [({3: 32 * MiB}, "L3"), ({3: 3 * MiB, 4: 12 * MiB}, "L4")])
+def test_no_fourth_cache_lies_inside_the_third(outer, last_cache):
+    steps = {32 * KiB: 1.5, 512 * KiB: 4, 3 * MiB: 17, 12 * MiB: 56}
+    sizes = [4 * KiB * 2 ** (half / 2) for half in range(34)]
+    times = [next((ns for end, ns in steps.items() if size <= end), 170) for size in sizes]
+    found = find_levels(sizes, times, reported={1: 32 * KiB, 2: 512 * KiB} | outer)
+    assert [level.name for level in found.levels][-2:] == [last_cache, "memory"]
+
+
 def test_gpu_levels_are_closer_together():
     caches = [(224 * KiB, 20.0, "sharp"), (24 * MiB, 150.0, "sharp"), (50 * MiB, 240.0, "sharp")]
     sizes = SIZES[GiB >= SIZES]

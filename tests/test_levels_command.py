@@ -37,7 +37,7 @@ def test_samples_and_a_survey_folder_show_the_reported_sizes(cli, tmp_path):
     save(model.latency(), tmp_path / "survey/latency.csv")
     found, notes = levels(cli, "survey/latency.csv")
     assert [level["reported_bytes"] for level in found.values()] == [*model.CACHES.values(), None]
-    assert "pages huge" in notes
+    assert "pages=huge" in notes
     assert levels(cli, "survey")[0] == found
     assert "16 MiB" in cli("levels", "survey").stdout
 

@@ -224,6 +224,16 @@ def test_too_many_buffers_are_refused(kernels):
         ("EXPERIMENT = Experiment('dispatch', '?', {'a': ''}, print)", "built-in experiment is called"),
         ("EXPERIMENT = Experiment('../up', '?', {'a': ''}, print)", "cannot name an experiment"),
         ("EXPERIMENT = Experiment('e', '?', {}, print)", "has no case"),
+        ("EXPERIMENT = Experiment('e', '?', {'a': ''}, print, baseline={'case': 'b'})", "is not a case"),
+        *(
+            (f"EXPERIMENT = Experiment('e', '?', {{'a': ''}}, lambda point: {plan})", cause)
+            for plan, cause in {
+                "None": "return a Plan",
+                "point.bufer(8)": "mine.py, line 2: AttributeError",
+                "Plan(Phase([]), Phase([]))": "lists of phases",
+                "write(point.buffer(8), store='nt')": "not a kind of store",
+            }.items()
+        ),
         ("EXPERIMENT = Experiment('e', '?', {'a': ''}, print, axes=[Count('cpu', '', [1])])", "is taken"),
     ],
 )

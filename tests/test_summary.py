@@ -108,6 +108,12 @@ def test_rows_that_nothing_tells_apart_are_refused():
         summarize(joined(make_samples([100]), make_samples([200])))
 
 
+@pytest.mark.parametrize(("second", "warnings"), [(110, "ok"), (200, "unstable")])
+def test_pooled_runs_that_lie_apart_are_unstable(second, warnings):
+    both = joined(make_samples([100] * 6), make_samples([second] * 6, run="second"))
+    assert summarize(both)["warnings"].tolist() == [warnings]
+
+
 def test_runs_of_one_host_pool_their_rounds():
     assert only_row(pd.concat([make_samples([100] * 3), make_samples([100] * 4, run="second")])).rounds == 7
 

@@ -18,6 +18,7 @@ from membench.analysis.summary import summary_with_rounds
 from membench.errors import BadInput
 
 DEFAULT_THRESHOLD = 0.10
+_MOST_FRACTION = 1  # a larger one is surely a percentage, as the command line takes it
 # A stalled round or two stretch an interval until it hides a halving. So a change this far past the
 # threshold also counts, if enough pairs of rounds agree. Chosen with experiments/reruns.py.
 _GROSS_CHANGE = 1.45
@@ -61,6 +62,11 @@ def compare(before: pd.DataFrame, after: pd.DataFrame, threshold: float = DEFAUL
     `threshold` is the least change that counts, as a fraction. Differences of machine, method or options
     raise a UserWarning; `attrs["only_before"]` and `attrs["only_after"]` name the unpaired points.
     """
+    check_threshold(threshold)
+    if threshold > _MOST_FRACTION:
+        raise BadInput(
+            f"the threshold {threshold:g} means {threshold:.0%}: for {threshold:g}%, pass {threshold / 100:g}"
+        )
     comparison = compare_sides(Side.of(before, "before"), Side.of(after, "after"), threshold)
     for remark in differences(before, after, comparison.points):
         warnings.warn(remark, stacklevel=2)

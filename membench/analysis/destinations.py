@@ -29,6 +29,8 @@ class AlreadyExists(BadInput):
 
 def expand_path(path: StrPath) -> Path:
     """Fills in `~`, `{host}` and `{rank}`; the rank is 0 outside mpirun and srun."""
+    if unknown := re.search(r"\{(?!host\}|rank\})(?:host|rank|node)\w*\}", str(path), re.IGNORECASE):
+        raise BadInput(f"{unknown[0]} in {path} would not be filled in: write {{host}} or {{rank}}")
     host = re.sub(r"[^\w.-]|^\.", "_", socket.gethostname()) or "unknown"
     rank = next((value for name in _RANK_VARIABLES if (value := os.environ.get(name, "")).isdigit()), "0")
     return Path(os.path.expanduser(path).replace("{host}", host).replace("{rank}", rank))

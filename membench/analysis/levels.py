@@ -203,7 +203,10 @@ def _split_off_ledges(
     for points in plateaus[1:]:
         same_cache = reported.get(len(kept), 0) if len(kept) <= 2 else 0
         before, first, last = curve.sizes[[kept[-1][-1], points[0], points[-1]]]
-        if points is not plateaus[-1] and (last <= 2 * before or (last <= same_cache and last < 3 * first)):
+        is_short = last <= 2 * before or (last <= same_cache and last < 3 * first)
+        # Other cores take and give back parts of L3, and no fourth cache lies inside the third.
+        in_l3 = len(kept) == 3 and last <= reported.get(3, 0) and curve.head(points) < SLOWEST_CACHE_NS
+        if points is not plateaus[-1] and (is_short or (in_l3 and 4 not in reported)):
             ledges[len(kept) - 1] = points
         else:
             kept.append(points)

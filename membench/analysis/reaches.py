@@ -15,6 +15,7 @@ from membench.units import parse_cpus
 _PREFETCHED = 0.6  # of the shuffled order's time; open DRAM rows alone do not gain this much
 _FLUSHED = 3  # a flushed line takes at least this many times as long as a cached one
 _TLB_LEVELS = 2
+_FALLING = 1.1
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,15 @@ def tlb_levels(rows: pd.DataFrame) -> list[TlbLevel]:
         cost = float(lasting[lasting.index >= 2 * reach].head(3).median())
         levels.append(TlbLevel(reach, cost))
     return levels
+
+
+def is_still_falling(rows: pd.DataFrame) -> bool:
+    """Whether more chains than were measured might overlap still more misses."""
+    times = curve(rows, "random", "chains")
+    # With about as many in flight as there are chains, the chains were the limit and not the core.
+    return bool(
+        times.iloc[-2] > _FALLING * times.iloc[-1] or times.iloc[0] > 0.7 * times.index[-1] * times.min()
+    )
 
 
 def misses_in_flight(rows: pd.DataFrame) -> float | None:

@@ -15,7 +15,9 @@ from membench.errors import BadInput
 
 LEAST_ROUNDS = 6  # with fewer, not even the extremes hold the median 95% of the time
 _LINE_BYTES = 64
+_LEFT_OUT = (*schema.DISTURBANCES, "smt-siblings", "late-start")
 _LEAST_CLEAN_SAMPLES = 3
+_RUNS_APART = 1.15
 _WARNED_SHARE = 0.25  # of a round's samples; fewer cannot push its median outside the others' quartiles
 _ALWAYS_REPORTED = ("partial", "unstable", "residence-unknown", "counters-multiplexed", "counter-approximate")
 
@@ -41,6 +43,9 @@ def summary_with_rounds(samples: pd.DataFrame) -> tuple[pd.DataFrame, list[Array
     ordered = values[np.lexsort((values, point[used]))]
     low, high = _median_intervals(ordered, rounds)
 
+    warned = {name: np.bincount(point, flags) > 0 for name, flags in measured.warned.items()}
+    warned["unstable"] = warned.get("unstable", False) | _runs_disagree(samples, measured)
+
     columns = _cells(samples, measured.keys, measured.first_row_of_point)
     columns |= {
         "rounds": rounds,
@@ -49,7 +54,7 @@ def summary_with_rounds(samples: pd.DataFrame) -> tuple[pd.DataFrame, list[Array
         "low": low,
         "high": high,
         **_cells(samples, ["unit"], measured.first_row_of_point),
-        "warnings": _warning_text({n: np.bincount(point, f) > 0 for n, f in measured.warned.items()}, count),
+        "warnings": _warning_text(warned, count),
     }
     if "variant" in samples:
         columns["variant"] = _variants(samples["variant"], measured)
@@ -122,7 +127,7 @@ def _measure(samples: pd.DataFrame) -> _Measured:
     timeless = np.bincount(sample, _numbers(samples, "time_ns") <= 0) > 0
     unknown = flags.get("residence-unknown", none) | values["value"].isna().to_numpy()
     valid = whole & ~unknown & ~_too_coarse(timeless, round_of_sample, run_of_sample)
-    disturbed = np.any([flags.get(name, none) for name in (*schema.DISTURBANCES, "smt-siblings")], axis=0)
+    disturbed = np.any([flags.get(name, none) for name in _LEFT_OUT], axis=0)
     used = _samples_to_use(valid, disturbed, round_of_sample, point_of_round)
 
     rounds = values[used].groupby(round_of_sample[used]).median().reindex(range(len(point_of_round)))
@@ -137,6 +142,20 @@ def _measure(samples: pd.DataFrame) -> _Measured:
     for name, lost in (("near-clock-floor", timeless), ("partial", ~whole)):
         warned[name] = warned.get(name, False) | (np.bincount(round_of_sample, lost) > 0)
     return _Measured(keys, _first_rows(point), first_row_of_round, point_of_round, rounds, warned)
+
+
+def _runs_disagree(samples: pd.DataFrame, measured: _Measured) -> Array:
+    """By point: whether two of its pooled runs lie clearly apart, so that neither saw their median."""
+    apart = np.zeros(len(measured.first_row_of_point), bool)
+    run = _number_groups(samples.iloc[measured.first_row_of_round], ["run"])
+    if run.max() > 0:
+        by_run = measured.rounds["value"].groupby([measured.point_of_round, run])
+        lower, upper = (
+            by_run.quantile(share)[by_run.count() >= 3].groupby(level=0) for share in (0.25, 0.75)
+        )
+        gap = lower.max() / upper.min()
+        apart[gap.index[gap > _RUNS_APART]] = True
+    return apart
 
 
 def _require_samples(samples: pd.DataFrame) -> None:

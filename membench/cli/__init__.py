@@ -40,6 +40,7 @@ class _Commands(click.Group):
         if ctx.resilient_parsing:  # shell completion
             return None
         close = difflib.get_close_matches(name, self.list_commands(ctx), n=1)
+        close = [f"'membench kernel {name}'"] if name.endswith((".c", ".so")) else close
         fix = f"did you mean {close[0]}?" if close else "see 'membench --help'"
         raise BadInput(f"there is no experiment or command {name!r}: {fix}")
 

@@ -116,7 +116,7 @@ def run_experiment(
     if destination is None:
         plan = request.dry_run()
         print_frame(plan, output_format)
-        note(f"{len(plan)} points, {request.effort.rounds} rounds; expected time {request.seconds:.1f} s")
+        note(f"{len(plan)} point(s), {request.effort.rounds} round(s); expected time {request.seconds:.1f} s")
     else:
         _measure(request, destination, output_format)
 

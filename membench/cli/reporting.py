@@ -51,6 +51,16 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None] | None]:
         yield advance
 
 
+def note_pooled_runs(samples: pd.DataFrame) -> pd.DataFrame:
+    from membench.analysis.schema import point_columns
+
+    if "run" in samples and samples["run"].nunique() > 1:
+        keys = point_columns(samples)
+        if samples.drop_duplicates([*keys, "run"]).duplicated(keys).any():
+            note("runs of the same point on one host are pooled; 'membench compare' sets them side by side")
+    return samples
+
+
 def print_evidence(sidecar: Mapping[str, Any], already_noted: Sequence[str] = ()) -> None:
     for line in sidecar["notes"]:
         if line not in already_noted:

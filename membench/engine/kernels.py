@@ -6,7 +6,7 @@ import ctypes
 import functools
 
 from membench.engine.steps import Memory, Step
-from membench.errors import CheckFailed, Unavailable
+from membench.errors import BadInput, CheckFailed, Unavailable
 from membench.native_library import library
 
 STORES = ("plain", "stream", "prefetch-nta", "prefetch-write")
@@ -20,7 +20,7 @@ def kernel_address(name: str, *isas: str) -> int:
         function = getattr(library(), symbol.replace("-", "_"), None)
         if function is not None:
             return ctypes.cast(function, ctypes.c_void_p).value or 0
-    raise Unavailable(f"this build has no kernel {name!r} for {' or '.join(isas)}")
+    raise Unavailable(f"this build has no kernel {name!r} for {' or '.join(dict.fromkeys(isas))}")
 
 
 def pattern(tag: int) -> int:
@@ -35,6 +35,8 @@ def read(memory: Memory, line: int = 64) -> Step:
 
 def write(memory: Memory, store: str = "plain", tag: int = 0, line: int = 64) -> Step:
     """Fills memory that starts on a multiple of 8 bytes with `pattern(tag)`."""
+    if store not in STORES:
+        raise BadInput(f"{store!r} is not a kind of store: choose from {', '.join(STORES)}")
     integers = [memory.size, pattern(tag)]
     return Step(f"write_{store}", [memory], integers, bytes=memory.size, ops=line_count(memory, line))
 
@@ -55,6 +57,8 @@ def flush(memory: Memory, line: int) -> Step:
 
 def prefetch(memory: Memory, line: int, hint: str = "t1", gap: int = 0) -> Step:
     """Asks for every line, `gap` idle instructions apart. Only the hint `load` is sure to deliver."""
+    if hint not in HINTS:
+        raise BadInput(f"{hint!r} is not a prefetch hint: choose from {', '.join(HINTS)}")
     return per_line(f"prefetch_{hint}", memory, line, gap)
 
 

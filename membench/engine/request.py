@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -240,7 +240,11 @@ class _Planner:
         experiment = self.experiment
         point = Point(site.machine, site.cpus, values, self.smoke, self.given)
         declared = experiment.plan(point)
-        plans = [declared] if isinstance(declared, Plan) else list(declared)
+        plans = list(declared) if isinstance(declared, Iterable) else [declared]
+        if not all(isinstance(plan, Plan) for plan in plans):
+            raise BadInput(
+                f"the plan function gave {type(declared).__name__}: return a Plan, or a list of them"
+            )
         if not plans:
             raise Inapplicable(
                 f"{values['case']} does not apply at these values: see '{experiment.name} --help'"

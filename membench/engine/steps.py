@@ -158,6 +158,11 @@ class Plan:
     seconds: float | None = None  # expected time of one round, where the estimate from bytes is poor
     host_bytes: int = 0  # memory that `prepare` and `check` need beside the buffers
 
+    def __post_init__(self) -> None:
+        for phases in (self.phases, self.setup, self.finish):
+            if not isinstance(phases, Sequence) or not all(isinstance(phase, Phase) for phase in phases):
+                raise BadInput("a plan takes lists of phases: write Plan([first, second])")
+
     def timed_steps(self) -> Iterator[tuple[Phase, int, Step]]:
         """The steps that give rows, each with its phase and thread."""
         for phase in self.phases:

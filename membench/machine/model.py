@@ -78,7 +78,11 @@ class Machine:
         """Allowed CPUs: distinct cores, with local memory, big, on distinct L2s, close together."""
         if count > len(self.allowed_cpus):
             restricted = len(self.allowed_cpus) < len(self.cpus)
-            fix = "widen the affinity mask (taskset, cpuset)" if restricted else "use a larger machine"
+            fix = (
+                "widen the affinity mask (taskset, cpuset)"
+                if restricted
+                else "ask for fewer, or use a larger machine"
+            )
             raise Unavailable(
                 f"this needs {count} CPUs and only {len(self.allowed_cpus)} can be used "
                 f"(CPU {format_cpus(self.allowed_cpus)}): {fix}"

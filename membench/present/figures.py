@@ -168,7 +168,7 @@ def bars(
         for index, (label, rows) in enumerate(sets):
             at = rows[x].map(places).to_numpy(float) + (index - (len(sets) - 1) / 2) * width
             value, low, high = (rows[column].to_numpy(float) for column in ("value", "low", "high"))
-            color = styles[label]["color"]
+            color = _lighter(styles[label]["color"], _DASHES.index(styles[label]["linestyle"]))
             axes.fill([], [], color=color, label=plain(label) or None)
             drawn = axes.bar(at, value, width * 0.92, color=color, edgecolor="white", log=log_y)
             for bar in itertools.compress(drawn, _warned(rows)):
@@ -189,6 +189,13 @@ def bars(
     return figure
 
 
+def _lighter(color: str, steps: int) -> tuple[float, ...]:
+    """Bars have no dashes to tell a colour's later uses apart."""
+    from matplotlib.colors import to_rgb
+
+    return tuple(1 - (1 - channel) * 0.5**steps for channel in to_rgb(color))
+
+
 def heat_map(axes: Axes, matrix: pd.DataFrame, label: str, bright_is_high: bool = False) -> None:
     """A matrix with its index down the side and its columns along the bottom; gaps stay blank."""
     values = matrix.to_numpy(float)
@@ -196,7 +203,11 @@ def heat_map(axes: Axes, matrix: pd.DataFrame, label: str, bright_is_high: bool 
     # The colours span at least a quarter of the largest value, so that noise does not look like structure.
     low, high = image.get_clim()
     image.set_clim(min(low, 0.75 * high), high)
-    axes.figure.colorbar(image, ax=axes, label=plain(label), shrink=0.85)
+    if values.size == 1:
+        image.set(cmap="Greys", clim=(0, 8 * high))  # a scale would have nothing to compare
+        axes.set_title(f"{axes.get_title()}\n{plain(label)}".strip(), fontsize=10)
+    else:
+        axes.figure.colorbar(image, ax=axes, label=plain(label), shrink=0.85)
     axes.grid(False)
     for set_ticks, names in ((axes.set_xticks, matrix.columns), (axes.set_yticks, matrix.index)):
         shown = range(0, len(names), math.ceil(len(names) / 16))

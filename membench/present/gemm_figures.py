@@ -22,7 +22,9 @@ def temperature(cold: str) -> str:
     return {"none": "warm", "all": "all caches cold"}.get(cold, f"{', '.join(cold.upper())} cold")
 
 
-def distance_figure(summary: pd.DataFrame, panels: Sequence[str] = ("cold", "dtype")) -> Figure:
+def distance_figure(
+    summary: pd.DataFrame, panels: Sequence[str] = ("cold", "dtype", "a_layout", "hint")
+) -> Figure:
     """A panel for each cache state and a line for each layout. What has no distance is a level line."""
     title = "Tile GEMM: speed against prefetch distance"
     parts, series = figures.split(

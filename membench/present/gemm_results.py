@@ -54,7 +54,7 @@ def gemm_table(summary: pd.DataFrame) -> pd.DataFrame:
 def _penalty_cell(penalty: float, resolved: bool | None) -> str | None:
     if math.isnan(penalty):
         return None
-    return f"{penalty:+.0%}" if resolved or resolved is None else f"({penalty:+.0%})"
+    return f"{penalty:+z.0%}" if resolved else f"({penalty:+z.0%})"
 
 
 def gemm_meaning(summary: pd.DataFrame) -> str:

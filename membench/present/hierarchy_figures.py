@@ -64,7 +64,10 @@ def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
             continue
         figures.draw_lines(axes, rows, "size_bytes", series, _stream_styles(rows, series))
         figures.scale_axes(axes, rows, "size_bytes", log_y=True)
-        figures.label_axes(axes, rows, f"{name}, {team}", "working set per thread", None)
+        present = [part for part in name.split(" and ") if part in set(operation[rows.index])]
+        figures.label_axes(
+            axes, rows, f"{' and '.join(present) or name}, {team}", "working set per thread", None
+        )
         axes.set_yticks([], minor=True)
         _mark_reported(axes, rows, reaches.reported_shares(summary, int(rows["threads"].iloc[0])), top=True)
         axes.legend(fontsize=8, loc="lower left", frameon=False)
@@ -116,7 +119,9 @@ def latency(summary: pd.DataFrame) -> Figure:
 def stride(summary: pd.DataFrame) -> Figure:
     def mark(axes: Axes, rows: pd.DataFrame) -> None:
         rows = reaches.first_configuration(rows, "case", "stride_bytes")
-        found = {"line": reaches.line_bytes(rows), "prefetch reach": reaches.prefetch_reach_bytes(rows)}
+        reach = reaches.prefetch_reach_bytes(rows)
+        is_last = bool(reach == rows["stride_bytes"].max())
+        found = {"line": reaches.line_bytes(rows), "prefetch reach" + " at least" * is_last: reach}
         _mark_sizes(axes, {f"{name} {format_size(size)}": size for name, size in found.items() if size})
 
     return figures.lines(

@@ -74,7 +74,7 @@ def worst(compared: pd.DataFrame) -> Any:
 def caveat(summary: pd.DataFrame) -> str:
     """What to add to a sentence on these points."""
     if _misleading(summary).mean() < 0.5:
-        return ""
+        return " This rests on too few rounds for an interval." if summary["low"].isna().all() else ""
     names = [name for name in split_names(summary["warnings"].unique()) if name in _MISLEADING]
     return f" Do not rely on this: see {' and '.join(names)} above."
 
@@ -122,7 +122,7 @@ def legend(table: pd.DataFrame) -> list[str]:
     names = split_names(table["warnings"].unique()) if "warnings" in table else []
     lines = [f"{name}: {WARNING_MEANINGS[name]}" for name in names if name in WARNING_MEANINGS]
     if any(str(cell).startswith("(") for column in table.filter(regex="^vs ") for cell in table[column]):
-        lines.insert(0, "(ratio): the intervals overlap, so the difference may be noise")
+        lines.insert(0, "(ratio): the intervals overlap or are missing, so the difference may be noise")
     return lines
 
 
@@ -131,9 +131,10 @@ def _ratio_cell(row: Any) -> str | None:
         return None
     if row.is_baseline:
         return "1"
-    return _times(row.slowdown) if row.resolved or row.resolved is None else f"({_times(row.slowdown)})"
+    return _times(row.slowdown) if row.resolved else f"({_times(row.slowdown)})"
 
 
 def _times(slowdown: float) -> str:
     factor = max(slowdown, 1 / slowdown)
-    return f"{factor:.{2 if factor < 10 else 1}f}x {'slower' if slowdown >= 1 else 'faster'}"
+    decimals = (factor < 10) + (factor < 100)
+    return f"{factor:,.{decimals}f}x {'slower' if slowdown >= 1 else 'faster'}"

@@ -40,8 +40,7 @@ def _meaning(summary: pd.DataFrame) -> str:
     if in_flight is None:
         return "The loads in flight are the speed-up over one chain: give --chains 1 and at least one more."
     times = reaches.curve(rows, "random", "chains")
-    # With as many in flight as there are chains, the chains were the limit and not the core.
-    bound = "at least" if in_flight > 0.7 * times.index[-1] else "about"
+    bound = "at least" if reaches.is_still_falling(rows) else "about"
     size = format_size(rows["size_bytes"].iloc[0])
     return (
         f"Over {size}, one core keeps {bound} {in_flight:.1f} loads in flight: "

@@ -80,7 +80,9 @@ def meaning(summary: pd.DataFrame) -> str:
         return "Run 'private' and 'same' together to see what sharing a buffer gains."
     same = same[same["size_bytes"] == same["size_bytes"].max()].sort_values("visit", kind="stable")
     first, last = (next(rows.itertuples()) for rows in (same, same[same["visit"] == same["visit"].max()]))
-    later = f", and on visit {last.visit} {relation(last)} that" * (last.visit != first.visit)
+    later = f"; on visit {last.visit} it is {relation(last)} each reading its own" * (
+        last.visit != first.visit
+    )
     return (
         f"On visit {first.visit} after a flush{where(first, together, ('case', 'visit'))}, "
         f"all threads reading one buffer is {relation(first)} each reading its own{later}."

@@ -57,6 +57,7 @@ def _meaning(summary: pd.DataFrame) -> str:
         if {case, "shuffled"} <= set(rows["case"]):
             reach = reaches.prefetch_reach_bytes(rows, case)
             strides = f"strides of up to {format_size(reach)}" if reach else "none of these strides"
+            strides += ", the longest measured" * bool(reach == rows["stride_bytes"].max())
             sentences.append(f"Going {case}, the prefetchers speed up {strides}.")
     return " ".join(sentences)
 

@@ -53,17 +53,20 @@ def _meaning(summary: pd.DataFrame) -> str:
     for pages, rows in reaches.first_configuration(summary, "case", "size_bytes", "pages").groupby("pages"):
         extra = reaches.translation_ns(rows)
         if extra.empty:
-            return "The cost of translation is the difference between spread and packed: run both."
+            continue
         levels = reaches.tlb_levels(rows)
         reach |= {pages: levels[0].reach_bytes} if levels else {}
         steps = [f"{level.miss_ns:.1f} ns past {format_size(level.reach_bytes)}" for level in levels]
         cost = " and ".join(steps) or f"{max(extra.iloc[-1], 0):.1f} ns at {format_size(extra.index[-1])}"
         sentences.append(f"On {pages} pages, TLB misses add {cost}.")
     if reach.keys() == {"base", "huge"} and reach["huge"] <= 2 * reach["base"]:
-        sentences.append(
-            "Huge pages reach no further: none were granted, or a hypervisor maps them in pieces."
-        )
-    return " ".join(sentences)
+        refused = summary["warnings"].str.contains("no-huge-pages").any()
+        cause = "not all were granted" if refused else "a hypervisor probably maps them in pieces"
+        sentences.append(f"Huge pages reach no further: {cause}.")
+    return (
+        " ".join(sentences)
+        or "The cost of translation is the difference between spread and packed: run both."
+    )
 
 
 EXPERIMENT = Experiment(

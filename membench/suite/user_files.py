@@ -7,6 +7,9 @@ import re
 import runpy
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from membench import suite
@@ -35,8 +38,24 @@ def load_experiment(path: str | os.PathLike[str]) -> Experiment:
     require_file(file)
     # Last, so that a neighbour called copy.py or random.py does not hide the library's.
     sys.path.append(str(file.parent))
-    try:
+    with _errors_explained(path):
         experiment = runpy.run_path(str(file)).get("EXPERIMENT")
+    if not isinstance(experiment, Experiment):
+        raise BadInput(
+            f"{path} declares no experiment: set EXPERIMENT = Experiment(...) or kernel_experiment(...)"
+        )
+    require_free_names(experiment)
+    if (case := experiment.baseline.get("case")) and case not in experiment.cases:
+        raise BadInput(f"the baseline {case!r} is not a case: choose from {', '.join(experiment.cases)}")
+    report_crashes()
+    return replace(experiment, plan=_errors_explained(path)(experiment.plan))
+
+
+@contextmanager
+def _errors_explained(path: str | os.PathLike[str]) -> Iterator[None]:
+    file = Path(path).absolute()
+    try:
+        yield
     except MembenchError:
         raise
     except SyntaxError as error:
@@ -47,13 +66,6 @@ def load_experiment(path: str | os.PathLike[str]) -> Experiment:
         ]
         where = f"{path}, line {lines[-1]}" if lines else path
         raise BadInput(f"{where}: {type(error).__name__}: {error}") from None
-    if not isinstance(experiment, Experiment):
-        raise BadInput(
-            f"{path} declares no experiment: set EXPERIMENT = Experiment(...) or kernel_experiment(...)"
-        )
-    require_free_names(experiment)
-    report_crashes()
-    return experiment
 
 
 def require_free_names(experiment: Experiment) -> None:

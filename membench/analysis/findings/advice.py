@@ -82,7 +82,7 @@ def _safe_width(finding: Finding, results: Results, hot: bool) -> tuple[int, dic
     require_trusted(points, also=["smt-siblings"], share=0.5)
     hurting = [width for width, slowdown in slowdowns.items() if _hurts(slowdown)]
     if not hurting:
-        raise Unresolved("No width is clearly slower when shared; the CPUs may share a core or an L2.")
+        raise Unresolved("With these rows, no width is clearly slower when shared.")
     for width, slowdown in slowdowns.items():
         if (
             width > hurting[-1]
@@ -165,7 +165,7 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
     burst = points.iloc[0]
     finding.resolve(
         f"{span} instructions apart, for {rounded(best['value'])} GB/s",
-        f"With that gap, {good['resident'].min():.0%} or more of the lines prefetched from memory ({hint}) "
+        f"With that gap, at least {good['resident'].min():.0%} of the lines prefetched from memory ({hint}) "
         f"are cached afterwards, at up to {estimate(best)} GB/s. With a gap of {burst['gap']}, "
         f"{burst['resident']:.0%} are.",
         gap_least=least,

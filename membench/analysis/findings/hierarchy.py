@@ -16,7 +16,7 @@ from membench.analysis.findings.results import (
     require_narrow,
     require_trusted,
 )
-from membench.analysis.reaches import TlbLevel, tlb_levels, translation_ns
+from membench.analysis.reaches import TlbLevel, is_still_falling, tlb_levels, translation_ns
 from membench.analysis.sweeps import where
 from membench.units import format_size
 
@@ -119,7 +119,7 @@ def _misses_in_flight(finding: Finding, results: Results) -> None:
     _require_in_memory(results, single)
     overlap = ratio(single.iloc[0], best.iloc[0])
     require_narrow("The overlap", overlap, "misses")
-    rising = ratio(points.iloc[-2], points.iloc[-1]).value > LEAST_GAIN
+    rising = is_still_falling(points)
     finding.resolve(
         f"{'at least' if rising else 'about'} {overlap.value:.0f} from one core",
         f"With {best['chains'].iloc[0]} independent chains, loads from memory complete {overlap} times "

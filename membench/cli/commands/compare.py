@@ -18,6 +18,8 @@ from membench.errors import BadInput
 if TYPE_CHECKING:
     import pandas as pd
 
+    from membench.analysis.compare import Comparison
+
 _REGRESSION = 4
 _MOST_LISTED = 200
 _FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
@@ -34,11 +36,18 @@ _THRESHOLD = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(%?)", re.ASCII)
     metavar="PERCENT",
     help="The least change that counts. Without the % sign, a number below 1 is a fraction.",
 )
+@click.option("--strict", is_flag=True, help="Also exit 4 if a point of BASE is missing, or has no interval.")
 @click.option("-o", "--output", metavar="FILE.png", help="Draw the overlay plot, as PNG, SVG or PDF.")
 @click.option("--force", is_flag=True, help="Replace an existing plot.")
 @format_option
 def command(
-    paths: Sequence[str], outliers: bool, threshold: str, output: str | None, force: bool, output_format: str
+    paths: Sequence[str],
+    outliers: bool,
+    threshold: str,
+    strict: bool,
+    output: str | None,
+    force: bool,
+    output_format: str,
 ) -> None:
     """Compare each NEW with BASE, point by point. Each is a CSV of samples or a survey's folder.
 
@@ -47,10 +56,12 @@ def command(
     fraction = parse_threshold(threshold)
     if outliers and output:
         raise BadInput("--outliers draws no plot: drop -o, or compare a slow host with a healthy one")
+    if outliers and strict:
+        raise BadInput("--strict needs a BASE, and --outliers has none: drop one of the two")
     if outliers:
         status = _name_slow_hosts(_without_sidecars(paths), fraction, output_format)
     else:
-        status = _compare(_without_sidecars(paths), fraction, output, force, output_format)
+        status = _compare(_without_sidecars(paths), fraction, strict, output, force, output_format)
     if status:
         click.get_current_context().exit(status)
 
@@ -70,7 +81,9 @@ def _without_sidecars(paths: Sequence[str]) -> list[str]:
     return [path for path in paths if path not in beside]
 
 
-def _compare(paths: list[str], threshold: float, output: str | None, force: bool, output_format: str) -> int:
+def _compare(
+    paths: list[str], threshold: float, strict: bool, output: str | None, force: bool, output_format: str
+) -> int:
     if len(paths) < 2:
         raise BadInput("there is nothing to compare with: give BASE and at least one NEW")
     import pandas as pd
@@ -103,10 +116,12 @@ def _compare(paths: list[str], threshold: float, output: str | None, force: bool
             note(f"warning: {prefix}{remark}")
         _list_unpaired(f"{prefix}only in {base}", comparison.only_before)
         _list_unpaired(f"{prefix}only in {name}", comparison.only_after)
-        note(prefix + _tally(comparison.points, threshold))
+        note(prefix + _tally(comparison, threshold))
     if figure_path:
         _save_figure(figure_path, force, base, compared, threshold)
-    return _REGRESSION if any((points["verdict"] == "worse").any() for points in compared.values()) else 0
+    regressed = any((points["verdict"] == "worse").any() for points in compared.values())
+    unjudged = any(each.only_before or each.points["low"].isna().any() for each in comparisons.values())
+    return _REGRESSION if regressed or (strict and unjudged) else 0
 
 
 def _print_experiment(title: str, rows: pd.DataFrame) -> None:
@@ -131,12 +146,17 @@ def _list_unpaired(title: str, names: list[str]) -> None:
         note(f"  and {len(names) - _MOST_LISTED} more")
 
 
-def _tally(points: pd.DataFrame, threshold: float) -> str:
+def _tally(comparison: Comparison, threshold: float) -> str:
+    from membench.analysis.points import point_names
+
+    points = comparison.points
     counts = ", ".join(f"{count} {verdict}" for verdict, count in points["verdict"].value_counts().items())
     text = f"{counts}, at a threshold of {100 * threshold:g}%."
-    worse = points.loc[points["verdict"] == "worse", "ratio"]
-    if len(worse):
-        text += f" The worst ratio is {format_number(worse.min())}."
+    if len(worst := points[points["verdict"] == "worse"].nsmallest(1, "ratio")):
+        [name] = point_names(worst, list(points.columns[: points.columns.tolist().index("before")]))
+        text += f" The worst ratio is {format_number(worst['ratio'].iloc[0])}, of {name}."
+    if comparison.only_before:
+        text += f" {len(comparison.only_before)} of the base's points are missing, and were not judged."
     if points["low"].isna().any():
         text += " Some points have too few rounds for an interval: measure with more --rounds."
     return text

@@ -101,7 +101,8 @@ def _buffer(text: str) -> tuple[str, Operand]:
     for word in (state.strip() for listed in states for state in listed.split(",")):
         if word not in STATES:
             known = f"a state ({', '.join(STATES)}), a type ({', '.join(ELEMENT_BYTES)}) or 'shared'"
-            raise BadInput(f"--buffer {name}: {word!r} is unknown: give {known}")
+            fix = f"a size goes after '=', as in {name}=1MiB" if word[:1].isdigit() else f"give {known}"
+            raise BadInput(f"--buffer {name}: {word!r} is unknown: {fix}")
     if len(dtypes) > 1:
         raise BadInput(f"--buffer {name} has {len(dtypes)} element types: give one")
     return name, Operand(

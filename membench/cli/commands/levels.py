@@ -89,7 +89,9 @@ def _levels_of_samples(samples: pd.DataFrame, file: Path) -> tuple[Hierarchy, di
     differing = [c for c in point_columns(summary) if c != "size_bytes" and summary[c].nunique() > 1]
     chosen = {column: curve[column].iloc[0] for column in differing}
     if chosen:
-        _note("Of several curves, this is " + ", ".join(f"{c} {value}" for c, value in chosen.items()) + ".")
+        _note(
+            "Of several curves, read the one with " + ", ".join(f"{c}={v}" for c, v in chosen.items()) + "."
+        )
     if (warnings := join_warnings(curve["warnings"])) != "ok":
         _note(f"Some sizes carry warnings: {warnings.replace(';', ', ')}.")
     reported = reported_caches(where(chases, **chosen), samples.attrs.get("membench", {}))

@@ -4,7 +4,7 @@ import io
 
 import click
 
-from membench.cli.reporting import note
+from membench.cli.reporting import note, note_pooled_runs
 from membench.errors import BadInput
 
 _FORMATS = ("png", "svg", "pdf")
@@ -26,6 +26,6 @@ def command(files: tuple[str, ...], output: str, force: bool) -> None:
         raise BadInput(f"{target} does not name an image format: end it in .png, .svg or .pdf")
     check_writable([target], force)
     image = io.BytesIO()
-    plot(load_all(files)).savefig(image, format=image_format)
+    plot(note_pooled_runs(load_all(files))).savefig(image, format=image_format)
     write_files({target: image.getvalue()}, force)
     note(f"saved the plot as {target}")

@@ -104,6 +104,8 @@ def _measure(
     from membench.machine import read_machine
 
     request = make_request(experiment, options, read_machine())
+    if "max_time" not in options:  # pyperf tests significance only between equal numbers of values
+        options = {"rounds": request.effort.rounds} | options
     for line in request.notes:
         note(line)
     with progress_bar(experiment.name) as advance:

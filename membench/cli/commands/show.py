@@ -3,7 +3,7 @@
 import click
 
 from membench.cli.output import format_option
-from membench.cli.reporting import print_summary
+from membench.cli.reporting import note_pooled_runs, print_summary
 
 
 @click.command("show")
@@ -14,4 +14,4 @@ def command(files: tuple[str, ...], output_format: str) -> None:
     from membench.analysis.files import load_all
     from membench.analysis.summary import summarize
 
-    print_summary(summarize(load_all(files)), output_format)
+    print_summary(summarize(note_pooled_runs(load_all(files))), output_format)
