@@ -75,7 +75,7 @@ def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
     if case.startswith("mem"):
         return ["libc"]
     if size < site.l1:
-        narrow, wide = ["plain"], ["plain", *["ahead"] * (case == "write")]
+        narrow, wide = ["plain"], ["plain", *["ahead"] * (case == "write"), *["unfused"] * (case == "triad")]
     elif case.endswith("-stream"):
         narrow = ["x4", "plain"] * (size >= site.l2)
         wide = ["plain"] * _fits_caches(site, size)

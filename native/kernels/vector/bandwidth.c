@@ -15,6 +15,7 @@ typedef struct {
 /* Sixteen vectors an iteration: few enough for any loop buffer, and the loop's own cost is small. */
 #define LONG_RUN (16 / VECS_PER_LINE)
 #define SHAPE_plain ((shape){1, LONG_RUN, NO_PREFETCH})
+#define SHAPE_unfused SHAPE_plain
 #define SHAPE_ahead ((shape){1, LONG_RUN / 2, FIRST_ARRAY_FAR})
 #define SHAPE_x4 ((shape){4, 2, NO_PREFETCH})
 #define SHAPE_x4_l1 ((shape){4, 2, NEAR})
@@ -93,3 +94,5 @@ WITH_SOURCES(copy, COPY)
 WITH_SOURCES(scale, SCALE)
 WITH_SOURCES(add, ADD)
 WITH_SOURCES(triad, TRIAD)
+/* From L1, a Zen 3 is a third faster with a multiply and an add than with one FMA. */
+KERNEL(triad, TRIAD_UNFUSED, false, unfused)

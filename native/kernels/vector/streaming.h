@@ -20,6 +20,7 @@ typedef enum {
     SCALE,  /* a = s * b */
     ADD,    /* a = b + c */
     TRIAD,  /* a = b + s * c */
+    TRIAD_UNFUSED,
 } operation;
 
 typedef struct {
@@ -56,6 +57,7 @@ MB_INLINE vec compute(operation op, arrays at, int64_t offset, vec scalar) {
     case COPY: return vec_opaque(vec_load(at.b + offset));
     case SCALE: return scalar * vec_load(at.b + offset);
     case ADD: return vec_load(at.b + offset) + vec_load(at.c + offset);
+    case TRIAD_UNFUSED: return vec_load(at.b + offset) + vec_opaque(scalar * vec_load(at.c + offset));
     default: return vec_load(at.b + offset) + scalar * vec_load(at.c + offset);
     }
 }
