@@ -104,8 +104,13 @@ void mb_run_lane(mb_team *team, int64_t thread) {
     uint64_t began, now;
     if (!barrier(team, &began)) return;
     note_usage(lane.usage);
+    const uint64_t woke = began;
     for (int64_t done = 0; done < program.most_samples;) {
         if (!run_sample(team, &program, &lane, done) || !barrier(team, &now)) return;
+        if (done == 0 && now - woke < program.warm_ticks && now != began) { /* a clock may stand still */
+            began = now;
+            continue;
+        }
         done++;
         note_usage(lane.usage + done * MB_USAGE_WORDS);
         if (thread == 0) team->program->samples_done = done;

@@ -37,6 +37,7 @@ typedef struct {
     const mb_lane *lanes; /* one for each thread */
     int64_t least_samples, most_samples;
     uint64_t budget_ticks; /* no sample beyond the least starts after this long */
+    uint64_t warm_ticks; /* the first sample is taken again until this much time has passed */
     uint64_t lead_ticks;   /* how far ahead the barrier sets a timed phase's start */
     int64_t samples_done;  /* written by the engine */
 } mb_program;

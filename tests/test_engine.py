@@ -11,6 +11,7 @@ from declaring import experiment, python_step
 import membench
 from membench.engine import kernels
 from membench.engine.axes import Count
+from membench.engine.clock import now_ticks
 from membench.engine.experiment import Effort, Threads
 from membench.engine.steps import Phase, Plan, Step
 from membench.engine.team import Job, Sampling, Team
@@ -42,6 +43,20 @@ def test_a_phase_starts_only_when_the_last_has_ended_on_every_thread(two_cpus):
     assert samples["thread"].tolist() == [1, 1, 1]
 
 
+def test_a_warm_up_lasts_as_long_as_asked_and_is_not_recorded(machine):
+    calls, origin = [], now_ticks()
+    phase = Phase([python_step(lambda: calls.append(None))], timed=True)
+    team = Team(machine.allowed_cpus[:1], origin)
+    try:
+        timing = team.run(Job([phase], sampling=Sampling(3, 3, warm_ups=1, warm_seconds=0.2))).timings[
+            phase, 0
+        ]
+    finally:
+        team.close()
+    assert len(timing.time_ns) == 3 < len(calls) - 1
+    assert timing.start_ns[0] >= 0.2e9
+
+
 def test_times_agree_with_the_system_clock():
     inner = []
 
@@ -68,7 +83,8 @@ def test_work_is_that_of_all_the_calls_made():
         return Plan([phase], samples=2, check=lambda timings: results.extend(timings[phase, 0].result))
 
     samples = run(plan, rounds=1)
-    assert results == [10, 15]  # the first five calls warmed up
+    assert results[0] >= 10  # five calls or more warmed up
+    assert (results[0] % 5, results[1] - results[0], len(results)) == (0, 5, 2)
     assert samples[["bytes", "ops"]].drop_duplicates().to_numpy().tolist() == [[5 << 33, 15]]
 
 

@@ -51,7 +51,7 @@ def test_interval_ranks_are_the_narrowest_that_reach_95_percent():
         assert 2 * stats.binom.cdf(rank - 1, count, 0.5) <= 0.05 < 2 * stats.binom.cdf(rank, count, 0.5)
 
 
-@pytest.mark.parametrize("warning", ["preempted", "throttled", "smt-siblings"])
+@pytest.mark.parametrize("warning", ["preempted", "throttled", "smt-siblings", "late-start"])
 def test_one_disturbed_thread_leaves_its_sample_out_without_a_warning(warning):
     samples = make_samples([100] * 6, samples=8)
     samples.loc[(samples.sample_id < 5) & (samples.thread == 1), ["time_ns", "warnings"]] = 9000, warning

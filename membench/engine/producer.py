@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
+import time
 from collections import deque
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -30,6 +31,8 @@ _RETIRED_BYTES = 40 * MiB
 _WAKING_CALLS = 2_000_000
 _MOST_REPEATS = 1 << 24
 _LONG_PASS_NS = 2e6
+# After some milliseconds of rest, busy or not, a Zen 3's vector units run at two thirds speed for 2 ms.
+_VECTORS_COOL_SECONDS, _VECTORS_WARM_SECONDS = 0.004, 0.003
 
 
 class CpuProducer:
@@ -48,6 +51,7 @@ class CpuProducer:
         self._chosen: dict[Point, Plan] = {}
         self._repeats: dict[Phase, int] = {}
         self._sibling_probe = SiblingProbe()
+        self._vectors_used_at = -math.inf
 
     def __enter__(self) -> CpuProducer:
         clock()
@@ -97,7 +101,7 @@ class CpuProducer:
             return
         if self._team:
             self._team.close()
-        self._team = Team(cpus, self._origin)
+        self._team, self._vectors_used_at = Team(cpus, self._origin), -math.inf
         if not self._harness or len(cpus) > self._harness.threads:
             self._harness = measure_harness(self._team)
 
@@ -153,11 +157,22 @@ class CpuProducer:
             if plan.release and not self.team.abandoned:
                 plan.release()
 
-    def _run_long_enough(self, job: Job) -> Outcome:
+    def _run_warm(self, point: Point, job: Job) -> Outcome:
+        # A kernel that is given by its address, such as a user's, may use vectors too.
+        timed = (step for phase in job.phases if phase.timed for step in phase.by_thread().values())
+        if point.smoke or ("isa" not in point.values and all(isinstance(s.kernel, str) for s in timed)):
+            return self.team.run(job)
+        if time.monotonic() - self._vectors_used_at > _VECTORS_COOL_SECONDS:
+            job = replace(job, sampling=replace(job.sampling, warm_seconds=_VECTORS_WARM_SECONDS))
+        outcome = self.team.run(job)
+        self._vectors_used_at = time.monotonic()
+        return outcome
+
+    def _run_long_enough(self, point: Point, job: Job) -> Outcome:
         """Runs the job, again with more calls for as long as a steady phase is too short to time well."""
         wanted_ns = max(self._effort.steady_seconds * 1e9, 4 * FLOOR_MULTIPLE * clock().step_ns)
         while True:
-            outcome, settled = self.team.run(job), True
+            outcome, settled = self._run_warm(point, job), True
             for phase in (phase for phase in job.phases if phase.steady):
                 # The threads' own times: the span would count one thread's late start as work.
                 threads = [thread for thread, step in phase.by_thread().items() if not step.background]
@@ -177,7 +192,7 @@ class CpuProducer:
             with self._prepared(point, rivals[0]):
                 for plan in _heats(rivals, cost, self._effort.trial_passes):
                     sampling = Sampling(1, 3, self._effort.round_seconds / 4, plan.warm_up and not is_long)
-                    timings = self._run_long_enough(self._job(point, plan.phases, sampling)).timings
+                    timings = self._run_long_enough(point, self._job(point, plan.phases, sampling)).timings
                     timed = [phase for phase in plan.phases if phase.timed]
                     spans_ns = np.sum([_span_ns(timings, phase) for phase in timed], axis=0)
                     # A long steady pass is warm-up enough for the next, which uses the same memory.
@@ -203,7 +218,7 @@ class CpuProducer:
             ]
             job = replace(self._job(point, plan.phases, sampling), counters=[g.native for g in groups])
             throttles = self._machine.throttle_count(team.cpus)
-            outcome = self._run_long_enough(job)
+            outcome = self._run_long_enough(point, job)
             siblings = [] if point.smoke else self._sibling_probe.pairs_on_one_core(team)
             throttled = self._machine.throttle_count(team.cpus) > throttles
             timings = {**from_setup, **self._once(point, plan.finish), **outcome.timings}

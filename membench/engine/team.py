@@ -63,6 +63,7 @@ class _Program(ctypes.Structure):
         ("least_samples", c_int64),
         ("most_samples", c_int64),
         ("budget_ticks", c_uint64),
+        ("warm_ticks", c_uint64),
         ("lead_ticks", c_uint64),
         ("samples_done", c_int64),
     )
@@ -76,6 +77,7 @@ class Sampling:
     most: int = 1
     seconds: float = 0
     warm_ups: int = 0
+    warm_seconds: float = 0  # the first warm-up, if there is one, is repeated for this long
 
 
 @dataclass(frozen=True)
@@ -156,7 +158,9 @@ class Team:
         ticks_per_ns = clock().ticks_per_ns
         lead_ns = 0 if threads == 1 else 1000 + 20 * threads
         least, budget = sampling.warm_ups + sampling.least, int(sampling.seconds * 1e9 * ticks_per_ns)
-        program = _Program(phases, len(phases), lanes, least, capacity, budget, int(lead_ns * ticks_per_ns))
+        warm = int(sampling.warm_seconds * 1e9 * ticks_per_ns) if sampling.warm_ups else 0
+        lead = int(lead_ns * ticks_per_ns)
+        program = _Program(phases, len(phases), lanes, least, capacity, budget, warm, lead)
         self._execute(program, (job, records, usage))
 
         kept = slice(sampling.warm_ups, program.samples_done)
