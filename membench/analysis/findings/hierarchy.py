@@ -135,7 +135,9 @@ def _saturation(finding: Finding, results: Results) -> None:
     finding.rests_on(points, chart=Chart(points, "threads"))
     if len(points) < 2:
         raise Unresolved(f"Reads were measured on {points['threads'].iloc[0]} thread(s) only.")
-    require_trusted(points, share=0.75)
+    # Threads that should have had a core each, and did not, gain nothing for another reason.
+    cores = results.sidecar("bandwidth").get("machine", {}).get("cores", points["threads"].max())
+    require_trusted(points[points["threads"] <= cores], also=["smt-siblings"], share=0.75)
     _require_in_memory(results, points)
     best, most = points.nlargest(1, "value").iloc[0], points.iloc[-1]
     enough = points[points["value"] >= SATURATED * best["value"]].iloc[0]
