@@ -21,6 +21,7 @@ typedef struct {
 #define SHAPE_x4_l1 ((shape){4, 2, NEAR})
 #define SHAPE_x4_far ((shape){4, 2, FAR})
 #define SHAPE_x4_l2 ((shape){4, 2, THROUGH_L2})
+#define SHAPE_x8_l1 ((shape){8, 1, NEAR})
 #define SHAPE_line ((shape){1, 1, NO_PREFETCH})
 
 MB_INLINE void prefetch_array(const char *at, shape form, bool written) {
@@ -41,7 +42,7 @@ MB_INLINE void prefetch_line(operation op, bool stream, shape form, arrays at, i
 /* Covers `form.streams` stretches of `length` bytes, and returns the arrays just past them. */
 MB_INLINE arrays sweep(operation op, bool stream, shape form, arrays at, int64_t length, registers *held) {
     for (const char *end = at.a + length; at.a != end; at = advance(op, at, form.lines * LINE_BYTES)) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
         for (int s = 0; s < form.streams; s++) {
 #pragma GCC unroll 16
             for (int line = 0; line < form.lines; line++) {
@@ -83,7 +84,8 @@ MB_INLINE uint64_t passes(operation op, bool stream, shape form, const mb_args *
 #define KERNEL(name, op, stream, form) \
     MB_ISA_KERNEL(bandwidth_##name##_##form) { return passes(op, stream, SHAPE_##form, args); }
 #define SHAPES(name, op, stream) KERNEL(name, op, stream, plain) KERNEL(name, op, stream, x4) KERNEL(name, op, stream, x4_l2)
-#define CACHED(name, op) SHAPES(name, op, false) KERNEL(name, op, false, x4_l1) KERNEL(name, op, false, ahead)
+#define CACHED(name, op) \
+    SHAPES(name, op, false) KERNEL(name, op, false, x4_l1) KERNEL(name, op, false, x8_l1) KERNEL(name, op, false, ahead)
 #define BOTH_WAYS(name, op) CACHED(name, op) SHAPES(name##_stream, op, true)
 #define WITH_SOURCES(name, op) BOTH_WAYS(name, op) KERNEL(name##_stream, op, true, x4_far)
 
