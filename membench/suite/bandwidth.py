@@ -84,7 +84,7 @@ def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
         narrow, wide = ([], ["plain", "x4"]) if case == "read" else (["ahead"], ["plain", "ahead"])
     else:
         narrow = ["x4_l1", "x4", "plain"]
-        wide = ["x4_l1", "x4_l2", *(["ahead", "plain"] if _fits_caches(site, size) else ["x8_l1"])]
+        wide = ["x4_l1", "x4_l2", "ahead", "plain"] if _fits_caches(site, size) else ["x8_l1", "x4_l2"]
     if _may_narrow(point):
         return [*(f"{shape}_avx2" for shape in narrow), *wide]
     return list(dict.fromkeys([*wide, *narrow]))
