@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -10,11 +11,12 @@ from dataclasses import replace
 
 import pandas as pd
 import pytest
+from sysroots import Sysroot, x86
 
 from membench import suite
 from membench.errors import CheckFailed, Unavailable
 from membench.survey import measuring, points
-from membench.units import MiB
+from membench.units import GiB, MiB
 
 QUICK = ("survey", "--smoke", "--only", "stride,flush", "-o")
 
@@ -159,6 +161,21 @@ def test_192_cpus_plan_to_under_three_minutes(larger_machine, l3_bytes):
         except Unavailable:
             assert name.startswith(("gpu-", "dispatch"))
     assert sum(seconds.values()) < 160, seconds
+
+
+@pytest.mark.parametrize(
+    "flags", ["sse2 avx avx2 fma", "sse2 avx avx2 fma avx512f avx512bw avx512dq avx512vl"]
+)
+def test_two_sockets_with_vast_caches_plan_to_under_three_minutes(flags, tmp_path, cli):
+    tree = Sysroot(tmp_path / "root").write(
+        {"proc/meminfo": f"MemTotal: {1 << 30} kB\nMemAvailable: {1 << 29} kB"}
+    )
+    for socket in (0, 1):
+        cpus = range(96 * socket, 96 * socket + 96)
+        tree.cores(cpus, package=socket, identity=x86(flags=f"{flags} clflush"))
+        tree.cache(3, "491520K", cpus).node(socket, cpus, 512 * GiB)
+    said = cli("survey", "--dry-run", "--sysroot", tree.finish())
+    assert float(re.search(r"expected time ([\d.]+) s", said.stderr)[1]) < 180
 
 
 @pytest.mark.parametrize(

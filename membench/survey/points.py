@@ -62,6 +62,8 @@ def _bandwidth(machine: Machine) -> list[Options]:
     counts = geometric_range(1, cores, per_doubling=2)
     if len(counts) > MOST_THREAD_COUNTS:
         counts = geometric_range(1, cores)
+        if _is_vast(site):
+            counts.remove(2)  # the costliest point after one thread, and far from saturating such a machine
     return [
         *_near_and_far(site, sizes, {"case": cases, "threads": 1}),
         *(
