@@ -26,8 +26,9 @@ REFERENCES = {
     "memcpy": lambda a, b, c: b,
     "memset": lambda a, b, c: np.full(a.nbytes, 0x41, np.uint8).view(float),
 }
-ROOM = 128 * KiB  # four streams are staggered from 64 KiB on
-LINE_COUNTS = [0, 1, 7, 8, 17, 1023, 1024, 1031, ROOM // LINE, *np.random.default_rng(3).integers(1, 2048, 4)]
+ROOM = 192 * KiB  # four streams are staggered from 64 KiB on, and eight from 128 KiB
+LINE_COUNTS = [0, 1, 7, 8, 17, 1023, 1024, 1031, 2048, *np.random.default_rng(3).integers(1, 2048, 4)]
+LINE_COUNTS += [2047, 2055, ROOM // LINE]
 
 
 def shapes(case):
