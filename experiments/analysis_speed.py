@@ -17,9 +17,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from membench.analysis.files import load, load_all, sample_files, save
 from membench.analysis.summary import summarize
-from membench.analysis.tables import csv_text
+from membench.storage.csv_tables import csv_text
+from membench.storage.files import load, load_all, sample_files, save
 
 VERSIONS = 20  # of each file, with different noise; hosts draw from them so that generating is quick
 

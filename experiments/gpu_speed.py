@@ -9,8 +9,8 @@ import sys
 
 import membench
 from membench.errors import MembenchError
-from membench.gpu.card import find_card
-from membench.units import GiB, format_size
+from membench.schema.units import GiB, format_size
+from membench.suite.gpu.common.card import find_card
 
 ROUNDS = 11
 

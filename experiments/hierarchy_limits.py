@@ -23,8 +23,8 @@ from membench import suite
 from membench.engine.request import make_request
 from membench.engine.steps import Plan
 from membench.machine import read_machine
-from membench.suite._streaming import SCALAR, SLACK
-from membench.units import GiB, MiB
+from membench.schema.units import GiB, MiB
+from membench.suite.hierarchy.common.streaming import SCALAR, SLACK
 
 Verdicts = Iterator[tuple[bool, str]]
 NAMES = ["bandwidth", "latency", "stride", "tlb", "parallelism", "core-to-core", "loaded-latency", "numa"]

@@ -23,7 +23,7 @@ import pandas as pd
 import membench
 from membench.engine.site import Site
 from membench.machine import read_machine
-from membench.units import format_size
+from membench.schema.units import format_size
 
 # likwid calls STREAM's triad `stream`; its own `triad` has a fourth array.
 FAMILIES = {"read": "load", "write": "store", "copy": "copy", "triad": "stream"}

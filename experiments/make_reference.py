@@ -9,9 +9,9 @@ from pathlib import Path
 import click
 import pandas as pd
 
-from membench.analysis.files import load, sample_files, save
-from membench.analysis.schema import point_columns
 from membench.analysis.summary import round_values
+from membench.schema.columns import point_columns
+from membench.storage.files import load, sample_files, save
 from membench.survey.folder import FINDINGS, Folder, read_folder
 from membench.survey.reporting import Surveyed
 

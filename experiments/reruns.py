@@ -17,8 +17,8 @@ import pandas as pd
 
 import membench
 from membench.analysis.compare import DEFAULT_THRESHOLD, Side, compare_sides
-from membench.analysis.files import load_all
 from membench.analysis.points import point_names, shared_columns
+from membench.storage.files import load_all
 
 # Default effort, at fewer points than the defaults: each cache level and memory, one thread and two.
 EXPERIMENTS = {

@@ -11,10 +11,11 @@ from membench.errors import BadInput, CheckFailed, Interrupted, MembenchError, U
 
 if TYPE_CHECKING:
     from membench.analysis.compare import compare
-    from membench.analysis.files import load, save
     from membench.analysis.summary import summarize
     from membench.api import plot, run
-    from membench.suite.own_kernel import Operand, kernel_experiment
+    from membench.storage.files import load, save
+    from membench.suite.user.operands import Operand
+    from membench.suite.user.own_kernel import kernel_experiment
 
 __version__ = "0.1.0"
 __all__ = [
@@ -37,12 +38,12 @@ __all__ = [
 _HOMES = {
     "run": "api",
     "plot": "api",
-    "save": "analysis.files",
-    "load": "analysis.files",
+    "save": "storage.files",
+    "load": "storage.files",
     "summarize": "analysis.summary",
     "compare": "analysis.compare",
-    "kernel_experiment": "suite.own_kernel",
-    "Operand": "suite.own_kernel",
+    "kernel_experiment": "suite.user.own_kernel",
+    "Operand": "suite.user.own_kernel",
 }
 
 

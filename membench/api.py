@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 from membench import suite
 from membench.engine.experiment import Experiment
+from membench.lazy import pd
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -21,9 +21,11 @@ def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
     from membench.engine.request import make_request
     from membench.engine.runner import run_request
     from membench.machine import read_machine
+    from membench.suite.user.compiling import notice_edits
 
     if not isinstance(experiment, Experiment):
         experiment = suite.named(experiment)
+    notice_edits()
     return run_request(make_request(experiment, options, read_machine()))
 
 

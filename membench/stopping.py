@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from typing import NoReturn
 
 INTERRUPTED = 130
-_STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 _RETRY_SECONDS = 0.02
 _PROGRAM = os.getpid()
 
@@ -19,7 +19,7 @@ _PROGRAM = os.getpid()
 def interrupt_on_stops() -> None:
     """From now on, the first request to stop raises KeyboardInterrupt."""
     sys.unraisablehook = _retry_if_swallowed
-    for stop in _STOP_SIGNALS:
+    for stop in STOP_SIGNALS:
         if stop != signal.SIGHUP or signal.getsignal(stop) != signal.SIG_IGN:  # nohup stays in force
             signal.signal(stop, _interrupt)
 
@@ -28,7 +28,7 @@ def interrupt_on_stops() -> None:
 def stops_deferred() -> Iterator[None]:
     """A request to stop waits until the block ends."""
     caught: list[int] = []
-    previous = {stop: signal.signal(stop, lambda number, _: caught.append(number)) for stop in _STOP_SIGNALS}
+    previous = {stop: signal.signal(stop, lambda number, _: caught.append(number)) for stop in STOP_SIGNALS}
     try:
         yield
     finally:
@@ -42,7 +42,7 @@ def _interrupt(number: int, frame: object) -> NoReturn:
     """Once only: `timeout` and `mpirun` send a signal twice, and the second must not stop the saving."""
     if os.getpid() != _PROGRAM:  # a child that was forked a moment ago
         os._exit(INTERRUPTED)
-    for stop in _STOP_SIGNALS:
+    for stop in STOP_SIGNALS:
         if signal.getsignal(stop) != signal.SIG_IGN:
             signal.signal(stop, lambda *_: None)
     raise KeyboardInterrupt

@@ -1,4 +1,4 @@
-/* Users' kernels may crash: one trial call in a child process, and a last message from the real run. */
+/* Users' kernels may crash: one guarded call in a child process, and a last message from the real run. */
 #include <dlfcn.h>
 #include <signal.h>
 #include <stdio.h>
@@ -12,9 +12,9 @@
 typedef struct {
     uint64_t returned; /* 1 once the kernel has */
     uint64_t fault_address;
-} mb_trial_report;
+} mb_call_report;
 
-static mb_trial_report *trial_report;
+static mb_call_report *call_report;
 
 static void handle_faults(void (*handler)(int, siginfo_t *, void *)) {
     static const int faults[] = {SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT, SIGTRAP};
@@ -24,7 +24,7 @@ static void handle_faults(void (*handler)(int, siginfo_t *, void *)) {
 
 static void note_fault(int signal, siginfo_t *info, void *context) {
     (void)context;
-    trial_report->fault_address = (uintptr_t)info->si_addr;
+    call_report->fault_address = (uintptr_t)info->si_addr;
     raise(signal);
 }
 
@@ -33,14 +33,14 @@ static void note_fault(int signal, siginfo_t *info, void *context) {
 typedef uint64_t baited_kernel(const mb_args *, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
 
 /* Returns the child's process id, or -1. `report` and the kernel's buffers are shared mappings. */
-MB_EXPORT int mb_start_trial(baited_kernel *kernel, const mb_args *args, uint64_t bait,
-                             mb_trial_report *report) {
+MB_EXPORT int mb_start_guarded_call(baited_kernel *kernel, const mb_args *args, uint64_t bait,
+                                    mb_call_report *report) {
     fflush(NULL);
     pid_t child = fork();
     if (child) return child;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_DUMPABLE, 0); /* no core file of the whole interpreter */
-    trial_report = report;
+    call_report = report;
     handle_faults(note_fault);
     kernel(args, bait, bait, bait, bait, bait);
     report->returned = 1;

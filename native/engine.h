@@ -1,4 +1,4 @@
-/* What membench/engine/team.py and the engine share. The engine knows no kernel by name. */
+/* What membench/engine/cpu/team.py and the engine share. The engine knows no kernel by name. */
 #ifndef MB_ENGINE_H
 #define MB_ENGINE_H
 

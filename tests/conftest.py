@@ -13,11 +13,11 @@ import pytest
 from hypothesis import settings
 
 import membench
-from membench.engine.experiment import VECTOR_ISAS
-from membench.engine.kernels import kernel_address
+from membench.engine.cpu.kernels import kernel_address
 from membench.machine import read_machine
 from membench.machine.topology import Cache, Cpu, Node
-from membench.units import GiB, KiB, MiB
+from membench.schema.isas import VECTOR_ISAS
+from membench.schema.units import GiB, KiB, MiB
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=40)
 settings.load_profile("seeded")

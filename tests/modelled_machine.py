@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from membench.units import KiB, MiB, geometric_range
+from membench.schema.units import KiB, MiB, geometric_range
 
 CACHES = {1: 32 * KiB, 2: 1 * MiB, 3: 16 * MiB}
 _REPORTED = [{"level": level, "size_bytes": size, "line_bytes": 64} for level, size in CACHES.items()]

@@ -1,11 +1,8 @@
 """Generated /sys and /proc trees, and the way to the real captures."""
 
-from pathlib import Path
-
 from membench.machine import read_machine
-from membench.units import GiB, format_cpus
+from membench.schema.units import GiB, format_cpus
 
-SHARED = Path(__file__).parents[2] / "shared"
 CPU = "sys/devices/system/cpu"
 NODE = "sys/devices/system/node"
 PMUS = "sys/bus/event_source/devices"

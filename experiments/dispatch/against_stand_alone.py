@@ -10,7 +10,7 @@ import click
 import pandas as pd
 
 import membench
-from membench.engine.libraries import LIBXSMM, MKL
+from membench.suite.gemm.common.libraries import LIBXSMM, MKL
 
 TOLERANCE = 0.25
 

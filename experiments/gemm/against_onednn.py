@@ -14,8 +14,8 @@ import click
 import pandas as pd
 
 import membench
-from membench.engine.libraries import ONEDNN
 from membench.machine import read_machine
+from membench.suite.gemm.common.libraries import ONEDNN
 
 N, K = 256, 11008
 OURS = "prefetch-ab"

@@ -1,6 +1,9 @@
 """A whole experiment of one's own. Run: membench experiments/own-kernel/hand_over.py"""
 
-from membench.declare import Experiment, Phase, Plan, Threads, read, size_axis, write
+from membench.engine.axes import size_axis
+from membench.engine.cpu.kernels import read, write
+from membench.engine.experiment import Experiment, Threads
+from membench.engine.steps import Phase, Plan
 
 
 def plan(point):

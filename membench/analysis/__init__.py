@@ -1,1 +1,1 @@
-"""Saving, loading, summarising and comparing samples. Nothing here needs the native library."""
+"""Summaries, comparisons, cache levels and clusters. Nothing here needs the native library."""

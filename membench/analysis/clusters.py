@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
-import numpy as np
-import pandas as pd
-from numpy.typing import ArrayLike, NDArray
+from membench.lazy import np, pd
 
-Floats = NDArray[np.float64]
-Labels = NDArray[np.int_]  # a group number for each CPU, or UNPLACED
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    Floats = NDArray[np.float64]
+    Labels = NDArray[np.int_]  # a group number for each CPU, or UNPLACED
+
 
 UNPLACED = -1
 LEAST_CONTRAST = 1.2  # between the median latencies across and within groups

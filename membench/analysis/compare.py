@@ -7,15 +7,16 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
-from membench.analysis import schema
 from membench.analysis.differences import differences
 from membench.analysis.points import pair_points, point_keys, point_names, shared_columns
 from membench.analysis.summary import summary_with_rounds
 from membench.errors import BadInput
+from membench.lazy import np, pd
+from membench.schema.columns import ORIGIN
+from membench.schema.units import higher_is_better
+from membench.schema.warnings import join_warnings
 
 DEFAULT_THRESHOLD = 0.10
 _MOST_FRACTION = 1  # a larger one is surely a percentage, as the command line takes it
@@ -41,7 +42,7 @@ class Side:
         summary.attrs = {}
         keys = point_keys(summary, [*shared_columns(summary), "unit"])
         if len(set(keys)) < len(keys):
-            mixed = " and ".join(column for column in schema.ORIGIN if column in summary)
+            mixed = " and ".join(column for column in ORIGIN if column in summary)
             raise BadInput(
                 f"{name} holds one point from more than one {mixed}: "
                 "compare one at a time, or rank hosts with --outliers"
@@ -93,12 +94,12 @@ def compare_sides(before: Side, after: Side, threshold: float) -> Comparison:
         points["isa_before"] = old.get("isa")
     for name, side in (("before", old), ("after", new)):
         points |= {name: side["value"], f"{name}_low": side["low"], f"{name}_high": side["high"]}
-    is_rate = np.array([schema.higher_is_better(unit) for unit in new["unit"]])
+    is_rate = np.array([higher_is_better(unit) for unit in new["unit"]])
     ratio, low, high = _ratios(old, new, is_rate)
     lead = np.array([_lead(after.rounds[j], before.rounds[i]) for i, j in pairs])
     points |= {"unit": new["unit"], "ratio": ratio, "low": low, "high": high}
     points["verdict"] = _verdicts(ratio, low, high, np.where(is_rate, lead, 1 - lead), threshold)
-    points["warnings"] = [schema.join_warnings(p) for p in zip(old["warnings"], new["warnings"], strict=True)]
+    points["warnings"] = [join_warnings(p) for p in zip(old["warnings"], new["warnings"], strict=True)]
     unpaired = (np.delete(n, rows).tolist() for n, rows in zip(names, (old_rows, new_rows), strict=True))
     return Comparison(pd.DataFrame(points), *unpaired)
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-import pandas as pd
-
 from membench.analysis.points import point_keys
-from membench.units import format_cpus
+from membench.lazy import pd
+from membench.schema.units import format_cpus
 
 
 def differences(before: pd.DataFrame, after: pd.DataFrame, points: pd.DataFrame) -> list[str]:

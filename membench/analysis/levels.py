@@ -9,14 +9,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-
-import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from typing import TYPE_CHECKING
 
 from membench.errors import BadInput
-from membench.units import GiB, KiB, MiB, format_size
+from membench.lazy import np
+from membench.schema.units import GiB, KiB, MiB, format_size
 
-Floats = NDArray[np.float64]
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike, NDArray
+
+    Floats = NDArray[np.float64]
+
 
 POINTS_PER_DOUBLING = 8  # a denser curve is thinned to this
 FLAT_RISE = 1.3  # a plateau rises by at most this factor per doubling
@@ -172,7 +175,9 @@ def _flat_runs(curve: _Curve) -> list[list[int]]:
         before = int(np.searchsorted(curve.sizes, curve.sizes[first] / 1.6, "right")) - 1
         rise = curve.rise(first, end)
         if before >= 0 and rise <= SHOULDER_RISE and not joined[max(first - 1, 0) : end + 1].any():
-            sides = [(before, first)] + [(end, curve.index_from(1.6 * curve.sizes[end]))] * (end < last)
+            sides = [(before, first)] + (
+                [(end, curve.index_from(1.6 * curve.sizes[end]))] if end < last else []
+            )
             joined[first:end] = all(curve.rise(*side) >= 1.35 * rise for side in sides)
     runs = [run.tolist() for run in np.split(np.arange(last + 1), np.flatnonzero(~joined) + 1)]
     # The smallest size lies on a plateau even when it is the only one to.

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-import numpy as np
-import pandas as pd
 from scipy import special
 
-from membench.analysis import schema
 from membench.analysis.compare import check_threshold
-from membench.analysis.points import isa_rank, point_names, shared_columns, varying_columns
+from membench.analysis.points import point_names, shared_columns, varying_columns
+from membench.analysis.summary import summarize
+from membench.counters.names import counter_columns
 from membench.errors import BadInput
+from membench.lazy import np, pd
+from membench.schema.columns import ORIGIN, metric_columns, point_columns
+from membench.schema.isas import isa_rank
+from membench.schema.units import higher_is_better
+from membench.storage.fleet import read_fleet
 
 LEAST_PEERS = 3
 _FALSE_ALARMS = 0.05  # the chance of naming any host of a healthy fleet, were its spread log-normal
@@ -23,6 +28,28 @@ class Outliers:
     slow: pd.DataFrame  # a row per slow point of a host, the slowest host first
     hosts: int
     notes: list[str]
+
+
+def summarize_fleet(paths: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
+    """A row for each path, host and point, and why each file that gave none did not."""
+    fleet = read_fleet(paths, _summarize_by_origin)
+    axes = dict.fromkeys(column for summary in fleet.frames for column in point_columns(summary))
+    ordered = [*(column for column in axes if column not in ORIGIN), "rounds"]
+    points = pd.concat(fleet.frames, ignore_index=True)
+    return points[[*ordered, *points.columns.drop(ordered)]], fleet.unreadable
+
+
+def _summarize_by_origin(samples: pd.DataFrame, paths: pd.Categorical) -> pd.DataFrame:
+    """Ranks of one host share its name, so the path too keeps results apart."""
+    origins = samples.reindex(columns=list(ORIGIN)).assign(path=paths)
+    number = origins.groupby(list(origins), dropna=False, sort=False, observed=True).ngroup().to_numpy()
+    further = (*counter_columns(samples), *metric_columns(samples), "extra_metrics", "variant")
+    summary = summarize(samples.drop(columns=[*ORIGIN, *further], errors="ignore").assign(host=number))
+    summary.attrs = {}
+    first_rows = np.unique(number, return_index=True)[1]
+    rows = first_rows[summary.pop("host") if "host" in summary else np.zeros(len(summary), int)]
+    origin = {str(name): cells.array.take(rows).to_numpy(object) for name, cells in origins.items()}
+    return summary.drop(columns="samples").assign(**origin)
 
 
 def find_outliers(points: pd.DataFrame, threshold: float) -> Outliers:
@@ -38,9 +65,7 @@ def find_outliers(points: pd.DataFrame, threshold: float) -> Outliers:
             "name more results, or compare two without --outliers"
         )
 
-    sign = judged["unit"].map(
-        {unit: 1 if schema.higher_is_better(unit) else -1 for unit in judged["unit"].unique()}
-    )
+    sign = judged["unit"].map({unit: 1 if higher_is_better(unit) else -1 for unit in judged["unit"].unique()})
     judged["median"] = judged.groupby("peers")["value"].transform("median")
     judged["ratio"] = (judged["value"] / judged["median"]) ** sign
     at_best = (

@@ -5,13 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pandas as pd
-
-from membench.analysis import schema
-from membench.units import format_size, parse_size
+from membench.lazy import pd
+from membench.schema.columns import ORIGIN, PLACEMENT, point_columns
+from membench.schema.isas import isa_rank
+from membench.schema.units import format_size, parse_size
 
 _BARE = ("experiment", "case")
-_WIDEST_FIRST = ("avx512", "avx2", "sse2", "neon", "scalar")
 
 Key = tuple[Any, ...]
 
@@ -43,10 +42,8 @@ def varying_columns(frame: pd.DataFrame, columns: Sequence[str]) -> list[str]:
 
 def shared_columns(*frames: pd.DataFrame) -> list[str]:
     """What identifies a point on any machine, in any of the frames."""
-    columns = dict.fromkeys(
-        c for frame in frames for c in schema.point_columns(frame) if c not in schema.ORIGIN
-    )
-    return sorted(columns, key=lambda column: column in schema.PLACEMENT)
+    columns = dict.fromkeys(c for frame in frames for c in point_columns(frame) if c not in ORIGIN)
+    return sorted(columns, key=lambda column: column in PLACEMENT)
 
 
 def pair_points(before: pd.DataFrame, after: pd.DataFrame) -> list[tuple[int, int]]:
@@ -58,10 +55,6 @@ def pair_points(before: pd.DataFrame, after: pd.DataFrame) -> list[tuple[int, in
         same = [(row, new[key][isa]) for isa, row in old[key].items() if isa in new[key]]
         pairs += same or [(old[key][min(old[key], key=isa_rank)], new[key][min(new[key], key=isa_rank)])]
     return sorted(pairs)
-
-
-def isa_rank(isa: object) -> int:
-    return _WIDEST_FIRST.index(isa) if isa in _WIDEST_FIRST else len(_WIDEST_FIRST)
 
 
 def _rows_by_isa(frame: pd.DataFrame, columns: list[str]) -> dict[Key, dict[Any, int]]:

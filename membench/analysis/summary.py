@@ -4,24 +4,25 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
-
-from membench.analysis import schema
+from membench.counters.names import counter_columns
 from membench.errors import BadInput
+from membench.lazy import np, pd
+from membench.schema.columns import REQUIRED, SCHEMA, metric_columns, point_columns, split_names
+from membench.schema.units import higher_is_better
+from membench.schema.warnings import ALWAYS_SHOWN, SETTING_ASIDE, WARNINGS
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
 
 LEAST_ROUNDS = 6  # with fewer, not even the extremes hold the median 95% of the time
 _LINE_BYTES = 64
-_LEFT_OUT = (*schema.DISTURBANCES, "smt-siblings", "late-start")
 _LEAST_CLEAN_SAMPLES = 3
 _RUNS_APART = 1.15
 _WARNED_SHARE = 0.25  # of a round's samples; fewer cannot push its median outside the others' quartiles
-_ALWAYS_REPORTED = ("partial", "unstable", "residence-unknown", "counters-multiplexed", "counter-approximate")
-
-Array = NDArray[Any]
 
 
 def summarize(samples: pd.DataFrame) -> pd.DataFrame:
@@ -109,7 +110,7 @@ class _Measured:
 
 def _measure(samples: pd.DataFrame) -> _Measured:
     _require_samples(samples)
-    keys = schema.point_columns(samples)
+    keys = point_columns(samples)
     point = _number_groups(samples, [*keys, "unit"])
     round_ = _number_groups(samples, ["run", "round_id"], point)
     sample = _number_groups(samples, ["sample_id"], round_)
@@ -127,7 +128,7 @@ def _measure(samples: pd.DataFrame) -> _Measured:
     timeless = np.bincount(sample, _numbers(samples, "time_ns") <= 0) > 0
     unknown = flags.get("residence-unknown", none) | values["value"].isna().to_numpy()
     valid = whole & ~unknown & ~_too_coarse(timeless, round_of_sample, run_of_sample)
-    disturbed = np.any([flags.get(name, none) for name in _LEFT_OUT], axis=0)
+    disturbed = np.any([flags.get(name, none) for name in SETTING_ASIDE], axis=0)
     used = _samples_to_use(valid, disturbed, round_of_sample, point_of_round)
 
     rounds = values[used].groupby(round_of_sample[used]).median().reindex(range(len(point_of_round)))
@@ -135,7 +136,7 @@ def _measure(samples: pd.DataFrame) -> _Measured:
     least = np.maximum(_WARNED_SHARE * rounds["samples"].to_numpy(), 1)
     warned = {
         name: np.bincount(round_of_sample, flag) > 0
-        if name in _ALWAYS_REPORTED
+        if name in ALWAYS_SHOWN
         else np.bincount(round_of_sample, flag & used) >= least
         for name, flag in flags.items()
     }
@@ -161,12 +162,12 @@ def _runs_disagree(samples: pd.DataFrame, measured: _Measured) -> Array:
 def _require_samples(samples: pd.DataFrame) -> None:
     if not isinstance(samples, pd.DataFrame):
         raise BadInput(f"samples are a DataFrame, not {type(samples).__name__}: see membench.load")
-    if missing := [column for column in schema.REQUIRED if column not in samples]:
+    if missing := [column for column in REQUIRED if column not in samples]:
         raise BadInput(f"the frame lacks {', '.join(missing)}: pass samples from membench.run or load")
     if samples.empty:
         raise BadInput("there are no samples: pass at least one row")
-    if "schema" in samples and (newest := np.nanmax(_numbers(samples, "schema"))) > schema.SCHEMA:
-        raise BadInput(f"the samples have schema {newest:g}, newer than {schema.SCHEMA}: upgrade membench")
+    if "schema" in samples and (newest := np.nanmax(_numbers(samples, "schema"))) > SCHEMA:
+        raise BadInput(f"the samples have schema {newest:g}, newer than {SCHEMA}: upgrade membench")
 
 
 def _number_groups(frame: pd.DataFrame, columns: list[str], within: Array | None = None) -> Array:
@@ -225,7 +226,7 @@ def _sample_values(samples: pd.DataFrame, sample_of_row: Array, rows: Array) -> 
     earliest, latest = np.full(len(threads), np.inf), np.full(len(threads), -np.inf)
     codes, units = pd.factorize(samples["unit"], use_na_sentinel=False)
     unit = codes[_first_rows(sample_of_row)]
-    is_rate = np.array([schema.higher_is_better(str(name)) for name in units])[unit]
+    is_rate = np.array([higher_is_better(str(name)) for name in units])[unit]
     is_flops = np.array([str(name).startswith("GFLOP") for name in units])[unit]
 
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -234,13 +235,13 @@ def _sample_values(samples: pd.DataFrame, sample_of_row: Array, rows: Array) -> 
         all_bytes, all_ops = np.bincount(sample, size), np.bincount(sample, ops)
         rate = np.where(is_flops, all_ops, all_bytes) / (latest - earliest)
         columns = {"value": np.where(is_rate, rate, np.bincount(sample, time / ops) / threads)}
-        for name in schema.metric_columns(samples):
+        for name in metric_columns(samples):
             metric = _numbers(samples, name)[rows]
             columns[name] = np.bincount(sample, np.nan_to_num(metric)) / np.bincount(
                 sample, ~np.isnan(metric)
             )
         lines = np.where(all_bytes > 0, all_bytes / _LINE_BYTES, all_ops)
-        for name in schema.counter_columns(samples):
+        for name in counter_columns(samples):
             columns[f"{name}_per_line"] = np.bincount(sample, _numbers(samples, name)[rows]) / lines
     return pd.DataFrame(
         {name: np.where(np.isfinite(cells), cells, np.nan) for name, cells in columns.items()}
@@ -249,10 +250,10 @@ def _sample_values(samples: pd.DataFrame, sample_of_row: Array, rows: Array) -> 
 
 def _sample_warnings(cells: pd.Series, sample: Array) -> dict[str, Array]:
     codes, texts = pd.factorize(cells, use_na_sentinel=False)
-    names = [schema.split_names([text]) for text in texts]
+    names = [split_names([text]) for text in texts]
     return {
         name: np.bincount(sample, np.array([name in held for held in names])[codes]) > 0
-        for name in schema.split_names(texts)
+        for name in split_names(texts)
         if name != "ok"
     }
 
@@ -297,7 +298,7 @@ def _cells(samples: pd.DataFrame, columns: list[str], rows: Array) -> dict[str, 
 
 
 def _warning_text(flags: dict[str, Array], count: int) -> list[str]:
-    names = [name for name in dict.fromkeys([*schema.KNOWN_WARNINGS, *sorted(flags)]) if name in flags]
+    names = [name for name in dict.fromkeys([*WARNINGS, *sorted(flags)]) if name in flags]
     text = np.full(count, "", object)
     for name in names:
         text[flags[name]] += f";{name}"

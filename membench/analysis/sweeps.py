@@ -1,15 +1,12 @@
-"""Picks one comparable sweep out of a summary, and the OS's cache sizes out of a sidecar."""
+"""Picks one comparable sweep out of a summary."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from typing import Any
 
-import pandas as pd
-
-from membench.analysis.schema import point_columns
-from membench.units import parse_cpus
+from membench.lazy import pd
+from membench.schema.columns import point_columns
 
 _USUAL = {"pages": "huge", "threads": 1, "prefetchers": "on", "store": "plain"}
 
@@ -37,15 +34,11 @@ def sweeps(points: pd.DataFrame, varying: Sequence[str]) -> list[pd.DataFrame]:
     return sorted(groups, key=preference, reverse=True)
 
 
-def reported_caches(samples: pd.DataFrame, sidecar: Mapping[str, Any]) -> dict[int, int]:
-    """Bytes by level, for the CPU or the card that was measured; empty where the sidecar does not say."""
-    sizes: dict[int, set[int]] = {}
-    # People edit sidecars, and the samples are enough without one.
-    with suppress(AttributeError, KeyError, TypeError, ValueError, OverflowError):
-        if str(samples["experiment"].iloc[0]).startswith("gpu-"):
-            return {2: int(sidecar["card"]["l2_bytes"])}
-        used = set(samples["cpu"].dropna())
-        for cache in sidecar["machine"]["caches"]:
-            if cache["size_bytes"] and ("cpus" not in cache or used & set(parse_cpus(cache["cpus"]))):
-                sizes.setdefault(int(cache["level"]), set()).add(int(cache["size_bytes"]))
-    return {level: min(kinds) for level, kinds in sorted(sizes.items()) if len(kinds) == 1}
+def first_configuration(summary: pd.DataFrame, *varying: str) -> pd.DataFrame:
+    """The rows that differ from the first only in `varying`."""
+    fixed = [column for column in point_columns(summary) if column not in varying]
+    return summary[summary.groupby(fixed, sort=False, dropna=False).ngroup() == 0]
+
+
+def curve(rows: pd.DataFrame, case: str, x: str) -> pd.Series:
+    return rows[rows["case"] == case].groupby(x)["value"].median().dropna()

@@ -32,7 +32,7 @@ class _Commands(click.Group):
         if name in _tools():
             return import_module(f"{commands.__name__}.{name}").command
         if name.endswith(".py"):
-            from membench.suite.user_files import load_experiment
+            from membench.suite.user.experiment_files import load_experiment
 
             return experiment_command(load_experiment(Path(name)))
         if experiment := suite.find(name):

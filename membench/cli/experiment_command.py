@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,12 +17,6 @@ from membench.errors import Interrupted
 
 if TYPE_CHECKING:
     from membench.engine.request import Request
-
-# Loading these takes most of a second, which the pauses between rounds can absorb piece by piece.
-_PLOT_MODULES = (
-    *("PIL.Image", "pyparsing", "matplotlib", "matplotlib.text", "matplotlib.backends.backend_agg"),
-    *("matplotlib.axis", "matplotlib.axes", "matplotlib.figure"),
-)
 
 
 def experiment_command(experiment: Experiment) -> click.Command:
@@ -43,15 +35,12 @@ def measuring_options(experiment: Experiment) -> list[click.Parameter]:
     from membench.engine import options
 
     parameters: list[click.Parameter] = [_axis_option(axis) for axis in options.axes_of(experiment)]
-    if not experiment.producer:
-        counters = (
-            f"Roles, perf's names, raw codes (r04d2) or none. [default: {','.join(experiment.counters)}]"
+    parameters += [
+        click.Option(
+            [f"--{option.name}"], metavar=option.metavar, help=option.help, multiple=option.repeatable
         )
-        parameters += [
-            click.Option(["--cpus"], metavar="0,2-3", help="The CPUs to run on, one thread each."),
-            _axis_option(options.THREADS),
-            click.Option(["--counters"], metavar="LIST", help=counters, multiple=True),
-        ]
+        for option in options.back_end_of(experiment).options(experiment)
+    ]
     rounds = f"{options.ROUNDS.help} [default: {experiment.effort.rounds}, and more for noisy points]"
     return [
         *parameters,
@@ -126,10 +115,9 @@ def _measure(request: Request, destination: Destination, output_format: str) -> 
     from membench.api import plot_summary
     from membench.engine.runner import run_request
 
-    loading = [functools.partial(import_module, name) for name in _PLOT_MODULES if destination.path]
     try:
         with progress_bar(request.experiment.name) as advance:
-            samples = run_request(request, advance, loading)
+            samples = run_request(request, advance)
     except (Interrupted, Exception) as stop:
         if (finished := getattr(stop, "samples", None)) is not None:
             destination.save(finished, "the finished samples, marked partial,")

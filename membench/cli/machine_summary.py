@@ -1,5 +1,7 @@
 """A machine as `membench info` shows it."""
 
+from __future__ import annotations
+
 import sys
 import textwrap
 from collections.abc import Iterator
@@ -7,16 +9,16 @@ from dataclasses import asdict
 from typing import Any
 
 import click
-import pandas as pd
 
 from membench.cli.output import plain_text, print_frame
 from membench.counters.listing import list_counters
 from membench.counters.names import SOFTWARE
-from membench.engine.experiment import VECTOR_ISAS
 from membench.errors import Unavailable
+from membench.lazy import pd
 from membench.machine import Machine, prefetchers
 from membench.native_library import library
-from membench.units import format_cpus, format_size
+from membench.schema.isas import VECTOR_ISAS
+from membench.schema.units import counted, format_cpus, format_size
 
 _MATRIX_FEATURES = (
     "avx512_bf16",
@@ -87,7 +89,7 @@ def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
     yield "Host", f"{machine.host}{'' if machine.live else ' (a capture)'}"
     guest = ", virtual machine" if "hypervisor" in machine.features else ""
     yield "Processor", f"{machine.model_name} ({machine.arch}{guest})"
-    layout = f"{_counted(summary['cores'], 'core')} in {_counted(summary['packages'], 'package')}"
+    layout = f"{counted(summary['cores'], 'core')} in {counted(summary['packages'], 'package')}"
     yield "CPUs", f"{len(machine.cpus)} online ({summary['online_cpus']}), {layout}"
     quota = f"a quota of {machine.cpu_quota:g} CPUs" if machine.cpu_quota else "no quota"
     yield "Allowed", f"CPU {summary['allowed_cpus']}, {quota}"
@@ -107,10 +109,6 @@ def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
             yield "C library", f"built by {library().mb_compiler().decode()}"
         except Unavailable as error:
             yield "C library", str(error)
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 def _isas(machine: Machine) -> list[str]:
@@ -138,7 +136,9 @@ def _cache_frame(machine: Machine) -> pd.DataFrame:
             "size": format_size(size) if size else "unknown",
             "line": format_size(line) if line else "unknown",
             "instances": len(instances),
-            "CPUs of each": " | ".join([*map(format_cpus, instances[:4]), *["..."] * (len(instances) > 4)]),
+            "CPUs of each": " | ".join(
+                [*map(format_cpus, instances[:4]), *(["..."] if len(instances) > 4 else [])]
+            ),
         }
         for (level, size, line), instances in alike.items()
     )

@@ -7,14 +7,12 @@ import math
 import numbers
 import re
 import sys
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from membench.units import format_size
-
-if TYPE_CHECKING:
-    import pandas as pd
+from membench.lazy import pd
+from membench.schema.units import format_size
 
 format_option = click.option(
     "--format",
@@ -43,7 +41,7 @@ def format_number(value: float) -> str:
 
 def print_frame(frame: pd.DataFrame, output_format: str) -> None:
     """CSV and JSON keep every column and digit; the table rounds, and leaves out empty columns."""
-    from membench.analysis.tables import csv_text
+    from membench.storage.csv_tables import csv_text
 
     if output_format == "json":
         text = json.dumps(_records(frame), indent=2, default=str) + "\n"
@@ -75,7 +73,7 @@ def table_text(frame: pd.DataFrame) -> str:
 
 def _columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
     """Python values, with None for whatever is missing or infinite."""
-    from membench.analysis.tables import whole_numbers
+    from membench.storage.csv_tables import whole_numbers
 
     return {
         str(name): [

@@ -17,21 +17,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import pyperf
 
 from membench import api, suite
-from membench.analysis.files import load, save
 from membench.engine.experiment import Experiment
 from membench.errors import BadInput, MembenchError, Unavailable
-from membench.units import format_cpus
+from membench.lazy import pd
+from membench.schema.units import format_cpus
+from membench.storage.files import load, save
 
 _TASK, _FAILURE = "task.json", "failure.json"
 _FAILURES = {kind.exit_status: kind for kind in (MembenchError, BadInput, Unavailable)}
 
 
 @dataclass(frozen=True)
-class Outcome:
+class WorkerRuns:
     runs: list[pd.DataFrame]  # the samples of each worker that finished
     metadata: list[dict[str, Any]]  # what pyperf recorded in each; empty after a stop
     stop: BaseException | None
@@ -39,7 +39,7 @@ class Outcome:
 
 def find_experiment(name: str) -> Experiment:
     if name.endswith(".py"):
-        from membench.suite.user_files import load_experiment
+        from membench.suite.user.experiment_files import load_experiment
 
         return load_experiment(Path(name))
     return suite.named(name)
@@ -47,7 +47,7 @@ def find_experiment(name: str) -> Experiment:
 
 def run_in_workers(
     name: str, options: Mapping[str, Any], processes: int, on_progress: Callable[[float], None] | None
-) -> Outcome:
+) -> WorkerRuns:
     with tempfile.TemporaryDirectory(prefix="membench-") as temporary:
         folder = Path(temporary)
         (folder / _TASK).write_text(json.dumps({"experiment": name, "options": options}))
@@ -74,7 +74,7 @@ def run_in_workers(
             stop = KeyboardInterrupt()
         except RuntimeError as error:
             stop = _failure(folder, error)
-        return Outcome([load(path) for path in sorted(folder.glob("*.csv"))], metadata, stop)
+        return WorkerRuns([load(path) for path in sorted(folder.glob("*.csv"))], metadata, stop)
 
 
 def _never_called(loops: int) -> float:

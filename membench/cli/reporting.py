@@ -7,19 +7,17 @@ import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
 from membench import suite
 from membench.cli.output import plain_text, print_frame
-from membench.columns import ORIGIN
 from membench.engine.experiment import Experiment
+from membench.lazy import pd
 from membench.present.naming import groups
 from membench.present.tables import caveat, legend, terminal_table
-
-if TYPE_CHECKING:
-    import pandas as pd
+from membench.schema.columns import ORIGIN
 
 _REDRAW_SECONDS = 0.1
 _TEXT_WIDTH = 100
@@ -52,7 +50,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None] | None]:
 
 
 def note_pooled_runs(samples: pd.DataFrame) -> pd.DataFrame:
-    from membench.analysis.schema import point_columns
+    from membench.schema.columns import point_columns
 
     if "run" in samples and samples["run"].nunique() > 1:
         keys = point_columns(samples)
@@ -94,10 +92,10 @@ def _meanings(summary: pd.DataFrame, experiment: Experiment | None) -> Iterator[
     measured = summary[summary["value"].notna()]
     if experiment and experiment.meaning and len(measured):
         for origin, rows in groups(measured, [column for column in ORIGIN if column in summary]):
-            yield f"{origin}: " * bool(origin) + experiment.meaning(rows) + caveat(rows)
+            yield (f"{origin}: " if origin else "") + experiment.meaning(rows) + caveat(rows)
 
 
 def _print_wrapped(text: str, gap: bool) -> None:
     encoding = sys.stdout.encoding or "utf-8"
     printable = plain_text(text).encode(encoding, "backslashreplace").decode(encoding)
-    click.echo("\n" * gap + textwrap.fill(printable, _TEXT_WIDTH, break_on_hyphens=False))
+    click.echo(("\n" if gap else "") + textwrap.fill(printable, _TEXT_WIDTH, break_on_hyphens=False))

@@ -13,10 +13,10 @@ import click
 
 from membench.cli.reporting import note
 from membench.errors import BadInput, MembenchError
+from membench.lazy import pd
 from membench.stopping import stops_deferred
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
 
@@ -29,7 +29,7 @@ class Destination:
     @classmethod
     def checked(cls, experiment: str, output: str | None, no_save: bool, force: bool) -> Destination:
         """Refuses, before anything is measured, a path that cannot be written."""
-        from membench.analysis.files import check_destination
+        from membench.storage.files import check_destination
 
         if no_save:
             if output is not None:
@@ -42,7 +42,7 @@ class Destination:
         )
 
     def save(self, samples: pd.DataFrame, what: str = "the samples") -> Path | None:
-        from membench.analysis import files
+        from membench.storage import files
 
         if self.path is None:
             return None
@@ -59,8 +59,8 @@ class Destination:
         return saved
 
     def save_plot(self, saved: Path | None, draw: Callable[[], Figure]) -> None:
-        from membench.analysis.destinations import write_files
         from membench.present.figures import png_bytes
+        from membench.storage.destinations import write_files
 
         if saved is None:
             return
@@ -75,7 +75,7 @@ def _rescue(samples: pd.DataFrame, wanted: Path) -> str:
     """Puts the samples somewhere else, and says where."""
     import tempfile
 
-    from membench.analysis import files
+    from membench.storage import files
 
     for folder in (lambda: wanted.parent, tempfile.gettempdir):
         with contextlib.suppress(MembenchError, OSError):

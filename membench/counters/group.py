@@ -11,9 +11,9 @@ from membench.counters import syscall
 from membench.counters.pmu import MAX_EVENTS, Counter
 from membench.counters.reasons import NEVER_RAN
 from membench.counters.syscall import libc
+from membench.lazy import np
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import NDArray
 
 libc.mmap.restype = ctypes.c_ssize_t
@@ -77,8 +77,6 @@ class Group:
 
         A sample that was counted for only part of its time is left empty: scaling it would be a guess.
         """
-        import numpy as np
-
         counts = {name: np.full(len(deltas), np.nan) for name in self._columns}
         if not self._counters:
             return counts, {}

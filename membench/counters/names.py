@@ -1,9 +1,13 @@
 """What may be written after --counters. A counter's column has the name's canonical spelling."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Iterable
 
 from membench.errors import BadInput
+from membench.lazy import pd
+from membench.schema.columns import KNOWN_AXES, declared_names, metric_columns
 
 MAX_COUNTERS = 128
 
@@ -158,3 +162,8 @@ def _canonical(word: str) -> str:
     raise BadInput(
         f"unknown counter {word!r}: {hint}'membench info' lists the names; a raw code looks like r04d2"
     )
+
+
+def counter_columns(samples: pd.DataFrame) -> list[str]:
+    taken = {*KNOWN_AXES, *declared_names(samples, "extra_axes"), *metric_columns(samples)}
+    return sorted(c for c in samples.columns if isinstance(c, str) and c not in taken and is_counter_name(c))

@@ -13,7 +13,7 @@ from membench.counters.pmu import MAX_EVENTS, Counter, Pmu, find_pmus
 from membench.counters.reasons import explain
 from membench.counters.syscall import Event
 from membench.machine import Machine
-from membench.units import format_cpus
+from membench.schema.units import format_cpus
 
 _SPARE_DESCRIPTORS = 256
 

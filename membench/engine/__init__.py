@@ -1,1 +1,1 @@
-"""Declaring experiments and running them on pinned threads."""
+"""Declaring experiments, planning their points and running their rounds, on any back end."""

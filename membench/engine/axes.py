@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from membench.errors import BadInput
-from membench.units import format_size, geometric_range, parse_size
+from membench.schema.units import format_size, geometric_range, parse_size
 
 if TYPE_CHECKING:
     from membench.engine.site import Site

@@ -5,26 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from membench.engine.axes import Axis
 from membench.engine.site import Point
 from membench.engine.steps import Plan
+from membench.lazy import pd
+from membench.schema.isas import VECTOR_ISAS
+from membench.schema.units import higher_is_better
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.figure import Figure
 
+    from membench.engine.back_end import BackEnd, Producer
     from membench.machine import Machine
-
-# Best first, each with the CPU features that it needs, spelled as in /proc/cpuinfo.
-VECTOR_ISAS: Mapping[str, Sequence[str]] = {
-    "avx512": ("avx512f",),
-    "avx2": ("avx2", "fma"),
-    "sse2": ("sse2",),
-    "neon": ("asimd",),
-}
-COHERENCE_COUNTERS = ("cycles", "xsnp_fwd", "l1d_hwpf_miss", "l2_hwpf_miss", "rfo_hitm")
 
 
 @dataclass(frozen=True)
@@ -47,21 +41,6 @@ class Effort:
     steady_seconds: float = 100e-6  # least duration of a steady phase
     trial_passes: int = 3  # timings of each variant when the fastest is picked
     span_seconds: float = 0.8  # rounds are spread over at least this long, to see the machine in more moods
-
-
-# One group of rows: a scalar or an array (one element per sample) by column. It has `thread`, `cpu`,
-# `start_ns`, `time_ns`, `bytes`, `ops` and `warnings`, and any labels, counters and further columns.
-Rows = dict[str, Any]
-
-
-class Producer(Protocol):
-    """Measures plans. The engine is one producer; an experiment on another device names its own."""
-
-    def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
-        """One round of one point. `start_ns` counts from the producer's creation."""
-
-    def describe(self) -> dict[str, Any]:
-        """What the sidecar should record, asked for after the last round."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,5 +67,8 @@ class Experiment:
     meaning: Callable[[pd.DataFrame], str] | None = None  # from the summary; closes the table
     table: Callable[[pd.DataFrame], pd.DataFrame] | None = None  # adds or drops columns for the terminal
 
-    # Another device: no --cpus, --threads, --pages, --isa, --counters or --prefetchers.
-    producer: Callable[[Effort], AbstractContextManager[Producer]] | None = None
+    producer: Callable[[Effort], AbstractContextManager[Producer]] | None = None  # short for a DeviceBackEnd
+    back_end: BackEnd | None = None  # by default the CPU's
+
+    def __post_init__(self) -> None:
+        higher_is_better(self.unit)

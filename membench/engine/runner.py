@@ -7,42 +7,31 @@ import random
 import secrets
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
 from membench import __version__
-from membench.columns import KNOWN_AXES, KNOWN_METRICS, PLACEMENT, SCHEMA
-from membench.engine.compiling import notice_edits
-from membench.engine.experiment import Producer
-from membench.engine.options import MOST_ROUNDS
-from membench.engine.producer import CpuProducer
-from membench.engine.request import MOST_ROWS, Planned, Request, rows_per_round
-from membench.engine.results import Results
+from membench.engine.back_end import Producer
+from membench.engine.collector import Collector
+from membench.engine.options import MOST_ROUNDS, back_end_of
+from membench.engine.planner import Planned
+from membench.engine.request import MOST_ROWS, Request, rows_per_round
 from membench.errors import BadInput, Interrupted
-from membench.native_library import library
+from membench.lazy import np, pd
+from membench.schema.columns import KNOWN_AXES, KNOWN_METRICS, PLACEMENT, SCHEMA
 
 Progress = Callable[[float], None]  # the share of the planned rounds that is done
 _EXTRA_TIME_SHARE = 0.2  # what noisy points may add to a run without --max-time
 
 
-def run_request(
-    request: Request, on_progress: Progress | None = None, chores: Iterable[Callable[[], object]] = ()
-) -> pd.DataFrame:
-    """The samples. If the run stops early, what it finished is on the exception, as `samples`.
-
-    The pauses between rounds go to as many of the caller's `chores` as fit.
-    """
+def run_request(request: Request, on_progress: Progress | None = None) -> pd.DataFrame:
+    """The samples. If the run stops early, what it finished is on the exception, as `samples`."""
     if not request.machine.live:
         raise BadInput("--sysroot describes another machine, which can only be planned for: add --dry-run")
-    notice_edits()
-    run = _Run(request, on_progress, iter(chores))
+    run = _Run(request, on_progress)
     try:
-        with _producer(request) as producer:
+        with back_end_of(request.experiment).open(request) as producer:
             try:
                 run.measure(producer)
             finally:
@@ -57,18 +46,10 @@ def run_request(
     return samples
 
 
-def _producer(request: Request) -> AbstractContextManager[Producer]:
-    if request.experiment.producer:
-        return request.experiment.producer(request.effort)
-    return CpuProducer(request.machine, request.effort, request.counters)
-
-
 class _Run:
-    def __init__(
-        self, request: Request, on_progress: Progress | None, chores: Iterator[Callable[[], object]]
-    ) -> None:
-        self._request, self._on_progress, self._chores = request, on_progress, chores
-        self._results = Results(request)
+    def __init__(self, request: Request, on_progress: Progress | None) -> None:
+        self._request, self._on_progress = request, on_progress
+        self._collector = Collector(request)
         self._notes = list(request.notes)
         self._started_at, self._began = datetime.now(UTC), time.monotonic()
         self._visits = 0
@@ -98,10 +79,10 @@ class _Run:
         pause = effort.span_seconds / effort.rounds
         for round_id in range(effort.rounds, most_rounds):
             # A noisy point's whole group goes on, so that cases are still compared over the same moments.
-            groups = [group for group in groups if any(map(self._results.is_noisy, group))]
+            groups = [group for group in groups if any(map(self._collector.is_noisy, group))]
             rows = sum(rows_per_round(planned, effort) for group in groups for planned in group)
             wait = max(0, pause - took)
-            if not groups or self._elapsed + wait >= until or self._results.row_count + rows > MOST_ROWS:
+            if not groups or self._elapsed + wait >= until or self._collector.row_count + rows > MOST_ROWS:
                 return
             self._pause_until(self._elapsed + wait)
             began = self._elapsed
@@ -118,14 +99,14 @@ class _Run:
             if self._elapsed >= until:
                 return
             for planned in shuffled(group, len(group)):
-                self._results.add(planned, round_id, producer.measure(planned.point, planned.plans, round_id))
+                self._collector.add(
+                    planned, round_id, producer.measure(planned.point, planned.plans, round_id)
+                )
                 self._visits += 1
                 if self._on_progress:
                     self._on_progress(min(1, self._visits / planned_visits))
 
     def _pause_until(self, elapsed: float) -> None:
-        while self._elapsed < elapsed and (chore := next(self._chores, None)):
-            chore()
         time.sleep(max(0, elapsed - self._elapsed))
 
     @property
@@ -137,7 +118,7 @@ class _Run:
         run_id = f"{self._started_at:%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
         origin = {"schema": SCHEMA, "method": experiment.method, "run": run_id, "host": machine.host}
         origin |= {"cpu_model": machine.model_name, "experiment": experiment.name}
-        frame = self._results.frame(origin, partial)
+        frame = self._collector.frame(origin, partial)
         if frame is None:
             return None
         axes = [*(axis.column for axis in experiment.axes), *experiment.labels]
@@ -165,7 +146,7 @@ class _Run:
             "options": {key: _plain(value) for key, value in request.options.items()},
             "notes": self._notes,
             "versions": versions,
-            "compiler": None if request.experiment.producer else library().mb_compiler().decode(),
+            "compiler": None,  # unless the producer names one
             "machine": request.machine.describe(),
             **self.described,
         }

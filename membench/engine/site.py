@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from membench.engine.steps import Buffer
-from membench.units import KiB, MiB
+from membench.schema.units import KiB, MiB
 
 if TYPE_CHECKING:
     from membench.machine import Machine

@@ -1,8 +1,10 @@
 """Judging a point by its rounds: does it need more of them, and is it one value at all?"""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 
-import numpy as np
+from membench.lazy import np
 
 _LEAST_ROUNDS = 6
 _WANTED_PRECISION = 0.03

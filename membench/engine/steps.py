@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from membench.errors import BadInput
+from membench.lazy import np
 
 if TYPE_CHECKING:
-    import numpy as np
     from numpy.typing import DTypeLike, NDArray
 
 MOST_POINTERS, MOST_INTEGERS = 8, 16  # the size of mb_args in membench.h
@@ -59,15 +59,11 @@ class Part:
 
     def array(self, dtype: DTypeLike = "uint8") -> NDArray[Any]:
         """A view of the memory; it must not outlive the `prepare` or `check` that took it."""
-        import numpy as np
-
         memory = (ctypes.c_char * self.size).from_address(self.address)
         return np.frombuffer(memoryview(memory), dtype, self.size // np.dtype(dtype).itemsize)
 
     def rows(self, dtype: DTypeLike, count: int, stride: int, width: int) -> NDArray[Any]:
         """A view of `count` rows of `width` bytes that start `stride` bytes apart."""
-        import numpy as np
-
         item = np.dtype(dtype).itemsize
         return np.ndarray((count, width // item), dtype, self.array(), strides=(stride, item))
 
@@ -155,13 +151,18 @@ class Plan:
     columns: Mapping[str, Any] = field(default_factory=dict)  # replaces `size_bytes`, `unit`, ... in the rows
     warnings: Sequence[str] = ()  # known before measuring, such as `exceeds-l2`; every row gets them
     cpus: Sequence[int] | None = None  # runs here instead of on the point's CPUs
-    seconds: float | None = None  # expected time of one round, where the estimate from bytes is poor
+    seconds: float | None = None  # expected time of one round, where the declared work misleads
     host_bytes: int = 0  # memory that `prepare` and `check` need beside the buffers
+    may_fault: bool = False  # page faults in a timed step are part of what it measures
+    may_sleep: bool = False  # so is time that a thread spends blocked, as on a mutex
 
     def __post_init__(self) -> None:
         for phases in (self.phases, self.setup, self.finish):
             if not isinstance(phases, Sequence) or not all(isinstance(phase, Phase) for phase in phases):
                 raise BadInput("a plan takes lists of phases: write Plan([first, second])")
+
+    def all_phases(self) -> list[Phase]:
+        return [*self.setup, *self.phases, *self.finish]
 
     def timed_steps(self) -> Iterator[tuple[Phase, int, Step]]:
         """The steps that give rows, each with its phase and thread."""

@@ -14,7 +14,7 @@ from membench.machine import limits, topology
 from membench.machine.processor import Signature, read_cpuinfo, running_features
 from membench.machine.sysfs import CPU_DIR, read_amounts, read_int, read_text
 from membench.machine.topology import Cache, Cpu, Node
-from membench.units import KiB, format_cpus
+from membench.schema.units import KiB, format_cpus
 
 _THP_DIR = "sys/kernel/mm/transparent_hugepage"
 
@@ -89,10 +89,14 @@ class Machine:
             )
         return self._preferred_cpus[:count]
 
+    def core_count(self, cpus: Iterable[int] | None = None) -> int:
+        """How many cores these CPUs, or the allowed ones, lie on."""
+        return len({self.cpu(cpu).core for cpu in (self.allowed_cpus if cpus is None else cpus)})
+
     def shares_core(self, cpus: Iterable[int]) -> bool:
         """Whether any two of these CPUs are SMT siblings."""
         distinct = set(cpus)
-        return len({self.cpu(cpu).core for cpu in distinct}) < len(distinct)
+        return self.core_count(distinct) < len(distinct)
 
     def mixes_core_kinds(self, cpus: Iterable[int]) -> bool:
         return len({self.cpu(cpu).capacity for cpu in cpus}) > 1

@@ -15,7 +15,7 @@ from types import FrameType
 from membench.errors import BadInput, MembenchError, Unavailable
 from membench.machine.model import Machine
 from membench.machine.sysfs import read_text
-from membench.units import format_cpus
+from membench.schema.units import format_cpus
 
 # Like the registers, /run is shared by all users and reset by a reboot.
 RECORD = "run/membench/prefetchers.json"

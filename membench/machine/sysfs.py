@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from membench.errors import BadInput
-from membench.units import parse_cpus
+from membench.schema.units import parse_cpus
 
 CPU_DIR = "sys/devices/system/cpu"
 NODE_DIR = "sys/devices/system/node"

@@ -7,16 +7,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import matplotlib as mpl
-import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, MaxNLocator, NullFormatter
 
 from membench.analysis.points import point_names, varying_columns
+from membench.lazy import np, pd
 from membench.present.figures import COLORS, plain
-from membench.units import format_size
+from membench.schema.units import format_size
 
 _BASE_COLOR = "#777777"
 _VERDICTS = {  # colour, marker

@@ -10,12 +10,13 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.schema import higher_is_better, point_columns
+from membench.lazy import np, pd
 from membench.present.naming import describe, groups, varying
-from membench.units import format_size
+from membench.schema.columns import point_columns
+from membench.schema.units import format_size, higher_is_better
+from membench.schema.warnings import ABOUT_COUNTERS, warning_names
 
 if TYPE_CHECKING:
-    import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
@@ -292,13 +293,13 @@ def _context(summary: pd.DataFrame, intervals: bool) -> str:
     facts.append(
         "median and 95% interval" if summary["low"].notna().any() else "too few rounds for an interval"
     )
-    facts.append("hollow or hatched: warnings" * bool(_warned(summary).any()))
+    facts.append("hollow or hatched: warnings" if _warned(summary).any() else "")
     return " · ".join(filter(None, facts))
 
 
 def _warned(rows: pd.DataFrame) -> Any:
     """A counter's warning says nothing against the time."""
-    return rows["warnings"].str.replace(r"counters?-\w+;?|^ok$", "", regex=True).to_numpy() != ""
+    return np.array([bool(set(warning_names([cell])) - ABOUT_COUNTERS) for cell in rows["warnings"]], bool)
 
 
 def _write_values(axes: Axes, places: Any, values: Any, tops: Any) -> None:

@@ -9,7 +9,7 @@ from membench.present import figures
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from membench.analysis.findings import Chart
+    from membench.analysis.finding import Chart
 
 _X_LABELS = {
     "size_bytes": "size",

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from membench.analysis.schema import point_columns
-from membench.units import format_size
-
-if TYPE_CHECKING:
-    import pandas as pd
+from membench.lazy import pd
+from membench.schema.columns import point_columns
+from membench.schema.units import counted, format_size
 
 
 def describe(column: str, value: Any) -> str:
     """One value of an identifying column; empty where there is none."""
-    import pandas as pd
-
     if pd.isna(value):
         return ""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if column == "threads":
-        return f"{value} thread{'s' * int(value != 1)}"
+        return counted(value, "thread")
     if column == "pages":
         return f"{value} pages"
     if column.endswith("_bytes") and not isinstance(value, str):
@@ -51,7 +47,7 @@ def groups(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[str, pd
         yield ", ".join(filter(None, map(describe, columns, values))), group
 
 
-def where(row: Any, summary: pd.DataFrame, but: Sequence[str] = ("case",)) -> str:
+def which_point(row: Any, summary: pd.DataFrame, but: Sequence[str] = ("case",)) -> str:
     """In brackets, which of the summary's points a sentence is about; empty if only `but` varies."""
     named = [describe(column, getattr(row, column)) for column in varying(summary, but)]
     return f" ({', '.join(filter(None, named))})" if any(named) else ""

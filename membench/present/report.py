@@ -12,22 +12,24 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import jinja2
-import pandas as pd
 
 from membench import __version__
-from membench.analysis.findings import Finding, Results
-from membench.analysis.findings.finding import rounded
-from membench.columns import ORIGIN
+from membench.analysis.finding import Finding, rounded
+from membench.analysis.results import Results
 from membench.engine.experiment import Experiment
+from membench.lazy import pd
 from membench.present import figures
 from membench.present.finding_figures import finding_figure
 from membench.present.tables import legend, terminal_table
-from membench.units import format_size
+from membench.processes import in_parallel
+from membench.schema.columns import ORIGIN
+from membench.schema.units import format_size
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_ROWS = 200
+_MOST_DRAWING_PROCESSES = 8
 _EDITED = (AttributeError, KeyError, TypeError, ValueError)  # how a sidecar that someone changed fails
 
 
@@ -49,8 +51,10 @@ class Table:
     legend: Sequence[str]
 
 
-def render(parts: Sequence[Part], run_all: Callable[[Sequence[Callable[[], Any]]], Sequence[Any]]) -> str:
-    """`run_all` gives the results of jobs, in order; each job draws one figure and lays out its table."""
+def render(parts: Sequence[Part]) -> str:
+    import matplotlib.backends.backend_svg
+    import matplotlib.figure  # noqa: F401  # once, before the processes part
+
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("membench.present"),
         autoescape=True,
@@ -64,7 +68,8 @@ def render(parts: Sequence[Part], run_all: Callable[[Sequence[Callable[[], Any]]
         # A report on a few files says nothing of the experiments that nobody tried.
         findings = [f for f in part.findings if f.experiment in {*results.samples, *results.absent}]
         jobs = [partial(_experiment, part, name) for name in results.samples]
-        done = run_all([*jobs, *(partial(_evidence, finding) for finding in findings)])
+        # Drawing takes several times as long as all the analysis, and one figure needs no other.
+        done = in_parallel([*jobs, *(partial(_evidence, f) for f in findings)], _MOST_DRAWING_PROCESSES)
         sections: dict[str, list[dict[str, Any]]] = {}
         for finding, evidence in zip(findings, done[len(jobs) :], strict=True):
             sections.setdefault(finding.section, []).append({"finding": finding, **evidence})

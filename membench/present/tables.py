@@ -4,41 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from membench.analysis.schema import point_columns, split_names
+from membench.lazy import pd
 from membench.present.naming import describe
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-WARNING_MEANINGS = {
-    "preempted": "another task or the hypervisor took a CPU during the samples",
-    "throttled": "a CPU quota or heat slowed the CPUs",
-    "unstable": "the rounds drift, or fall into two modes",
-    "near-clock-floor": "over a tenth of the time is the harness's own, or one step of the clock",
-    "no-huge-pages": "huge pages were asked for and not granted",
-    "smt-siblings": "two threads share one core and its caches",
-    "exceeds-l2": "the buffer is larger than L2, so most lines are not in the state that the case names",
-    "fits-in-cache": "the buffers are too small to be sure of reaching memory",
-    "remote-memory": "part of a buffer lies on another node than the CPU that owns it",
-    "mixed-cores": "big and small cores had equal work, so the total is as if all were small",
-    "late-start": "the threads did not start together, so total rates are too low",
-    "clocks-disagree": "the CPUs' clocks are out of step, so total rates are too low",
-    "residence-unknown": "the probe could not tell cached lines from flushed ones, so there is no rate",
-    "counters-multiplexed": "the counters ran for only part of the time",
-    "counter-approximate": "this CPU's nearest event means something else",
-    "partial": "the run was stopped early",
-}
-_MISLEADING = (
-    "preempted",
-    "throttled",
-    "near-clock-floor",
-    "exceeds-l2",
-    "fits-in-cache",
-    "clocks-disagree",
-    "late-start",
-)
+from membench.schema.columns import point_columns, split_names
+from membench.schema.units import counted
+from membench.schema.warnings import BIASING, WARNINGS
 
 
 def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.DataFrame:
@@ -75,12 +47,12 @@ def caveat(summary: pd.DataFrame) -> str:
     """What to add to a sentence on these points."""
     if _misleading(summary).mean() < 0.5:
         return " This rests on too few rounds for an interval." if summary["low"].isna().all() else ""
-    names = [name for name in split_names(summary["warnings"].unique()) if name in _MISLEADING]
+    names = [name for name in split_names(summary["warnings"].unique()) if name in BIASING]
     return f" Do not rely on this: see {' and '.join(names)} above."
 
 
 def _misleading(summary: pd.DataFrame) -> pd.Series:
-    return summary["warnings"].str.contains("|".join(_MISLEADING))
+    return summary["warnings"].str.contains("|".join(BIASING))
 
 
 def relation(row: Any) -> str:
@@ -108,7 +80,7 @@ def terminal_table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> tuple[
     facts = [describe(column, summary[column].iloc[0]) for column in same]
     if "rounds" in summary:
         fewest, most = int(summary["rounds"].min()), int(summary["rounds"].max())
-        facts.append(f"{fewest} to " * (fewest < most) + f"{most} round{'s' * (most != 1)}")
+        facts.append(f"{fewest} to {most} rounds" if fewest < most else counted(most, "round"))
     if "unit" in summary and summary["unit"].nunique() == 1:
         same.append("unit")
         table = table.rename(columns={"value": summary["unit"].iloc[0]})
@@ -120,7 +92,7 @@ def terminal_table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> tuple[
 def legend(table: pd.DataFrame) -> list[str]:
     """What the marks in a `terminal_table` mean."""
     names = split_names(table["warnings"].unique()) if "warnings" in table else []
-    lines = [f"{name}: {WARNING_MEANINGS[name]}" for name in names if name in WARNING_MEANINGS]
+    lines = [f"{kind.name}: {kind.meaning}; {kind.advice}" for kind in filter(None, map(WARNINGS.get, names))]
     if any(str(cell).startswith("(") for column in table.filter(regex="^vs ") for cell in table[column]):
         lines.insert(0, "(ratio): the intervals overlap or are missing, so the difference may be noise")
     return lines

@@ -1,9 +1,10 @@
-"""The built-in experiments: each is the EXPERIMENT of the module that bears its name."""
+"""The built-in experiments: each module in a family's folder declares the EXPERIMENT that bears its name."""
 
 from __future__ import annotations
 
 import difflib
 import functools
+import os
 import pkgutil
 from collections.abc import Iterator
 from importlib import import_module
@@ -11,31 +12,48 @@ from typing import TYPE_CHECKING
 
 from membench.engine.experiment import Experiment
 from membench.errors import BadInput
+from membench.lazy import pd
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from membench.suite.surveying import SurveyPart
+
+
+FAMILIES = ("hierarchy", "sharing", "gemm", "gpu")
 
 
 @functools.cache
 def _modules() -> dict[str, str]:
-    names = (module.name for module in pkgutil.iter_modules(__path__))
-    return {name.replace("_", "-"): name for name in names if not name.startswith("_")}
+    """By experiment, family after family. What a family shares lies in its package `common`."""
+    return {
+        module.name.replace("_", "-"): f"{__name__}.{family}.{module.name}"
+        for family in FAMILIES
+        for module in pkgutil.iter_modules([os.path.join(__path__[0], family)])
+        if not module.ispkg
+    }
 
 
 def find(name: str) -> Experiment | None:
-    if name not in _modules():
-        return None
-    return getattr(import_module(f"{__name__}.{_modules()[name]}"), "EXPERIMENT", None)
+    return import_module(_modules()[name]).EXPERIMENT if name in _modules() else None
 
 
 def experiments() -> dict[str, Experiment]:
-    return {name: experiment for name in _modules() if (experiment := find(name))}
+    return {name: named(name) for name in sorted(_modules())}
+
+
+def survey_parts() -> dict[str, SurveyPart]:
+    """Of the experiments that take part in the survey, in the order in which they run."""
+    parts = {name: getattr(import_module(module), "SURVEY", None) for name, module in _modules().items()}
+
+    def place(name: str) -> tuple[int, bool]:
+        return FAMILIES.index(_modules()[name].split(".")[-2]), not getattr(parts[name], "leads", False)
+
+    return {name: part for name in sorted(parts, key=place) if (part := parts[name])}
 
 
 def named(name: str) -> Experiment:
     if experiment := find(str(name)):
         return experiment
-    close = difflib.get_close_matches(str(name), experiments(), n=1)
+    close = difflib.get_close_matches(str(name), _modules(), n=1)
     fix = f"did you mean {close[0]}?" if close else "see 'membench list'"
     raise BadInput(f"there is no experiment {name!r}: {fix}")
 

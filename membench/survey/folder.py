@@ -12,8 +12,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
-from membench.analysis.destinations import check_writable, write_files
 from membench.errors import BadInput
+from membench.storage.destinations import check_writable, write_files
 
 RECORD, FINDINGS, REPORT = "survey.json", "findings.json", "report.html"
 DONE, SKIPPED, FAILED = "done", "skipped", "failed"

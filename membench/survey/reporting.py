@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import json
-import multiprocessing
 import os
-import signal
-import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
-
-import pandas as pd
 
 from membench import __version__, suite
-from membench.analysis.files import load, sample_files
-from membench.analysis.findings import Finding, Results, find_all
-from membench.columns import SCHEMA
+from membench.analysis.finding import SECTIONS, Finding
+from membench.analysis.results import Results
 from membench.errors import BadInput
+from membench.lazy import pd
 from membench.present import report
+from membench.schema.columns import SCHEMA
+from membench.storage.files import load, sample_files
 from membench.survey.folder import DONE, Outcome, read_folder
-from membench.survey.points import EXPERIMENTS
 
 MOST_HOSTS = 2
-_MOST_DRAWING_PROCESSES = 8
-_jobs: Sequence[Callable[[], Any]] = ()  # inherited by forked processes, since closures do not pickle
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,7 @@ class Surveyed:
 
     @classmethod
     def of(cls, samples: Mapping[str, pd.DataFrame], outcomes: Mapping[str, Outcome]) -> Surveyed:
-        place = {name: index for index, name in enumerate(EXPERIMENTS)}
+        place = {name: index for index, name in enumerate(suite.survey_parts())}
         ordered = {
             name: samples[name] for name in sorted(samples, key=lambda name: place.get(name, len(place)))
         }
@@ -55,6 +47,12 @@ class Surveyed:
             "experiments": {name: asdict(outcome) for name, outcome in self.outcomes.items()},
         }
         return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
+
+
+def find_all(results: Results) -> list[Finding]:
+    rules = [part.findings for part in suite.survey_parts().values() if part.findings]
+    findings = [finding for rule in rules for finding in rule(results)]
+    return sorted(findings, key=lambda finding: SECTIONS.index(finding.section))
 
 
 def read_hosts(paths: Iterable[str]) -> list[Surveyed]:
@@ -90,36 +88,4 @@ def _pooled(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def report_page(hosts: Sequence[Surveyed]) -> bytes:
     parts = [report.Part(host.results, host.findings, suite.experiments()) for host in hosts]
-    return report.render(parts, _in_parallel).encode(errors="replace")
-
-
-def _in_parallel(jobs: Sequence[Callable[[], Any]]) -> list[Any]:
-    """Drawing takes several times as long as all the analysis, and one figure needs no other."""
-    global _jobs
-    import matplotlib.backends.backend_svg
-    import matplotlib.figure  # noqa: F401  # once, before the processes part
-
-    _jobs = jobs
-    processes = min(len(os.sched_getaffinity(0)), len(jobs), _MOST_DRAWING_PROCESSES)
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), _start_worker) as pool:
-        try:
-            return list(pool.map(_run_job, range(len(jobs))))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-
-def _start_worker() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    """A pool's worker would otherwise wait for ever for a parent that was killed."""
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(1)
-
-
-def _run_job(index: int) -> Any:
-    return _jobs[index]()
+    return report.render(parts).encode(errors="replace")

@@ -14,10 +14,9 @@ import click
 from membench.cli.output import format_number, format_option, plain_text, print_frame
 from membench.cli.reporting import note
 from membench.errors import BadInput
+from membench.lazy import pd
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from membench.analysis.compare import Comparison
 
 _REGRESSION = 4
@@ -86,11 +85,9 @@ def _compare(
 ) -> int:
     if len(paths) < 2:
         raise BadInput("there is nothing to compare with: give BASE and at least one NEW")
-    import pandas as pd
-
     from membench.analysis.compare import Side, compare_sides
     from membench.analysis.differences import differences
-    from membench.analysis.files import load_all
+    from membench.storage.files import load_all
 
     figure_path = _figure_path(output, force) if output else None
     base, names = paths[0], list(dict.fromkeys(paths[1:]))
@@ -163,7 +160,7 @@ def _tally(comparison: Comparison, threshold: float) -> str:
 
 
 def _figure_path(output: str, force: bool) -> Path:
-    from membench.analysis.destinations import check_writable, expand_path
+    from membench.storage.destinations import check_writable, expand_path
 
     path = expand_path(output)
     if path.suffix.lower() not in _FIGURE_SUFFIXES:
@@ -175,8 +172,8 @@ def _figure_path(output: str, force: bool) -> Path:
 def _save_figure(
     path: Path, force: bool, base: str, compared: Mapping[str, pd.DataFrame], threshold: float
 ) -> None:
-    from membench.analysis.destinations import write_files
     from membench.present.comparison import comparison_figure
+    from membench.storage.destinations import write_files
 
     image = io.BytesIO()
     comparison_figure(base, compared, threshold).savefig(image, format=path.suffix[1:].lower(), dpi=110)
@@ -185,21 +182,20 @@ def _save_figure(
 
 
 def _name_slow_hosts(paths: list[str], threshold: float, output_format: str) -> int:
-    from membench.analysis.fleet import read_fleet
-    from membench.analysis.outliers import find_outliers, slow_by_experiment
+    from membench.analysis.outliers import find_outliers, slow_by_experiment, summarize_fleet
 
-    fleet = read_fleet(paths)
-    for reason in fleet.unreadable:
+    points, unreadable = summarize_fleet(paths)
+    for reason in unreadable:
         note(f"warning: left out: {reason}")
-    found = find_outliers(fleet.points, threshold)
+    found = find_outliers(points, threshold)
     if output_format != "table":
         print_frame(found.slow, output_format)
     elif len(found.slow):
-        print_frame(slow_by_experiment(found.slow, fleet.points), output_format)
+        print_frame(slow_by_experiment(found.slow, points), output_format)
     for remark in found.notes:
         note(f"warning: {remark}")
     slow = len(found.slow.drop_duplicates(["host", "path"]))
     note(f"Slow hosts: {slow} of {found.hosts}, at a threshold of {100 * threshold:g}%.")
     if slow:
         return _REGRESSION
-    return BadInput.exit_status if fleet.unreadable else 0
+    return BadInput.exit_status if unreadable else 0

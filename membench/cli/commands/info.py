@@ -10,7 +10,7 @@ import click
 from membench.cli.output import format_option, print_frame
 from membench.errors import BadInput
 from membench.machine import Machine, prefetchers, read_machine
-from membench.units import format_cpus
+from membench.schema.units import format_cpus
 
 
 @click.command("info")
@@ -48,7 +48,7 @@ def command(
 
 
 def _check_counters(machine: Machine, output_format: str) -> None:
-    from membench.engine.counter_check import check_counters, conclusion
+    from membench.suite.counters.self_test import check_counters, conclusion
 
     results = check_counters(machine)
     if output_format == "table":

@@ -9,11 +9,11 @@ from typing import Any
 import click
 
 from membench.cli.experiment_command import experiment_command
-from membench.engine.operands import ELEMENT_BYTES, Integers, Operand
-from membench.engine.states import STATES
-from membench.engine.trial import report_crashes
+from membench.engine.cpu.states import STATES
 from membench.errors import BadInput
-from membench.suite.own_kernel import Work, kernel_experiment
+from membench.suite.user.guarded_call import report_crashes
+from membench.suite.user.operands import ELEMENT_BYTES, Integers, Operand
+from membench.suite.user.own_kernel import Work, kernel_experiment
 
 _WORK = re.compile(r"(\d{1,18}(?:\.\d+)?(?:e\d{1,2})?|\.\d+)(x?)", re.ASCII | re.IGNORECASE)
 
@@ -79,7 +79,9 @@ def command(context: click.Context, /, rest: tuple[str, ...], helping: bool, **g
     )
     report_crashes()
     run = experiment_command(experiment)
-    with run.make_context(rest[0], [*rest[1:], *["--help"] * helping], parent=context) as run_context:
+    with run.make_context(
+        rest[0], [*rest[1:], *(["--help"] if helping else [])], parent=context
+    ) as run_context:
         run.invoke(run_context)
 
 

@@ -10,10 +10,9 @@ import click
 
 from membench.cli.output import format_option, plain_text, print_frame
 from membench.errors import BadInput
+from membench.lazy import pd
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from membench.analysis.levels import Hierarchy
 
 _EXPERIMENTS = ("latency", "gpu-latency")
@@ -30,8 +29,6 @@ def command(file: Path, output_format: str) -> None:
     FILE is a saved latency or gpu-latency result, a survey's folder, or any CSV with the columns
     size_bytes and latency_ns.
     """
-    import pandas as pd
-
     hierarchy, reported = _read_levels(file / "latency.csv" if os.path.isdir(file) else file)
     rows = [
         {"name": level.name, "latency_ns": level.latency_ns}
@@ -51,9 +48,9 @@ def _note(text: str) -> None:
 
 
 def _read_levels(file: Path) -> tuple[Hierarchy, dict[int, int]]:
-    from membench.analysis.files import load, parse_samples
     from membench.analysis.levels import find_levels
-    from membench.analysis.tables import parse_table, read_bytes
+    from membench.storage.csv_tables import parse_table, read_bytes
+    from membench.storage.files import load, parse_samples
 
     data = read_bytes(file)
     if b"time_ns" in data[: 1 << 16].lower() and b"latency_ns" not in data[: 1 << 16].lower():
@@ -71,9 +68,11 @@ def _read_levels(file: Path) -> tuple[Hierarchy, dict[int, int]]:
 
 def _levels_of_samples(samples: pd.DataFrame, file: Path) -> tuple[Hierarchy, dict[int, int]]:
     from membench.analysis.levels import find_levels
-    from membench.analysis.schema import join_warnings, point_columns
+    from membench.analysis.reported_caches import reported_caches
     from membench.analysis.summary import summarize
-    from membench.analysis.sweeps import reported_caches, sweeps, where
+    from membench.analysis.sweeps import sweeps, where
+    from membench.schema.columns import point_columns
+    from membench.schema.warnings import join_warnings
 
     chases = where(samples, experiment=_EXPERIMENTS)
     if chases.empty:

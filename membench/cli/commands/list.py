@@ -1,29 +1,27 @@
 """membench list"""
 
+from __future__ import annotations
+
 import click
 
 from membench import suite
 from membench.cli.output import format_option, plain_text, print_frame
 from membench.errors import MembenchError
+from membench.lazy import pd
 
 
 @click.command("list")
 @format_option
 def command(output_format: str) -> None:
     """List the experiments, and say which can run here."""
-    import pandas as pd
-
     from membench.engine.request import make_request
     from membench.machine import read_machine
-    from membench.native_library import library
 
     machine, rows = read_machine(), []
     names_by_reason: dict[str, list[str]] = {}
     for name, experiment in suite.experiments().items():
         reason = None
         try:
-            if not experiment.producer:
-                library()
             make_request(experiment, {"smoke": True}, machine)
         except MembenchError as error:
             reason = str(error)

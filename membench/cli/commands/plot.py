@@ -16,9 +16,9 @@ _FORMATS = ("png", "svg", "pdf")
 @click.option("--force", is_flag=True, help="Replace an existing file.")
 def command(files: tuple[str, ...], output: str, force: bool) -> None:
     """Draw the figure of saved samples."""
-    from membench.analysis.destinations import check_writable, expand_path, write_files
-    from membench.analysis.files import load_all
     from membench.api import plot
+    from membench.storage.destinations import check_writable, expand_path, write_files
+    from membench.storage.files import load_all
 
     target = expand_path(output)
     image_format = target.suffix.lower().removeprefix(".")

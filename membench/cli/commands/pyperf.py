@@ -6,7 +6,7 @@ import os
 import time
 from collections.abc import Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -16,10 +16,8 @@ from membench.cli.output import format_option
 from membench.cli.reporting import note, print_evidence, print_summary, progress_bar
 from membench.engine.experiment import Experiment
 from membench.errors import BadInput
+from membench.lazy import pd
 from membench.stopping import stops_deferred
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _PROCESSES, _SMOKE_PROCESSES, _MOST_PROCESSES = 5, 2, 1000
 
@@ -80,7 +78,7 @@ def _measuring_command(name: str, experiment: Experiment) -> click.Command:
 
 def _export_command(first: str) -> click.Command:
     def callback(more: tuple[str, ...], output: str | None, force: bool) -> None:
-        from membench.analysis.files import load_all
+        from membench.storage.files import load_all
 
         _Output(Path(first).stem or "samples", output, force).save(load_all([first, *more]))
 
@@ -96,8 +94,6 @@ def _measure(
     output: _Output,
     output_format: str,
 ) -> None:
-    import pandas as pd
-
     from membench.analysis.summary import summarize
     from membench.cli.pyperf_processes import run_in_workers
     from membench.engine.request import make_request
@@ -109,24 +105,24 @@ def _measure(
     for line in request.notes:
         note(line)
     with progress_bar(experiment.name) as advance:
-        outcome = run_in_workers(name, options, processes, advance)
-    if outcome.runs:
-        samples = pd.concat(outcome.runs, ignore_index=True)
-        run_ids = [run["run"].iloc[0] for run in outcome.runs]
-        output.save(samples, dict(zip(run_ids, outcome.metadata, strict=False)))
-        print_evidence(outcome.runs[0].attrs["membench"], already_noted=request.notes)
+        workers = run_in_workers(name, options, processes, advance)
+    if workers.runs:
+        samples = pd.concat(workers.runs, ignore_index=True)
+        run_ids = [run["run"].iloc[0] for run in workers.runs]
+        output.save(samples, dict(zip(run_ids, workers.metadata, strict=False)))
+        print_evidence(workers.runs[0].attrs["membench"], already_noted=request.notes)
         print_summary(summarize(samples), output_format, experiment)
-    if outcome.stop:
-        if outcome.runs:
-            note(f"only {len(outcome.runs)} of {processes} processes finished")
-        raise outcome.stop
+    if workers.stop:
+        if workers.runs:
+            note(f"only {len(workers.runs)} of {processes} processes finished")
+        raise workers.stop
 
 
 class _Output:
     """A path that is checked before anything is measured."""
 
     def __init__(self, name: str, output: str | None, force: bool) -> None:
-        from membench.analysis.destinations import check_writable, expand_path
+        from membench.storage.destinations import check_writable, expand_path
 
         self._path = expand_path(output or f"results/{name}-{time.strftime('%Y%m%d-%H%M%S')}.pyperf.json")
         self._force = force and output is not None
@@ -135,8 +131,8 @@ class _Output:
         check_writable([self._path], force or output is None)
 
     def save(self, samples: pd.DataFrame, metadata: Mapping[str, Mapping[str, Any]] | None = None) -> None:
-        from membench.analysis.destinations import AlreadyExists, write_files
-        from membench.analysis.pyperf_export import export
+        from membench.present.pyperf_export import export
+        from membench.storage.destinations import AlreadyExists, write_files
 
         with stops_deferred():
             exported = export(samples, metadata)

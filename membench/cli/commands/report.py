@@ -12,7 +12,7 @@ from membench.errors import BadInput
 @click.option("--force", is_flag=True, help="Replace an existing file.")
 def command(paths: tuple[str, ...], output: str, force: bool) -> None:
     """Write saved samples or a survey's folder as one HTML page."""
-    from membench.analysis.destinations import check_writable, expand_path, write_files
+    from membench.storage.destinations import check_writable, expand_path, write_files
 
     target = expand_path(output)
     if target.suffix.lower() not in (".html", ".htm"):

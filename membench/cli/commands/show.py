@@ -11,7 +11,7 @@ from membench.cli.reporting import note_pooled_runs, print_summary
 @format_option
 def command(files: tuple[str, ...], output_format: str) -> None:
     """Print the summary of saved samples."""
-    from membench.analysis.files import load_all
     from membench.analysis.summary import summarize
+    from membench.storage.files import load_all
 
     print_summary(summarize(note_pooled_runs(load_all(files))), output_format)

@@ -11,18 +11,17 @@ from typing import TYPE_CHECKING
 
 import click
 
-from membench import __version__
+from membench import __version__, suite
 from membench.cli.output import format_option, plain_text, print_frame
 from membench.cli.reporting import note, progress_bar
 from membench.engine.axes import Axis
 from membench.errors import BadInput, MembenchError, Unavailable
+from membench.lazy import pd
+from membench.schema.units import format_cpus
 from membench.stopping import stops_deferred
-from membench.units import format_cpus
 
 if TYPE_CHECKING:
-    import pandas as pd
-
-    from membench.analysis.findings import Finding
+    from membench.analysis.finding import Finding
     from membench.machine import Machine
     from membench.survey.folder import Folder, Outcome
 
@@ -64,9 +63,8 @@ def command(
     """
     from membench.machine import prefetchers, read_machine
     from membench.survey.folder import open_folder
-    from membench.survey.points import EXPERIMENTS
 
-    names = _chosen(EXPERIMENTS, only, skip)
+    names = _chosen(list(suite.survey_parts()), only, skip)
     if sysroot and not dry_run:
         raise BadInput("--sysroot can only be planned for: add --dry-run")
     if resume and (force or output is None):
@@ -81,7 +79,7 @@ def command(
         note(leftover)
     setting = {"host": machine.host, "cpu_model": machine.model_name, "version": __version__}
     setting |= {"cpu_list": format_cpus(machine.allowed_cpus), "kind": "smoke" if smoke else "full"}
-    with open_folder(path, setting, list(EXPERIMENTS), force) as folder:
+    with open_folder(path, setting, list(suite.survey_parts()), force) as folder:
         if folder.is_finished(names) and not resume:
             raise BadInput(
                 f"{path} holds a finished survey: choose another folder, or replace it with --force"
@@ -108,13 +106,14 @@ def _chosen(known: Sequence[str], only: Sequence[str], skip: Sequence[str]) -> l
 
 def _folder_path(output: str | None) -> Path | None:
     """None for a rank that leaves the host to another."""
-    from membench.analysis.destinations import expand_path
+    from membench.storage.destinations import expand_path
     from membench.survey.launcher import local_rank
 
     rank = local_rank()
     if output is None:
         return expand_path(
-            f"results/survey-{time.strftime('%Y%m%d-%H%M%S')}" + "-{host}-{rank}" * (rank is not None)
+            f"results/survey-{time.strftime('%Y%m%d-%H%M%S')}"
+            + ("-{host}-{rank}" if rank is not None else "")
         )
     if not output:
         raise BadInput("-o is empty: name a folder for the survey")
@@ -132,8 +131,6 @@ def _folder_path(output: str | None) -> Path | None:
 
 
 def _print_plan(names: Sequence[str], machine: Machine, smoke: bool, output_format: str) -> None:
-    import pandas as pd
-
     from membench.survey.measuring import plan
 
     frames, totals = [], []
@@ -159,7 +156,7 @@ def _print_plan(names: Sequence[str], machine: Machine, smoke: bool, output_form
 
 
 def _measure(folder: Folder, names: Sequence[str], machine: Machine, smoke: bool) -> dict[str, pd.DataFrame]:
-    from membench.analysis.files import save
+    from membench.storage.files import save
     from membench.survey.measuring import measure
 
     if kept := [name for name in names if folder.has(name)]:
@@ -185,15 +182,14 @@ def _measure(folder: Folder, names: Sequence[str], machine: Machine, smoke: bool
 
 
 def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> Sequence[Finding]:
-    from membench.analysis.destinations import write_files
-    from membench.analysis.files import load
+    from membench.storage.destinations import write_files
+    from membench.storage.files import load
     from membench.survey.folder import FAILED, FINDINGS, REPORT
-    from membench.survey.points import EXPERIMENTS
     from membench.survey.reporting import Surveyed, report_page
 
     samples = {
         name: load(folder.samples_path(name))
-        for name in EXPERIMENTS
+        for name in suite.survey_parts()
         if folder.has(name) and name not in measured
     }
     samples |= measured
@@ -208,8 +204,6 @@ def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> Seque
 
 
 def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: str) -> None:
-    import pandas as pd
-
     if output_format != "table":
         columns = ["id", "title", "resolved", "answer", "detail", "experiment"]
         rows = [[getattr(finding, column) for column in columns] for finding in findings]

@@ -1,0 +1,48 @@
+"""The cache sizes that the OS or the card reported, from a run's sidecar."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from membench.lazy import pd
+from membench.schema.units import parse_cpus
+
+
+def reported_caches(samples: pd.DataFrame, sidecar: Mapping[str, Any]) -> dict[int, int]:
+    """Bytes by level, for the CPU or the card that was measured; empty where the sidecar does not say."""
+    sizes: dict[int, set[int]] = {}
+    # People edit sidecars, and the samples are enough without one.
+    with suppress(AttributeError, KeyError, TypeError, ValueError, OverflowError):
+        if "card" in sidecar:
+            return {2: int(sidecar["card"]["l2_bytes"])}
+        used = set(samples["cpu"].dropna())
+        for cache in sidecar["machine"]["caches"]:
+            if cache["size_bytes"] and ("cpus" not in cache or used & set(parse_cpus(cache["cpus"]))):
+                sizes.setdefault(int(cache["level"]), set()).add(int(cache["size_bytes"]))
+    return {level: min(kinds) for level, kinds in sorted(sizes.items()) if len(kinds) == 1}
+
+
+def reported_shares(summary: pd.DataFrame, threads: int = 1) -> dict[int, int]:
+    """By level, each thread's share of the caches in the sidecar, if they fill one core after another.
+
+    Of a level that comes in several sizes, one thread has the measured CPU's and several threads have none.
+    Empty if there is no usable sidecar.
+    """
+    with suppress(AttributeError, KeyError, TypeError, ValueError, ArithmeticError):
+        machine, cpu = summary.attrs["membench"]["machine"], summary.attrs.get("first_cpu")
+        caches = machine["caches"]
+        if threads == 1:
+            caches = [
+                cache for cache in caches if "cpus" in cache and cpu in parse_cpus(cache["cpus"])
+            ] or caches
+        levels = [cache["level"] for cache in caches]
+        return {
+            int(cache["level"]): int(cache["size_bytes"] * used // threads)
+            for cache in caches
+            if cache["size_bytes"] and levels.count(cache["level"]) == 1
+            for used in [min(cache["count"], math.ceil(threads * cache["count"] / machine["cores"]))]
+        }
+    return {}

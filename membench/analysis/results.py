@@ -1,0 +1,146 @@
+"""One machine's summaries, and the tests that points must pass before a finding rests on them."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from membench.analysis.finding import Unresolved, rounded
+from membench.analysis.summary import LEAST_ROUNDS, interval_rank, round_values, summarize
+from membench.analysis.sweeps import sweeps, where
+from membench.lazy import np, pd
+from membench.schema.columns import ORIGIN, point_columns
+from membench.schema.warnings import BIASING
+
+BIASED_SHARE = 1 / 3  # of a point's rounds; fewer widen its interval, but hardly move its median
+WIDEST_INTERVAL = 2.0  # high over low
+
+
+class _Uncopied(dict[str, Any]):
+    """pandas copies attrs deeply in every operation, which for a sidecar takes longer than the operation."""
+
+    def __deepcopy__(self, memo: object) -> _Uncopied:
+        return self
+
+
+class Results:
+    """`samples` and `absent` (why it has none) are by experiment. A sidecar is in its frame's attrs."""
+
+    def __init__(self, samples: Mapping[str, pd.DataFrame], absent: Mapping[str, str] | None = None) -> None:
+        self.samples, self.absent = dict(samples), dict(absent or {})
+        for name, rows in samples.items():
+            self.samples[name] = rows.copy(deep=False)
+            self.samples[name].attrs = {"membench": _Uncopied(rows.attrs.get("membench", {}))}
+        self.summaries = {name: summarize(rows) for name, rows in self.samples.items()}
+        self._points: dict[str, pd.DataFrame] = {}
+
+    def sidecar(self, experiment: str) -> Mapping[str, Any]:
+        return self.samples[experiment].attrs.get("membench", {})
+
+    def points(self, experiment: str) -> pd.DataFrame:
+        """The summary, with `by_round`, a dict of round values, and `biases`, the warnings of many rounds."""
+        if experiment not in self.samples:
+            reason = self.absent.get(experiment)
+            raise Unresolved(f"{experiment} has no samples" + (f": {reason.rstrip('.')}." if reason else "."))
+        if experiment not in self._points:
+            self._points[experiment] = _with_rounds(self.summaries[experiment], self.samples[experiment])
+        if mixed := [column for column in ORIGIN if column in self._points[experiment]]:
+            raise Unresolved(f"The samples of {experiment} differ in {mixed[0]}: report them apart.")
+        return self._points[experiment]
+
+    def sweep(self, experiment: str, varying: Sequence[str], **wanted: Any) -> pd.DataFrame:
+        """The longest set of the wanted points that differ only in `varying`."""
+        found = sweeps(where(self.points(experiment), **wanted), varying)
+        if not found:
+            cases = wanted.get("case", "any case")
+            named = " and ".join(cases) if isinstance(cases, tuple) else cases
+            raise Unresolved(f"{experiment} has no suitable sweep of {named} over {varying[0]}.")
+        return found[0]
+
+
+def _with_rounds(summary: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
+    points = summary[summary["value"] > 0].copy()
+    points.attrs = {}
+    # With no interval nothing will be resolved, and the medians can stand in for the rounds.
+    rounds = round_values(samples) if points["low"].notna().any() else points.assign(round_id=0)
+    keys = [*point_columns(points), "unit"]
+    values: dict[object, dict[object, float]] = defaultdict(dict)
+    warned: dict[object, list[str]] = defaultdict(list)
+    names = _rows(rounds, [column for column in ("run", "round_id") if column in rounds])
+    for point, name, value, warnings in zip(
+        _rows(rounds, keys), names, rounds["value"], rounds["warnings"], strict=True
+    ):
+        values[point][name] = value
+        warned[point] += warnings.split(";")
+    order = _rows(points, keys)
+    biases = [
+        [name for name, count in Counter(warned[point]).items() if count >= BIASED_SHARE * len(values[point])]
+        for point in order
+    ]
+    by_round = pd.Series([values[point] for point in order], points.index, object)
+    return points.assign(by_round=by_round, biases=pd.Series(biases, points.index, object))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{rounded(self.value)} ({rounded(self.low)} to {rounded(self.high)})"
+
+
+def estimate(point: pd.Series) -> Estimate:
+    return Estimate(float(point["value"]), float(point["low"]), float(point["high"]))
+
+
+def ratio(numerator: pd.Series, denominator: pd.Series) -> Estimate:
+    """The median of round-by-round ratios, in which the machine's drift cancels, and its 95% interval."""
+    above, below = numerator["by_round"], denominator["by_round"]
+    pairs = [(above[name], below[name]) for name in above if name in below]
+    if len(pairs) < LEAST_ROUNDS:  # separate runs, or rounds left out: any pairing is valid
+        pairs = list(zip(above.values(), below.values(), strict=False))
+    ratios = np.sort([a / b if b else np.inf for a, b in pairs])
+    rank = interval_rank(len(ratios))
+    low, high = (ratios[rank - 1], ratios[-rank]) if rank else (np.nan, np.nan)
+    return Estimate(float(np.median(ratios)), float(low), float(high))
+
+
+def ratios_along(
+    points: pd.DataFrame, x: str, above: str, below: str, by: str = "case"
+) -> dict[int, Estimate]:
+    """At each `x` that has both, the ratio of the point whose `by` is `above` to that where it is `below`."""
+    ratios = {}
+    for _, rows in points.groupby(x):
+        numerator, denominator = rows[rows[by] == above], rows[rows[by] == below]
+        if len(numerator) and len(denominator):
+            ratios[int(rows[x].iloc[0])] = ratio(numerator.iloc[0], denominator.iloc[0])
+    if not ratios:
+        raise Unresolved(f"No {x.removesuffix('_bytes')} was measured with both {above} and {below}.")
+    return ratios
+
+
+def require_trusted(points: pd.DataFrame, also: Sequence[str] = (), share: float = 1.0) -> None:
+    """At least `share` of the points must have an interval and be free of biasing warnings."""
+    if points.empty:
+        raise Unresolved("The points that it needs were not measured.")
+    if points["low"].notna().mean() < share:
+        rounds = points["rounds"].min()
+        raise Unresolved(f"An interval needs {LEAST_ROUNDS} rounds, and its points have {rounds}.")
+    held = [[name for name in names if name in (*BIASING, *also)] for names in points["biases"]]
+    if np.mean([not names for names in held]) < share:
+        names = ", ".join(dict.fromkeys(name for names in held for name in names))
+        raise Unresolved(f"Its points carry warnings that may have moved them: {names}.")
+
+
+def require_narrow(what: str, measured: Estimate, unit: str) -> None:
+    if not measured.high <= WIDEST_INTERVAL * measured.low:
+        span = f"{rounded(measured.low)} to {rounded(measured.high)} {unit}"
+        raise Unresolved(f"{what} varies too much between rounds: {span}.")
+
+
+def _rows(frame: pd.DataFrame, columns: list[str]) -> list[tuple[Any, ...]]:
+    return list(map(tuple, frame[columns].to_numpy(object, na_value="")))

@@ -1,0 +1,98 @@
+"""What the engine asks of the hardware that it measures on: its options, its checks, and a producer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from membench.engine.axes import Axis
+from membench.engine.site import Point, Site
+from membench.engine.steps import Plan
+from membench.machine import Machine
+
+if TYPE_CHECKING:
+    from membench.engine.experiment import Experiment
+    from membench.engine.request import Request
+
+# One group of rows: a scalar or an array (one element per sample) by column. It has `thread`, `cpu`,
+# `start_ns`, `time_ns`, `bytes`, `ops` and `warnings`, and any labels, counters and further columns.
+Rows = dict[str, Any]
+
+
+class Producer(Protocol):
+    """Measures plans, for the length of one run."""
+
+    def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
+        """One round of one point. `start_ns` counts from the producer's creation."""
+
+    def describe(self) -> dict[str, Any]:
+        """What the sidecar should record, asked for after the last round."""
+
+
+@dataclass(frozen=True)
+class Option:
+    """An option that does not multiply the points as an axis does."""
+
+    name: str
+    metavar: str
+    help: str
+    repeatable: bool = True
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The memory of one point."""
+
+    memory_bytes: int
+    host_bytes: int  # the part that must fit in this process's memory
+    key: Hashable  # points with equal keys can share a round's buffers
+
+
+class BackEnd(Protocol):
+    def axes(self, experiment: Experiment) -> list[Axis]:
+        """The axes that it adds to an experiment's own. One without defaults counts only when it is given."""
+
+    def options(self, experiment: Experiment) -> list[Option]: ...
+
+    def sites(
+        self, experiment: Experiment, machine: Machine, given: Mapping[str, Any], notes: list[str]
+    ) -> list[Site]:
+        """Where the points run. Refuses options that cannot be met, and may add to `notes`."""
+
+    def footprint(self, point: Point, plans: Sequence[Plan]) -> Footprint:
+        """Raises BadInput for a mistake in the plans, and Unavailable for a point to skip."""
+
+    def check(self, request: Request) -> None:
+        """The last refusals before anything is allocated."""
+
+    def open(self, request: Request) -> AbstractContextManager[Producer]: ...
+
+
+@dataclass(frozen=True)
+class DeviceBackEnd:
+    """A device that one thread drives, and that has no options. Its plans state their `memory_bytes`."""
+
+    open_producer: Callable[[Request], AbstractContextManager[Producer]]
+
+    def axes(self, experiment: Experiment) -> list[Axis]:
+        return []
+
+    def options(self, experiment: Experiment) -> list[Option]:
+        return []
+
+    def sites(
+        self, experiment: Experiment, machine: Machine, given: Mapping[str, Any], notes: list[str]
+    ) -> list[Site]:
+        return [Site(machine, machine.choose_cpus(experiment.threads.least))]
+
+    def footprint(self, point: Point, plans: Sequence[Plan]) -> Footprint:
+        on_device = plans[0].columns.get("memory_bytes", 0)
+        return Footprint(on_device, 0, (point.values.get("size"), on_device))
+
+    def check(self, request: Request) -> None:
+        pass
+
+    def open(self, request: Request) -> AbstractContextManager[Producer]:
+        return self.open_producer(request)

@@ -1,0 +1,92 @@
+"""A step's rows, with the warnings that what was observed around it gives."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
+
+from membench.engine.back_end import Rows
+from membench.engine.cpu.harness import Harness
+from membench.engine.cpu.memory import Arena
+from membench.engine.steps import Phase, Step, Timing, Timings
+from membench.lazy import np
+from membench.machine import Machine
+
+FLOOR_MULTIPLE = 10  # below this many floors, over a tenth of a time is the harness's own
+_LEAST_HUGE_SHARE = 0.9
+_MOST_REMOTE_SHARE = 0.1
+_MOST_SKEW = 0.1  # of the time from the first start to the last end
+Flags = dict[str, Any]  # by warning: one truth value, or one for each sample
+
+
+class Evidence:
+    """Of one visit to a point. `lost_cpu` says, by thread and sample, who was off their CPU."""
+
+    def __init__(
+        self,
+        machine: Machine,
+        cpus: Sequence[int],
+        harness: Harness,
+        arena: Arena,
+        lost_cpu: NDArray[np.bool_],
+        throttled: bool,
+        seen_on_one_core: Sequence[tuple[int, int]],
+    ) -> None:
+        self._machine, self._cpus, self._harness, self._arena = machine, cpus, harness, arena
+        self._lost_cpu, self._throttled, self._seen_on_one_core = lost_cpu, throttled, seen_on_one_core
+        self._of_all_threads = self._flags(range(len(cpus)))
+
+    def _flags(self, threads: Sequence[int]) -> Flags:
+        lost_cpu, huge_share = self._lost_cpu[list(threads)].any(axis=0), self._arena.huge_share
+        granted = huge_share is None or huge_share >= _LEAST_HUGE_SHARE
+        return {
+            "preempted": lost_cpu & (not self._throttled),
+            # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
+            "throttled": self._throttled & (lost_cpu if lost_cpu.any() else True),
+            "no-huge-pages": self._arena.layout.huge and not granted,
+            "remote-memory": self._arena.remote_share > _MOST_REMOTE_SHARE,
+            "smt-siblings": self._machine.shares_core(self._cpus[thread] for thread in threads)
+            or any(first in threads and second in threads for first, second in self._seen_on_one_core),
+            "clocks-disagree": len(threads) > 1 and not self._harness.clocks_agree,
+        }
+
+    def of_phase(self, phase: Phase, timings: Timings) -> Flags:
+        """What lowers the total rate of threads that are meant to work side by side."""
+        threads = [t for t, step in phase.by_thread().items() if step.gives_rows and not step.involves]
+        if len(threads) < 2:
+            return {}
+        starts = np.array([timings[phase, thread].start_ns for thread in threads])
+        ends = starts + [timings[phase, thread].time_ns for thread in threads]
+        allowed_ns = _MOST_SKEW * (ends.max(axis=0) - starts.min(axis=0)) + self._harness.resolution_ns
+        return {
+            "late-start": (np.ptp(starts, axis=0) > allowed_ns) & ~self._lost_cpu[threads].any(axis=0),
+            "mixed-cores": self._machine.mixes_core_kinds(self._cpus[thread] for thread in threads),
+        }
+
+    def rows(self, step: Step, thread: int, timing: Timing) -> Rows:
+        """`warnings` holds flags, for `warning_text` once all are in."""
+        calls = timing.calls.astype(np.int64)
+        flags = self._flags(step.involves) if step.involves else self._of_all_threads
+        return {
+            **step.labels,
+            "sample_id": np.arange(len(calls)),
+            "thread": thread,
+            "cpu": self._cpus[thread],
+            "start_ns": timing.start_ns,
+            "time_ns": timing.time_ns,
+            "bytes": step.bytes * calls,
+            "ops": step.ops * calls,
+            "huge_share": self._arena.huge_share,
+            "warnings": flags
+            | {"near-clock-floor": timing.time_ns < FLOOR_MULTIPLE * self._harness.resolution_ns},
+        }
+
+
+def warning_text(flags: Flags, samples: int) -> str | NDArray[np.object_]:
+    raised = {name: np.broadcast_to(flag, samples) for name, flag in flags.items() if np.count_nonzero(flag)}
+    if not raised:
+        return "ok"
+    names = ([name for name, flag in raised.items() if flag[sample]] for sample in range(samples))
+    return np.array([";".join(of_sample) or "ok" for of_sample in names], object)

@@ -1,0 +1,123 @@
+"""Fresh mappings for a layout, and evidence of what the kernel really granted."""
+
+import contextlib
+import ctypes
+import mmap
+import os
+import platform
+import re
+from collections.abc import Sequence
+
+from membench.engine.cpu.layout import Layout, Region
+from membench.engine.steps import Buffer
+from membench.errors import MembenchError, Unavailable
+from membench.machine import Machine
+from membench.schema.units import format_size
+
+_libc = ctypes.CDLL(None, use_errno=True)
+_PROT_NONE = 0
+_MPOL_BIND = 2
+_MBIND_SYSCALL = {"x86_64": 237, "aarch64": 235}
+
+
+class Mapping:
+    """A region's untouched memory, between two inaccessible guards. Unmapped with its last reference."""
+
+    def __init__(self, region: Region, huge: bool) -> None:
+        self.region, alignment = region, region.page_bytes
+        length = region.size + alignment + mmap.PAGESIZE
+        try:
+            # Python's default, a shared mapping, gets no huge pages.
+            self._memory = mmap.mmap(-1, length, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+        except OSError as error:
+            raise Unavailable(
+                f"cannot map {format_size(length)} ({error.strerror}): use less, or raise 'ulimit -v'"
+            ) from None
+        base = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        lead = alignment - base % alignment
+        self.address = base + lead
+        # The guards also keep the kernel from merging this mapping's entry in smaps with a neighbour's.
+        for start, size in ((base, lead), (self.address + region.size, length - lead - region.size)):
+            _libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(size), _PROT_NONE)
+        with contextlib.suppress(OSError):  # a kernel without huge pages; huge_share then shows it
+            self._memory.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE, lead, region.size)
+
+    def bind(self, node: int) -> None:
+        words = node // 64 + 1
+        mask = (ctypes.c_uint64 * words)()
+        mask[node // 64] = 1 << node % 64
+        # The kernel reads one bit fewer than it is told.
+        arguments = (self.address, self.region.size, _MPOL_BIND, ctypes.addressof(mask), words * 64 + 1, 0)
+        if _libc.syscall(*map(ctypes.c_long, (_MBIND_SYSCALL[platform.machine()], *arguments))):
+            raise Unavailable(
+                f"cannot place memory on node {node} ({os.strerror(ctypes.get_errno())}): "
+                "allow that node in the cpuset; in a container, add CAP_SYS_NICE"
+            )
+
+
+class Arena:
+    """The mappings of one layout."""
+
+    def __init__(self, layout: Layout, machine: Machine) -> None:
+        self.layout, self._machine = layout, machine
+        self.mappings = [Mapping(region, layout.huge) for region in layout.regions]
+        self.huge_share: float | None = None
+        self.remote_share = 0.0  # the most of any unbound mapping that lies off its owner's node
+        for mapping in self.mappings:
+            if mapping.region.node is not None and len(machine.nodes) > 1:
+                mapping.bind(mapping.region.node)
+
+    def lend(self, buffers: Sequence[Buffer]) -> None:
+        for buffer, (index, offset) in zip(buffers, self.layout.places, strict=True):
+            buffer.mapped_at = self.mappings[index].address + offset
+
+    def inspect(self) -> None:
+        """Call once every page is touched."""
+        if self.mappings:
+            granted = huge_bytes({mapping.address for mapping in self.mappings})
+            self.huge_share = round(granted / self.layout.memory_bytes, 3)
+        if len(self._machine.nodes) > 1:
+            self._inspect_nodes()
+
+    def _inspect_nodes(self) -> None:
+        placement = pages_by_node({mapping.address for mapping in self.mappings})
+        for mapping in self.mappings:
+            region, found = mapping.region, placement.get(mapping.address, {})
+            if region.node is not None and set(found) != {region.node}:
+                raise MembenchError(
+                    f"memory bound to node {region.node} lies on nodes {sorted(found)}: "
+                    "free memory on that node, or use a smaller size"
+                )
+            home = self._machine.cpu(region.cpu).node
+            if region.node is None and home is not None and found:
+                self.remote_share = max(self.remote_share, 1 - found.get(home, 0) / sum(found.values()))
+
+
+def huge_bytes(addresses: set[int]) -> int:
+    """Huge pages in the mappings that start at `addresses`. A successful madvise proves nothing."""
+    wanted = {b"%08x" % address for address in addresses}
+    total, inside = 0, False
+    with open("/proc/self/smaps", "rb") as smaps:
+        for line in smaps:
+            if not inside:
+                inside = (start := line.partition(b"-")[0]) in wanted
+            elif line.startswith(b"AnonHugePages:"):
+                total += int(line.split()[1]) * 1024
+                wanted.remove(start)
+                inside = False
+                if not wanted:  # new mappings come early, and the rest is slow to produce
+                    break
+    return total
+
+
+def pages_by_node(addresses: set[int]) -> dict[int, dict[int, int]]:
+    """For each mapping that starts at one of `addresses`, how many pages each node holds."""
+    placement = {}
+    # A sandbox may show several nodes and no numa_maps.
+    with contextlib.suppress(FileNotFoundError), open("/proc/self/numa_maps", "rb") as numa_maps:
+        for line in numa_maps:
+            if (address := int(line.partition(b" ")[0], 16)) in addresses:
+                placement[address] = {int(node): int(n) for node, n in re.findall(rb" N(\d+)=(\d+)", line)}
+                if len(placement) == len(addresses):
+                    break
+    return placement

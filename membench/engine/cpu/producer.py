@@ -1,0 +1,226 @@
+"""One round of one point on the CPU: fresh buffers, the variant trial, the samples and their evidence."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
+from typing import Any
+
+from membench.counters import CounterPlan, plan_counters
+from membench.engine.back_end import Rows
+from membench.engine.cpu.buffers import BufferPool
+from membench.engine.cpu.clock import clock, now_ticks
+from membench.engine.cpu.evidence import FLOOR_MULTIPLE, Evidence, warning_text
+from membench.engine.cpu.harness import Harness, measure_harness
+from membench.engine.cpu.memory import Arena
+from membench.engine.cpu.siblings import SiblingProbe
+from membench.engine.cpu.team import Job, Recording, Sampling, Team
+from membench.engine.experiment import Effort
+from membench.engine.site import Point
+from membench.engine.steps import Phase, Plan, Step, Timing, Timings
+from membench.lazy import np
+from membench.machine import Machine, prefetchers
+from membench.native_library import library
+from membench.schema.isas import VECTOR_ISAS
+
+_WAKING_CALLS = 2_000_000
+_MOST_REPEATS = 1 << 24
+_LONG_PASS_NS = 2e6
+# After some milliseconds of rest, busy or not, a Zen 3's vector units run at two thirds speed for 2 ms.
+_VECTORS_COOL_SECONDS, _VECTORS_WARM_SECONDS = 0.004, 0.003
+
+
+class CpuProducer:
+    def __init__(self, machine: Machine, effort: Effort, counters: Sequence[Any]) -> None:
+        self._machine, self._effort, self._counter_names = machine, effort, counters
+        self._best_isa = next(n for n, needs in VECTOR_ISAS.items() if machine.features.issuperset(needs))
+        self._origin = now_ticks()
+        self._team: Team | None = None
+        self._arena: Arena | None = None
+        self._buffers = BufferPool(machine)
+        self._harness: Harness | None = None
+        self._counter_plans: dict[tuple[int, ...], CounterPlan] = {}
+        self._awake: dict[tuple[int, ...], int] = {}
+        self._chosen: dict[Point, Plan] = {}
+        self._repeats: dict[Phase, int] = {}
+        self._sibling_probe = SiblingProbe()
+        self._vectors_used_at = -math.inf
+
+    def __enter__(self) -> CpuProducer:
+        clock()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._team:
+            self._team.close()
+        self._buffers.release()
+
+    def describe(self) -> dict[str, Any]:
+        counters: dict[str, Any] = {}
+        for plan in sorted(self._counter_plans.values(), key=lambda plan: len(plan.missing)):
+            counters = plan.describe() | {"notice": plan.notice}  # the one with most to explain
+        harness = vars(self._harness) if self._harness else None
+        return {"compiler": library().mb_compiler().decode(), "harness": harness, "counters": counters}
+
+    def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
+        cpus = tuple(plans[0].cpus or point.cpus)
+        self._gather(cpus)
+        if self._awake.get(cpus) != round_id and not point.smoke:
+            # After a pause the cores are in deep sleep, and at a low clock for some milliseconds.
+            self.team.run(Job([Phase([Step("empty", calls=_WAKING_CALLS)] * len(cpus))]))
+            self._awake[cpus] = round_id
+        if cpus not in self._counter_plans:
+            self._counter_plans[cpus] = plan_counters(self._counter_names, self._machine, cpus)
+        rows: list[Rows] = []
+        with contextlib.ExitStack() as stack:
+            self._arena = stack.enter_context(self._buffers.lent_to(point, self.team, round_id))
+            stack.callback(setattr, self, "_arena", None)
+            if "prefetchers" in point.values:
+                stack.enter_context(prefetchers.switched(self._machine, cpus, point.prefetchers))
+            if point not in self._chosen:
+                self._chosen[point] = self._fastest(point, plans) if len(plans) > 1 else plans[0]
+            # Events that do not fit together are counted in turn, each pass with samples of its own.
+            for counter_pass in range(self._counter_plans[cpus].passes):
+                first_sample = int(rows[-1]["sample_id"][-1]) + 1 if rows else 0
+                rows += self._sample(point, self._chosen[point], counter_pass, first_sample)
+        return rows
+
+    @property
+    def team(self) -> Team:
+        assert self._team
+        return self._team
+
+    def _gather(self, cpus: tuple[int, ...]) -> None:
+        if self._team and self._team.cpus == cpus:
+            return
+        if self._team:
+            self._team.close()
+        self._team, self._vectors_used_at = Team(cpus, self._origin), -math.inf
+        if not self._harness or len(cpus) > self._harness.threads:
+            self._harness = measure_harness(self._team)
+
+    def _job(self, point: Point, phases: Sequence[Phase], sampling: Sampling) -> Job:
+        isas = (*filter(None, [point.values.get("isa")]), self._best_isa)
+        return Job(phases, isas, sampling, self._repeats, keep_alive=(self._arena, point))
+
+    def _once(self, point: Point, phases: Sequence[Phase]) -> dict[tuple[Phase, int], Timing]:
+        return self.team.run(self._job(point, phases, Sampling())).timings if phases else {}
+
+    @contextlib.contextmanager
+    def _prepared(self, point: Point, plan: Plan) -> Iterator[Timings]:
+        if plan.prepare:
+            plan.prepare()
+        try:
+            yield self._once(point, plan.setup)
+        finally:
+            if plan.release and not self.team.abandoned:
+                plan.release()
+
+    def _run_warm(self, point: Point, job: Job) -> Recording:
+        # A kernel that is given by its address, such as a user's, may use vectors too.
+        timed = (step for phase in job.phases if phase.timed for step in phase.by_thread().values())
+        if point.smoke or ("isa" not in point.values and all(isinstance(s.kernel, str) for s in timed)):
+            return self.team.run(job)
+        if time.monotonic() - self._vectors_used_at > _VECTORS_COOL_SECONDS:
+            job = replace(job, sampling=replace(job.sampling, warm_seconds=_VECTORS_WARM_SECONDS))
+        recording = self.team.run(job)
+        self._vectors_used_at = time.monotonic()
+        return recording
+
+    def _run_long_enough(self, point: Point, job: Job) -> Recording:
+        """Runs the job, again with more calls for as long as a steady phase is too short to time well."""
+        wanted_ns = max(self._effort.steady_seconds * 1e9, 4 * FLOOR_MULTIPLE * clock().step_ns)
+        while True:
+            recording, settled = self._run_warm(point, job), True
+            for phase in (phase for phase in job.phases if phase.steady):
+                # The threads' own times: the span would count one thread's late start as work.
+                threads = [thread for thread, step in phase.by_thread().items() if not step.background]
+                took_ns = max(recording.timings[phase, thread].time_ns.min() for thread in threads)
+                repeats = self._repeats.get(phase, 1)
+                if took_ns < 0.7 * wanted_ns and repeats < _MOST_REPEATS:
+                    growth = min(wanted_ns / max(took_ns, 1), 1000)
+                    self._repeats[phase], settled = min(math.ceil(repeats * growth), _MOST_REPEATS), False
+            if settled:
+                return recording
+
+    def _fastest(self, point: Point, plans: Sequence[Plan]) -> Plan:
+        """A trial whose timings are dropped, so that picking the best does not bias the samples."""
+        cost = dict.fromkeys(plans, math.inf)
+        for _, alike in groupby(plans, lambda plan: (plan.prepare, tuple(plan.setup))):
+            rivals, is_long = list(alike), False
+            with self._prepared(point, rivals[0]):
+                for plan in _trial_order(rivals, cost, self._effort.trial_passes):
+                    sampling = Sampling(1, 3, self._effort.round_seconds / 4, plan.warm_up and not is_long)
+                    timings = self._run_long_enough(point, self._job(point, plan.phases, sampling)).timings
+                    timed = [phase for phase in plan.phases if phase.timed]
+                    spans_ns = np.sum([_span_ns(timings, phase) for phase in timed], axis=0)
+                    # A long steady pass is warm-up enough for the next, which uses the same memory.
+                    is_long = all(phase.steady for phase in timed) and spans_ns.min() > _LONG_PASS_NS
+                    work = sum(
+                        (step.ops or step.bytes) * step.calls * self._repeats.get(phase, 1)
+                        for phase, _, step in plan.timed_steps()
+                    )
+                    cost[plan] = min(cost[plan], float(np.median(spans_ns)) / work)
+        return min(cost, key=cost.__getitem__)
+
+    def _sample(self, point: Point, plan: Plan, counter_pass: int, first_sample: int) -> list[Rows]:
+        team, effort = self.team, self._effort
+        counter_plan = self._counter_plans[team.cpus]
+        sampling = Sampling(
+            plan.samples or 1, plan.samples or effort.most_samples, effort.round_seconds, plan.warm_up
+        )
+        with contextlib.ExitStack() as stack:
+            from_setup = stack.enter_context(self._prepared(point, plan))
+            groups = [
+                stack.enter_context(counter_plan.open(counter_pass, cpu, team.tid(thread)))
+                for thread, cpu in enumerate(team.cpus)
+            ]
+            job = replace(self._job(point, plan.phases, sampling), counters=[g.native for g in groups])
+            throttles = self._machine.throttle_count(team.cpus)
+            recording = self._run_long_enough(point, job)
+            siblings = [] if point.smoke else self._sibling_probe.pairs_on_one_core(team)
+            throttled = self._machine.throttle_count(team.cpus) > throttles
+            timings = {**from_setup, **self._once(point, plan.finish), **recording.timings}
+            if plan.check:
+                plan.check(timings)
+
+            assert self._arena
+            assert self._harness
+            evidence = Evidence(
+                self._machine, team.cpus, self._harness, self._arena, recording.preempted, throttled, siblings
+            )
+            of_phases = {phase: evidence.of_phase(phase, timings) for phase in plan.phases if phase.timed}
+            all_rows = []
+            for phase, thread, step in plan.timed_steps():
+                rows = evidence.rows(step, thread, timings[phase, thread])
+                rows |= dict.fromkeys(counter_plan.names)
+                rows["sample_id"] += first_sample
+                rows["warnings"] |= of_phases[phase] | dict.fromkeys(plan.warnings, True)
+                if plan.variant:
+                    rows["variant"] = plan.variant
+                if (phase, thread) in recording.counts:
+                    counts, flags = groups[thread].decode(recording.counts[phase, thread])
+                    rows |= counts | {"warnings": rows["warnings"] | flags}
+                if plan.derive:
+                    derived = plan.derive(timings, thread)
+                    rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
+                all_rows.append(rows | {"warnings": warning_text(rows["warnings"], len(rows["time_ns"]))})
+        return all_rows
+
+
+def _trial_order(rivals: Sequence[Plan], cost: Mapping[Plan, float], passes: int) -> Iterator[Plan]:
+    """Every rival once, then the better half again and again, by the `cost` known at the time."""
+    yield from rivals
+    finalists = sorted(rivals, key=cost.__getitem__)[: max(2, len(rivals) // 2)]
+    yield from [plan for plan in rivals if plan in finalists] * (passes - 1)
+
+
+def _span_ns(timings: Timings, phase: Phase) -> Any:
+    """By sample, from the earliest start to the latest end."""
+    steps = [timings[phase, thread] for thread, step in phase.by_thread().items() if not step.background]
+    ends = np.max([step.start_ns + step.time_ns for step in steps], axis=0)
+    return ends - np.min([step.start_ns for step in steps], axis=0)

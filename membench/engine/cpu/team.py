@@ -1,0 +1,227 @@
+"""The pinned C threads: phases go in, timings come out. The structures mirror native/engine.h."""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import os
+import select
+from collections.abc import Mapping, Sequence
+from ctypes import POINTER, c_int32, c_int64, c_uint64, c_void_p
+from dataclasses import dataclass, field
+from typing import Any
+
+from numpy.typing import NDArray
+
+from membench.engine.cpu.clock import clock
+from membench.engine.cpu.kernels import kernel_address
+from membench.engine.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Step, Timing
+from membench.errors import Unavailable
+from membench.lazy import np
+from membench.native_library import library
+from membench.schema.units import format_cpus
+
+_RECORD_WORDS = 4
+_USAGE_WORDS = 3
+_APART_WORDS = 32  # between two threads' records, so that they share no line
+_CANCEL_WAIT_SECONDS = 0.2
+# What a kernel that outlived an interruption may still be using.
+_abandoned: list[object] = []
+
+
+class _Step(ctypes.Structure):
+    _fields_ = (
+        ("kernel", c_void_p),
+        ("pointers", c_void_p * MOST_POINTERS),
+        ("integers", c_int64 * MOST_INTEGERS),
+        ("cancel", c_void_p),
+        ("calls", c_uint64),
+        ("phase", c_int32),
+        ("background", c_int32),
+        ("records", c_void_p),
+    )
+
+
+class _Phase(ctypes.Structure):
+    _fields_ = (("timed", c_int32), ("foreground_steps", c_int32))
+
+
+class _Lane(ctypes.Structure):
+    _fields_ = (
+        ("steps", POINTER(_Step)),
+        ("step_count", c_int64),
+        ("counters", c_void_p),
+        ("usage", c_void_p),
+    )
+
+
+class _Program(ctypes.Structure):
+    _fields_ = (
+        ("phases", POINTER(_Phase)),
+        ("phase_count", c_int64),
+        ("lanes", POINTER(_Lane)),
+        ("least_samples", c_int64),
+        ("most_samples", c_int64),
+        ("budget_ticks", c_uint64),
+        ("warm_ticks", c_uint64),
+        ("lead_ticks", c_uint64),
+        ("samples_done", c_int64),
+    )
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """At least `least` samples, and up to `most` while `seconds` last, after `warm_ups` that are dropped."""
+
+    least: int = 1
+    most: int = 1
+    seconds: float = 0
+    warm_ups: int = 0
+    warm_seconds: float = 0  # the first warm-up, if there is one, is repeated for this long
+
+
+@dataclass(frozen=True)
+class Recording:
+    timings: dict[tuple[Phase, int], Timing]
+    counts: dict[tuple[Phase, int], NDArray[np.uint64]]  # of counted steps: [sample, 2 + events]
+    preempted: NDArray[np.bool_]  # by thread and sample: it lost its CPU
+
+
+@dataclass(frozen=True)
+class Job:
+    phases: Sequence[Phase]
+    isas: Sequence[str] = ()  # in which built-in kernels are looked for
+    sampling: Sampling = Sampling()
+    repeats: Mapping[Phase, int] = field(default_factory=dict)  # multiplies the calls of steady phases
+    counters: Sequence[Any] = ()  # by thread, an mb_counters structure
+    keep_alive: object = None  # what the kernels use
+
+
+class Team:
+    """One sleeping thread on each of `cpus`. Times count from the tick `origin`."""
+
+    def __init__(self, cpus: Sequence[int], origin: int) -> None:
+        self.cpus = tuple(cpus)
+        self._origin = origin
+        self._done = os.eventfd(0)
+        self._handle = _engine().mb_team_create((c_int32 * len(cpus))(*cpus), len(cpus), self._done)
+        if not self._handle:
+            os.close(self._done)
+            raise Unavailable(
+                f"cannot start threads on CPUs {format_cpus(cpus)} ({os.strerror(ctypes.get_errno())}): "
+                "check that they are online and allowed, and the limit on processes"
+            )
+
+    def tid(self, thread: int) -> int:
+        return int(_engine().mb_team_tid(self._handle, thread))
+
+    @property
+    def abandoned(self) -> bool:
+        """Whether a kernel is still running after an interruption."""
+        return self._handle is None
+
+    def close(self) -> None:
+        handle, self._handle = self._handle, None
+        if handle:
+            _engine().mb_team_destroy(handle)
+            os.close(self._done)
+
+    def run(self, job: Job) -> Recording:
+        sampling, threads = job.sampling, len(self.cpus)
+        capacity = sampling.warm_ups + sampling.most
+        steps: list[list[tuple[int, Phase, Step]]] = [[] for _ in range(threads)]
+        phases = (_Phase * len(job.phases))()
+        for index, phase in enumerate(job.phases):
+            by_thread = phase.by_thread()
+            foreground = sum(not step.background for step in by_thread.values())
+            phases[index] = _Phase(phase.timed, foreground if foreground < len(by_thread) else 0)
+            for thread, step in by_thread.items():
+                steps[thread].append((index, phase, step))
+
+        usage = _touched(threads, (capacity + 1) * _USAGE_WORDS)
+        lanes = (_Lane * threads)()
+        records: dict[tuple[Phase, int], NDArray[np.uint64]] = {}
+        for thread, lane in enumerate(lanes):
+            events = job.counters[thread].events if job.counters else 0
+            counted_words = _RECORD_WORDS + (2 + events if events else 0)
+            storage = _touched(len(steps[thread]), capacity * counted_words)
+            native_steps = (_Step * len(steps[thread]))()
+            for native, row, (index, phase, step) in zip(native_steps, storage, steps[thread], strict=True):
+                words = counted_words if phase.timed else _RECORD_WORDS
+                records[phase, thread] = row[: capacity * words].reshape(capacity, words)
+                _encode(native, step, job.isas, job.repeats.get(phase, 1))
+                native.phase, native.records = index, row.ctypes.data
+            counters = ctypes.addressof(job.counters[thread]) if events else None
+            lane.steps, lane.step_count, lane.counters = native_steps, len(native_steps), counters
+            lane.usage = usage[thread].ctypes.data
+
+        ticks_per_ns = clock().ticks_per_ns
+        lead_ns = 0 if threads == 1 else 1000 + 20 * threads
+        least, budget = sampling.warm_ups + sampling.least, int(sampling.seconds * 1e9 * ticks_per_ns)
+        warm = int(sampling.warm_seconds * 1e9 * ticks_per_ns) if sampling.warm_ups else 0
+        lead = int(lead_ns * ticks_per_ns)
+        program = _Program(phases, len(phases), lanes, least, capacity, budget, warm, lead)
+        self._execute(program, (job, records, usage))
+
+        kept = slice(sampling.warm_ups, program.samples_done)
+        return Recording(
+            {key: self._timing(record[kept]) for key, record in records.items()},
+            {key: rec[kept, _RECORD_WORDS:] for key, rec in records.items() if rec.shape[1] > _RECORD_WORDS},
+            _preempted(usage[:, : (program.samples_done + 1) * _USAGE_WORDS])[:, kept],
+        )
+
+    def _execute(self, program: _Program, in_use: object) -> None:
+        """Sleeps, so that no Python competes with the workers, until they finish or a signal comes."""
+        finished = select.poll()
+        finished.register(self._done, select.POLLIN)
+        try:
+            _engine().mb_team_start(self._handle, ctypes.byref(program))
+            finished.poll()
+        except BaseException:
+            handle, self._handle = self._handle, None
+            _abandoned.append((program, in_use))
+            _engine().mb_team_cancel(handle)
+            if finished.poll(_CANCEL_WAIT_SECONDS * 1000):
+                self._handle = handle
+                _abandoned.pop()
+            raise
+        os.eventfd_read(self._done)
+
+    def _timing(self, record: NDArray[np.uint64]) -> Timing:
+        ticks, ticks_per_ns = record[:, :2].view(np.int64), clock().ticks_per_ns
+        start_ns = (ticks[:, 0] - self._origin) / ticks_per_ns
+        return Timing(start_ns, (ticks[:, 1] - ticks[:, 0]) / ticks_per_ns, record[:, 2], record[:, 3])
+
+
+def _encode(native: _Step, step: Step, isas: Sequence[str], repeats: int) -> None:
+    native.kernel = kernel_address(step.kernel, *isas) if isinstance(step.kernel, str) else step.kernel()
+    native.pointers[: len(step.pointers)] = [p() if callable(p) else p.address for p in step.pointers]
+    native.integers[: len(step.integers)] = [int(integer) for integer in step.integers]
+    native.calls, native.background = step.calls * repeats, step.background
+
+
+def _touched(rows: int, words: int) -> NDArray[np.uint64]:
+    """Written once here, so that the workers take no page fault on it."""
+    return np.full((rows, words + _APART_WORDS), 0, np.uint64)
+
+
+def _preempted(usage: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Samples in which a thread was off its CPU for over 2% of the time.
+
+    Without a context switch the time went to the hypervisor, and a little of that is only jitter.
+    """
+    spent = np.diff(usage.view(np.int64).reshape(len(usage), -1, _USAGE_WORDS), axis=1)
+    wall_ns = spent[..., 0] / clock().ticks_per_ns
+    lost_ns = wall_ns - spent[..., 1]
+    return (lost_ns > 0.02 * wall_ns) & ((spent[..., 2] > 0) | (lost_ns > 20_000))
+
+
+@functools.cache
+def _engine() -> ctypes.CDLL:
+    engine = library()
+    engine.mb_team_create.argtypes = (c_void_p, c_int64, c_int32)
+    engine.mb_team_create.restype = c_void_p
+    engine.mb_team_tid.argtypes = (c_void_p, c_int64)
+    engine.mb_team_start.argtypes = (c_void_p, c_void_p)
+    engine.mb_team_cancel.argtypes = engine.mb_team_destroy.argtypes = (c_void_p,)
+    return engine

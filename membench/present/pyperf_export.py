@@ -1,0 +1,94 @@
+"""Samples as a pyperf suite: a benchmark per point, a pyperf run per run, a value per round."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pyperf
+
+from membench.analysis.points import point_keys, point_names
+from membench.analysis.summary import round_values, summarize
+from membench.errors import BadInput
+from membench.lazy import pd
+from membench.schema.columns import point_columns
+from membench.schema.warnings import join_warnings
+
+# pyperf holds times, and prints none finer than 0.01 ns, which is longer than one flop.
+_WORK = {"GB/s": (64, "64 bytes"), "GFLOP/s": (1e6, "1e6 floating-point operations")}
+
+
+@dataclass(frozen=True)
+class Export:
+    suite: pyperf.BenchmarkSuite
+    left_out: list[str]  # points with no time above zero, which pyperf refuses
+
+    def json(self) -> str:
+        text = io.StringIO()
+        self.suite.dump(text)
+        return text.getvalue()
+
+
+def export(samples: pd.DataFrame, run_metadata: Mapping[str, Mapping[str, Any]] | None = None) -> Export:
+    """`run_metadata` is what pyperf's workers collected, by `run`."""
+    rounds = round_values(samples if "run" in samples else samples.assign(run=""))
+    rounds.attrs = {}
+    summary = summarize(samples)
+    columns = [*point_columns(summary), "unit"]
+    names = dict(zip(point_keys(summary, columns), _names(summary), strict=True))
+    rounds["name"] = [names[key] for key in point_keys(rounds, columns)]
+    origins = samples.reindex(columns=["run", "host", "cpu_model"]).drop_duplicates()
+    benchmarks = []
+    for name, point in rounds[rounds["value"] > 0].groupby("name", sort=False):
+        runs = []
+        for run, rows in point.groupby("run", sort=False, dropna=False):
+            seconds, per = _seconds(rows["value"], rows["unit"].iloc[0])
+            metadata = {
+                **_origin(origins, rows),
+                **(run_metadata or {}).get(str(run), {}),
+                "name": name,
+                "unit": "second",
+                "loops": 1,
+                "membench_time_per": per,
+                "membench_warnings": _one_line(join_warnings(rows["warnings"])),
+            }
+            runs.append(pyperf.Run(seconds.tolist(), metadata=metadata, collect_metadata=False))
+        benchmarks.append(pyperf.Benchmark(runs))
+    if not benchmarks:
+        raise BadInput(
+            "no sample has both a time and work above zero, so pyperf cannot hold any: measure again"
+        )
+    kept = {benchmark.get_name() for benchmark in benchmarks}
+    return Export(pyperf.BenchmarkSuite(benchmarks), [n for n in names.values() if n not in kept])
+
+
+def _names(summary: pd.DataFrame) -> list[str]:
+    """Without `isa` unless it tells points apart, so that `pyperf compare_to` pairs different machines."""
+    columns = point_columns(summary)
+    others = [column for column in columns if column != "isa"]
+    if len(set(point_keys(summary, others))) == len(set(point_keys(summary, columns))):
+        columns = others
+    if len(set(point_keys(summary, [*columns, "unit"]))) > len(set(point_keys(summary, columns))):
+        columns.append("unit")
+    return [_one_line(name) for name in point_names(summary, columns)]
+
+
+def _seconds(values: pd.Series, unit: str) -> tuple[pd.Series, str]:
+    for rate, (work, per) in _WORK.items():
+        if unit.startswith(rate):
+            return work * 1e-9 / values, per
+    return values * 1e-9, "line" if "line" in unit else "operation"
+
+
+def _origin(origins: pd.DataFrame, rows: pd.DataFrame) -> dict[str, str]:
+    first = origins[origins["run"] == rows["run"].iloc[0]]
+    cells = {**(first.iloc[0] if len(first) else {}), **rows.iloc[0]}
+    names = {"host": "hostname", "cpu_model": "cpu_model_name"}
+    return {key: _one_line(cells[c]) for c, key in names.items() if pd.notna(cells.get(c))}
+
+
+def _one_line(text: object) -> str:
+    """pyperf prints names as they are, and refuses empty ones and line breaks."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text)).strip() or "?"

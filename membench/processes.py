@@ -1,0 +1,98 @@
+"""Running Python functions in forked processes, which end with the block that started them."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import multiprocessing
+import os
+import signal
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from multiprocessing.connection import Connection, wait
+from multiprocessing.process import BaseProcess
+from typing import Any, TypeVar
+
+from membench.errors import MembenchError
+from membench.stopping import STOP_SIGNALS, stops_deferred
+
+T = TypeVar("T")
+Send = Callable[[Any], None]
+_FORK = multiprocessing.get_context("fork")
+
+
+@dataclass(frozen=True)
+class Child:
+    process: BaseProcess
+    messages: Connection
+
+    def receive(self) -> Any:
+        """The next message. Raises MembenchError, with the cause, if the process has died."""
+        try:
+            return self.messages.recv()
+        except (EOFError, OSError):
+            self.process.join()
+            raise MembenchError(_cause_of_death(self.process.exitcode or 0)) from None
+
+
+@contextlib.contextmanager
+def child_running(job: Callable[[Send], None]) -> Iterator[Child]:
+    """A process that calls `job` with a function for sending messages to this one."""
+    receiver, sender = _FORK.Pipe(duplex=False)
+
+    def run() -> None:
+        receiver.close()
+        # The parent ends this process on Ctrl-C; if the parent is gone, the next message does.
+        for stop in STOP_SIGNALS:
+            signal.signal(stop, signal.SIG_IGN)
+        signal.signal(signal.SIGPIPE, signal.SIG_DFL)
+        job(sender.send)
+
+    process = _FORK.Process(target=run)
+    try:
+        with stops_deferred():  # or the child could be left running
+            process.start()
+        sender.close()
+        yield Child(process, receiver)
+    finally:
+        if process.pid:
+            process.kill()
+            process.join()
+        receiver.close()
+
+
+def in_parallel(jobs: Sequence[Callable[[], T]], most_processes: int) -> list[T]:
+    """The jobs' results, in order. An exception in a job is raised here."""
+    count = min(len(os.sched_getaffinity(0)), len(jobs), most_processes)
+    if count < 2:
+        return [job() for job in jobs]
+
+    def work(first: int, send: Send) -> None:
+        for index in range(first, len(jobs), count):
+            try:
+                send((index, jobs[index](), None))
+            except Exception as error:
+                send((index, None, error))
+        send(None)
+
+    results: dict[int, T] = {}
+    with contextlib.ExitStack() as stack:
+        children = [stack.enter_context(child_running(functools.partial(work, n))) for n in range(count)]
+        while children:
+            ready = wait([child.messages for child in children])
+            child = next(child for child in children if child.messages in ready)
+            if (message := child.receive()) is None:
+                children.remove(child)
+                continue
+            index, result, error = message
+            if error:
+                raise error
+            results[index] = result
+    return [results[index] for index in range(len(jobs))]
+
+
+def _cause_of_death(code: int) -> str:
+    if code >= 0:
+        return f"its process ended with status {code}"
+    hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+    return f"its process was killed by signal {-code} ({signal.strsignal(-code)}){hint}"

@@ -1,0 +1,1 @@
+"""What every layer shares: columns, units, instruction sets and warnings."""

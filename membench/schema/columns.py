@@ -1,0 +1,66 @@
+"""The columns of samples and summaries, and what identifies a point."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from membench.lazy import pd
+
+SCHEMA = 1
+
+# Any other axis or metric is named in a file's `extra_axes` or `extra_metrics` column.
+KNOWN_AXES = (
+    *("store", "order", "width_bytes", "cols", "rows", "visit", "reader", "state", "source", "gap"),
+    *("from_cpu", "to_cpu", "delay", "cpu_node", "memory_node"),
+    *("m", "n", "k", "dtype", "a_layout", "b_layout", "c_layout", "distance", "hint", "prefetch_c", "cold"),
+    *("library", "kernels", "local", "min_dim", "max_dim", "multiple"),
+    "prefetchers",
+)
+KNOWN_METRICS = ("resident", "load_gb_per_s", "huge_share")
+PLACEMENT = ("size_bytes", "threads", "pages", "isa")
+ORIGIN = ("host", "cpu_model", "method")
+MEASURED = ("round_id", "sample_id", "thread", "start_ns", "time_ns", "bytes", "ops")
+REQUIRED = ("experiment", "case", *MEASURED, "unit", "warnings")
+
+
+def point_columns(frame: pd.DataFrame) -> list[str]:
+    """The columns that identify a point, in samples, round values or a summary.
+
+    `host`, `cpu_model` and `method` are among them only where they tell rows apart.
+    """
+    axes = [*KNOWN_AXES, *declared_names(frame, "extra_axes")]
+    if "time_ns" not in frame:
+        # Derived frames put every identifying column first.
+        ends = [index for index, column in enumerate(frame.columns) if column in ("run", "rounds")]
+        axes += list(frame.columns[: min(ends, default=0)])
+    own = [column for column in axes if column not in (*ORIGIN, *PLACEMENT)]
+    return _present(frame, [*_differing_origin(frame), "experiment", "case", *own, *PLACEMENT])
+
+
+def metric_columns(samples: pd.DataFrame) -> list[str]:
+    return _present(samples, [*KNOWN_METRICS, *declared_names(samples, "extra_metrics")])
+
+
+def split_names(cells: Iterable[object]) -> list[str]:
+    """The distinct names in cells that hold names joined by `;`."""
+    names = (name.strip() for cell in cells if isinstance(cell, str) for name in cell.split(";"))
+    return [name for name in dict.fromkeys(names) if name]
+
+
+def _present(frame: pd.DataFrame, columns: list[str]) -> list[str]:
+    """In our order, so that reordering a file's columns changes nothing."""
+    return [column for column in dict.fromkeys(columns) if column in frame]
+
+
+def declared_names(frame: pd.DataFrame, column: str) -> list[str]:
+    return split_names(frame[column].unique()) if column in frame else []
+
+
+def _differing_origin(frame: pd.DataFrame) -> list[str]:
+    differing = [c for c in ORIGIN if c in frame and len(frame[c].unique()) > 1]
+    # Each experiment counts its own methods.
+    if "method" in differing and "experiment" in frame:
+        pairs = frame[["experiment", "method"]].drop_duplicates()
+        if pairs["experiment"].is_unique:
+            differing.remove("method")
+    return differing

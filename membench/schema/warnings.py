@@ -1,0 +1,130 @@
+"""The one table of warnings. A new warning is an entry here, and the code that observes it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from membench.schema.columns import split_names
+
+
+@dataclass(frozen=True)
+class WarningKind:
+    name: str
+    meaning: str
+    advice: str
+    sets_aside: bool = False  # the summary leaves such a sample out while clean ones exist
+    always_shown: bool = False  # in the summary, however few samples have it
+    biases: bool = False  # it moves every round the same way, which no interval shows
+    about_counters: bool = False  # it says nothing against the time
+
+
+_TABLE = (
+    WarningKind(
+        "preempted",
+        "another task or the hypervisor took a CPU during the samples",
+        "stop other work, or choose other --cpus",
+        sets_aside=True,
+        biases=True,
+    ),
+    WarningKind(
+        "throttled",
+        "a CPU quota or heat slowed the CPUs",
+        "raise the quota, or cool the machine",
+        sets_aside=True,
+        biases=True,
+    ),
+    WarningKind(
+        "unstable",
+        "the rounds drift, or fall into two modes",
+        "measure for longer with --max-time",
+        always_shown=True,
+    ),
+    WarningKind(
+        "near-clock-floor",
+        "over a tenth of the time is the harness's own, or one step of the clock",
+        "use a larger size",
+        biases=True,
+    ),
+    WarningKind(
+        "no-huge-pages",
+        "huge pages were asked for and not granted",
+        "see /sys/kernel/mm/transparent_hugepage, or use --pages base",
+    ),
+    WarningKind(
+        "smt-siblings",
+        "two threads share one core and its caches",
+        "choose other --cpus; in a guest, run again",
+        sets_aside=True,
+    ),
+    WarningKind(
+        "exceeds-l2",
+        "the buffer is larger than L2, so most lines are not in the state that the case names",
+        "use a smaller size",
+        biases=True,
+    ),
+    WarningKind(
+        "fits-in-cache",
+        "the buffers are too small to be sure of reaching memory",
+        "use a larger size, or free memory",
+        biases=True,
+    ),
+    WarningKind(
+        "remote-memory",
+        "part of a buffer lies on another node than the CPU that owns it",
+        "free memory on that node, or check numactl and the cpuset",
+    ),
+    WarningKind(
+        "mixed-cores",
+        "big and small cores had equal work, so the total is as if all were small",
+        "give --cpus of one kind",
+    ),
+    WarningKind(
+        "late-start",
+        "the threads did not start together, so total rates are too low",
+        "run again, or use a larger size",
+        sets_aside=True,
+        biases=True,
+    ),
+    WarningKind(
+        "counters-multiplexed",
+        "the counters ran for only part of the time",
+        "stop whatever else is counting",
+        always_shown=True,
+        about_counters=True,
+    ),
+    WarningKind(
+        "counter-approximate",
+        "this CPU's nearest event means something else",
+        "see what it counts in 'membench info'",
+        always_shown=True,
+        about_counters=True,
+    ),
+    WarningKind(
+        "clocks-disagree",
+        "the CPUs' clocks are out of step, so total rates are too low",
+        "trust only one-thread rates and per-thread times",
+        biases=True,
+    ),
+    WarningKind(
+        "residence-unknown",
+        "the probe could not tell cached lines from flushed ones, so there is no rate",
+        "use a size within L2",
+        always_shown=True,
+    ),
+    WarningKind("partial", "the run was stopped early", "run it again", always_shown=True, biases=True),
+)
+WARNINGS = {kind.name: kind for kind in _TABLE}
+SETTING_ASIDE = frozenset(kind.name for kind in _TABLE if kind.sets_aside)
+ALWAYS_SHOWN = frozenset(kind.name for kind in _TABLE if kind.always_shown)
+BIASING = frozenset(kind.name for kind in _TABLE if kind.biases)
+ABOUT_COUNTERS = frozenset(kind.name for kind in _TABLE if kind.about_counters)
+
+
+def warning_names(cells: Iterable[object]) -> list[str]:
+    """The distinct warnings in cells of the column `warnings`."""
+    return [name for name in split_names(cells) if name != "ok"]
+
+
+def join_warnings(cells: Iterable[object]) -> str:
+    return ";".join(warning_names(cells)) or "ok"

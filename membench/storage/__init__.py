@@ -1,0 +1,1 @@
+"""Paths, saving and loading. Nothing here needs the native library."""

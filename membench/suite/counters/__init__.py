@@ -1,0 +1,1 @@
+"""The counters' self-test, which needs the engine to run its workloads."""

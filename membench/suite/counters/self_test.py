@@ -1,0 +1,88 @@
+"""Runs the workloads with known counts, and says which of this machine's counters agree."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from membench.counters import plan_counters
+from membench.counters.names import ROLES
+from membench.counters.pmu import find_pmus
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.engine.request import make_request
+from membench.engine.runner import run_request
+from membench.errors import Unavailable
+from membench.lazy import pd
+from membench.machine import Machine
+from membench.suite.counters.known_counts import EXPECTATIONS, MOST_IN_CONTROL, WATCHPOINT, WORKLOADS
+
+_COLUMNS = ("cpu", "counter", "verdict", "per_op", "low", "high", "workload", "in_control", "control", "note")
+_EFFORT = Effort(most_samples=5, span_seconds=0)
+
+
+def check_counters(machine: Machine) -> pd.DataFrame:
+    """One row for each counter on each kind of core."""
+    in_order = machine.choose_cpus(len(machine.allowed_cpus))
+    rows = (
+        row for pmu in find_pmus(machine, in_order) for row in _check_core(machine, pmu.cpus[0], in_order)
+    )
+    return pd.DataFrame(rows, columns=list(_COLUMNS))
+
+
+def conclusion(results: pd.DataFrame) -> Iterator[str]:
+    for (verdict, note), rows in results.groupby(["verdict", "note"], sort=False):
+        yield f"{verdict} ({', '.join(rows['counter'].unique())}): {note}"
+    counts = results["verdict"].value_counts()
+    yield f"{counts.get('agrees', 0)} agree, {counts.get('differs', 0)} differ, of {len(results)} counters"
+
+
+def run_workload(machine: Machine, name: str, cpus: Sequence[int], counters: Sequence[str]) -> pd.DataFrame:
+    workload = WORKLOADS[name]
+    if len(cpus) < workload.threads:
+        raise Unavailable("its workload needs a second core with an L2 of its own")
+    threads = Threads(workload.threads, workload.threads)
+    experiment = Experiment(
+        "counter-check", "", {"only": name}, workload.plan, "ns", threads=threads, effort=_EFFORT
+    )
+    options = {"cpus": cpus[: workload.threads], "counters": counters, "pages": workload.pages, "rounds": 3}
+    return run_request(make_request(experiment, options, machine))
+
+
+def _check_core(machine: Machine, cpu: int, others: Sequence[int]) -> Iterator[dict[str, Any]]:
+    l2 = machine.cache(cpu, 2)
+    apart = (other for other in others if other != cpu and not machine.shares_core((cpu, other)))
+    cpus = [cpu, *(other for other in apart if not l2 or other not in l2.cpus)][:2]
+    plan = plan_counters([*EXPECTATIONS, *ROLES], machine, [cpu])
+
+    @functools.cache
+    def per_op(workload: str) -> dict[str, float]:
+        wanted = (name for name, each in EXPECTATIONS.items() if workload in (each.workload, each.control))
+        names = [name for name in wanted if name not in plan.missing]
+        samples = run_workload(machine, workload, cpus, names)
+        plan.missing.update(samples.attrs["membench"]["counters"]["missing"])
+        return {name: (samples[name] / samples["ops"]).median() for name in names}
+
+    def check(name: str) -> dict[str, Any]:
+        if name in plan.missing:
+            return {"verdict": "not counted", "note": plan.missing[name]}
+        if not (expected := EXPECTATIONS.get(name)):
+            return {"verdict": "not checked", "note": "no workload has a count that holds on every CPU"}
+        try:
+            measured = per_op(expected.workload)[name]
+            in_control = per_op(expected.control).get(name, float("nan")) if expected.control else None
+        except Unavailable as reason:
+            return {"verdict": "not checked", "note": str(reason)}
+        if pd.isna(measured) or (expected.control and pd.isna(in_control)):
+            return {
+                "verdict": "not counted",
+                "note": plan.missing.get(name, "it shared the PMU with another"),
+            }
+        row = vars(expected) | {"per_op": measured, "in_control": in_control}
+        if expected.low <= measured <= expected.high and (in_control or 0) <= MOST_IN_CONTROL:
+            return row | {"verdict": "agrees"}
+        instead = plan.approximate.get(name)
+        return row | {"verdict": "differs", "note": instead and f"it is approximate here: {instead}"}
+
+    for name in plan.names:
+        yield {"cpu": cpu, "counter": "watchpoint" if name == WATCHPOINT else name, **check(name)}

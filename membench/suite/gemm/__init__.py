@@ -1,0 +1,1 @@
+"""Matrix products, and the libraries that they are measured against."""

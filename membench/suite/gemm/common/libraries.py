@@ -1,0 +1,121 @@
+"""Finds the optional libraries that membench measures but does not link."""
+
+from __future__ import annotations
+
+import os
+import platform
+import site
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from membench.errors import BadInput, Unavailable
+from membench.native_library import source_dir
+from membench.suite.user.compiling import Source
+
+_SYSTEM_PREFIXES = ("/usr/local", "/usr")
+
+
+@dataclass(frozen=True)
+class Installation:
+    """Where one library's header and binaries are."""
+
+    include_dir: Path
+    binaries: Sequence[Path]
+
+    @property
+    def flags(self) -> list[str]:
+        """For a compiler's command line, after the source."""
+        # -isystem with /usr/include breaks the C++ library's #include_next.
+        include = [] if self.include_dir == Path("/usr/include") else ["-isystem", str(self.include_dir)]
+        search = ["-Xlinker", "-rpath", "-Xlinker", str(self.binaries[0].parent)]
+        return [*include, *map(str, self.binaries), *search, "-pthread", "-ldl"]
+
+
+@dataclass(frozen=True)
+class OptionalLibrary:
+    title: str
+    header: str
+    binaries: Sequence[str]  # without suffix, in link order
+    install: str
+    root_variable: str  # set by the maker's own environment script
+    own_prefixes: Sequence[str] = ()
+    architectures: Sequence[str] = ("x86_64", "aarch64")
+
+    def find(self) -> Installation:
+        """Looks at file names only, so it is quick enough for planning. Raises Unavailable."""
+        if platform.machine() not in self.architectures:
+            raise Unavailable(f"{self.title} is not supported on {platform.machine()}")
+        for prefix in self._prefixes():
+            includes = (prefix / "include", prefix / "include" / self.header.removesuffix(".h"))
+            include_dir = next((path for path in includes if os.path.isfile(path / self.header)), None)
+            binaries = [path for name in self.binaries if (path := _binary_under(prefix, name))]
+            if include_dir and len(binaries) == len(self.binaries):
+                return Installation(include_dir, binaries)
+        raise Unavailable(
+            f"{self.title} was not found: run '{self.install}', or add its prefix to CMAKE_PREFIX_PATH"
+        )
+
+    def adapter(self, file_name: str, flags: Sequence[str] = ()) -> Source:
+        """A file of native/adapters, to be compiled and linked with this library. Raises Unavailable."""
+        return _Adapter(source_dir() / "adapters" / file_name, [*flags, *self.find().flags], self)
+
+    def _prefixes(self) -> Iterator[Path]:
+        variables = ("CMAKE_PREFIX_PATH", self.root_variable, "CONDA_PREFIX")
+        named = [prefix for name in variables for prefix in os.environ.get(name, "").split(os.pathsep)]
+        for prefix in (*named, sys.prefix, site.getuserbase(), *_SYSTEM_PREFIXES, *self.own_prefixes):
+            if prefix:
+                yield Path(prefix).absolute()
+
+
+class _Adapter(Source):
+    """Our source is not the user's input: if it does not compile, this library's version is unusable."""
+
+    def __init__(self, path: Path, flags: Sequence[str], library: OptionalLibrary) -> None:
+        super().__init__(path, flags)
+        self.library = library
+
+    def binary(self) -> Path:
+        try:
+            return super().binary()
+        except BadInput as error:
+            title, install = self.library.title, self.library.install
+            raise Unavailable(f"the {title} found cannot be used; try '{install}'. {error}") from None
+
+
+def _binary_under(prefix: Path, name: str) -> Path | None:
+    # PyPI's packages hold libx.so.2 and no libx.so; Debian's LIBXSMM is static only.
+    folders = ("lib", "lib64", f"lib/{platform.machine()}-linux-gnu", "lib/intel64")
+    for pattern in (f"{name}.so", f"{name}.so.[0-9]", f"{name}.a"):
+        for folder in folders:
+            if os.access(prefix / folder, os.R_OK) and (found := sorted((prefix / folder).glob(pattern))):
+                return found[-1]
+    return None
+
+
+ONEDNN = OptionalLibrary(
+    "oneDNN",
+    header="dnnl.h",
+    binaries=("libdnnl",),
+    install="conda install -c conda-forge onednn",
+    root_variable="DNNLROOT",
+    own_prefixes=("/opt/intel/oneapi/dnnl/latest",),
+)
+LIBXSMM = OptionalLibrary(
+    "LIBXSMM",
+    header="libxsmm.h",
+    binaries=("libxsmm", "libxsmmnoblas"),
+    install="apt install libxsmm-dev",
+    root_variable="LIBXSMMROOT",
+    architectures=("x86_64",),  # the adapter is for version 1
+)
+MKL = OptionalLibrary(
+    "Intel MKL",
+    header="mkl.h",
+    binaries=("libmkl_intel_lp64", "libmkl_sequential", "libmkl_core"),
+    install="pip install mkl mkl-include",
+    root_variable="MKLROOT",
+    own_prefixes=("/opt/intel/oneapi/mkl/latest",),
+    architectures=("x86_64",),
+)

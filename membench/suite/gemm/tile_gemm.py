@@ -1,0 +1,171 @@
+"""A product of small tiles inside two levels of blocks, in any layout, prefetching some K-blocks ahead."""
+
+from __future__ import annotations
+
+from membench.analysis.finding import ADVICE, HARMLESS, LEAST_GAIN, Chart, Finding, Unresolved
+from membench.analysis.results import Results, ratio, require_trusted
+from membench.analysis.sweeps import where
+from membench.engine.axes import Count
+from membench.engine.experiment import Effort, Experiment
+from membench.engine.site import Point
+from membench.engine.steps import Phase, Plan, Timings
+from membench.errors import Unavailable
+from membench.schema.units import counted
+from membench.suite.gemm.common import gemm_kernels as native
+from membench.suite.gemm.common import matrices
+from membench.suite.gemm.common.distance import distance_figure, distance_meaning
+from membench.suite.gemm.common.products import COLD, cold_phases, operand_bytes, poison
+from membench.suite.surveying import SurveyPart
+
+_MOST_BLOCK = 8192
+
+
+def _blocking(point: Point) -> native.Blocking:
+    panels = native.PREFETCH_A | native.PREFETCH_B | native.PREFETCH_PROLOGUE
+    return native.Blocking(
+        point.m,
+        point.n,
+        point.k,
+        *(native.LAYOUTS.index(layout) for layout in (point.a_layout, point.b_layout, point.c_layout)),
+        c_stride=point.n if point.c_layout == "row" else point.m,
+        initial=point.c_initial,
+        block_m=point.block_m,
+        block_n=point.block_n,
+        block_k=point.block_k,
+        sub_m=point.sub_m,
+        sub_n=point.sub_n,
+        prefetch=panels | native.PREFETCH_C * (point.prefetch_c == "yes"),
+        distance=point.distance,
+        hint=native.HINTS.index(point.hint),
+    )
+
+
+def _shares(point: Point) -> list[tuple[native.Blocking, int]]:
+    """Each thread's run of blocks, counted along the rows of C, and the elements of C in it."""
+    across = -(-point.n // point.block_n)
+    blocks = across * -(-point.m // point.block_m)
+    if blocks < point.threads:
+        raise Unavailable(
+            f"{point.m} x {point.n} is {blocks} block(s), too few for {point.threads} threads: "
+            "raise --m or --n, or lower --block-m or --block-n"
+        )
+
+    def elements_before(block: int) -> int:
+        row = min(block // across * point.block_m, point.m)
+        return row * point.n + min(point.block_m, point.m - row) * (block % across) * point.block_n
+
+    shares = []
+    for thread in range(point.threads):
+        first, end = (blocks * t // point.threads for t in (thread, thread + 1))
+        blocking = _blocking(point)
+        blocking.first_block, blocking.block_count = first, end - first
+        shares.append((blocking, elements_before(end) - elements_before(first)))
+    return shares
+
+
+def plan(point: Point) -> Plan:
+    dtype, m, n, k = point.dtype, point.m, point.n, point.k
+    isa, shares = native.back_end_for(point.isa, dtype), _shares(point)
+    a = point.buffer(native.laid_out_bytes(dtype, k, m, point.a_layout))
+    b = point.buffer(native.laid_out_bytes(dtype, k, n, point.b_layout))
+    c = point.buffer(m * n * matrices.RESULT_BYTES)
+    work = point.buffer_per_thread(sum(shares[0][0].work_sizes(dtype)))
+    steps = [
+        blocking.step(isa, dtype, (a, b, c), room.part(0), elements)
+        for (blocking, elements), room in zip(shares, work, strict=True)
+    ]
+
+    def prepare() -> None:
+        native.enable(isa)
+        product = matrices.random_product(dtype, m, n, k)
+        a.array()[:] = operand_bytes(product, "a", point.a_layout)
+        b.array()[:] = operand_bytes(product, "b", point.b_layout)
+        poison(c, *work)
+
+    def check(timings: Timings) -> None:
+        result = c.array(matrices.result_type(dtype)).reshape(
+            (m, n), order="C" if point.c_layout == "row" else "F"
+        )
+        what = f"the {dtype} product (A {point.a_layout}, B {point.b_layout}, C {point.c_layout})"
+        matrices.random_product(dtype, m, n, k).check(result, what, point.c_initial)
+
+    pieces = {"a": [(a, 0)], "b": [(b, 0)], "c": [(c, 0), *((room, room.owner) for room in work)]}
+    return Plan(
+        [*cold_phases(point, pieces), Phase(steps, timed=True)],
+        prepare=prepare,
+        check=check,
+        columns={"isa": isa},
+        host_bytes=matrices.product_bytes(dtype, m, n, k) + a.size + b.size,
+    )
+
+
+def _block_axis(name: str, meaning: str, default: int, smoke: int, multiple: int = native.TILE) -> Count:
+    text = f"{meaning}; a multiple of {multiple}."
+    return Count(name, text, (default,), (smoke,), least=multiple, most=_MOST_BLOCK, multiple=multiple)
+
+
+def _findings(results: Results) -> list[Finding]:
+    return [
+        Finding("prefetch-distance", ADVICE, "Prefetch distance", "tile-gemm").judged_by(
+            _prefetch_distance, results
+        )
+    ]
+
+
+def _prefetch_distance(finding: Finding, results: Results) -> None:
+    cold = tuple(set(results.points("tile-gemm").get("cold", ())) - {"none"})
+    points = results.sweep("tile-gemm", ["distance"], cold=cold)
+    finding.rests_on(points, chart=Chart(points, "distance"))
+    if points["distance"].iloc[0] != 0 or len(points) < 2:
+        raise Unresolved("It needs a cold product at distance 0 and at others.")
+    require_trusted(points.iloc[:1])
+    require_trusted(points, share=0.75)
+    gains = {int(row["distance"]): ratio(row, points.iloc[0]) for _, row in points.iloc[1:].iterrows()}
+    best = max(gains.values(), key=lambda gain: gain.value)
+    shape = " x ".join(str(points[side].iloc[0]) for side in "mnk" if side in points)
+    # The nearest distance that is about as good as the best keeps the fewest lines waiting in the cache.
+    for distance, gain in gains.items():
+        if gain.low > 1 and gain.value >= max(LEAST_GAIN, best.value / LEAST_GAIN):
+            require_trusted(where(points, distance=distance))
+            finding.chart = Chart(points, "distance", marks=[(distance, distance)])
+            finding.resolve(
+                f"{counted(distance, 'K-block')} ahead, {gain.value:.2f} times as fast",
+                f"A {shape} product on cold operands runs {gain} times as fast as with no prefetch.",
+                distance=distance,
+                speedup=gain.value,
+            )
+            return
+    detail = f"At its best distance, a cold {shape} product runs {best} times as fast as with no prefetch."
+    if not all(gain.value < LEAST_GAIN and gain.high < HARMLESS for gain in gains.values()):
+        raise Unresolved(detail)
+    finding.resolve("none helps a cold tile GEMM", detail, distance=None, speedup=best.value)
+
+
+EXPERIMENT = Experiment(
+    "tile-gemm",
+    "How far ahead should a blocked GEMM prefetch, for each layout of its operands?",
+    {"blocked": "tiles inside sub-blocks inside blocks; threads take equal runs of blocks"},
+    plan,
+    unit="GFLOP/s",
+    axes=[
+        # No stride is a power of two, whose cache conflicts would hide what prefetching does.
+        *matrices.shape_axes((64,), (640,), (4160,), smoke=(70, 96, 300)),
+        *matrices.tile_axes(hints=("t1", "t0", "t2", "nta")),
+        COLD,
+        _block_axis("block-m", "Rows of a block", 64, 64),
+        _block_axis("block-n", "Columns of a block", 128, 64),
+        _block_axis("block-k", "Depth of a K-block", 128, 64, multiple=16),
+        _block_axis("sub-m", "Rows of a sub-block", 64, 32),
+        _block_axis("sub-n", "Columns of a sub-block", 64, 32),
+    ],
+    isas=native.BACK_ENDS,
+    effort=Effort(rounds=15, round_seconds=0.01, most_samples=7),
+    baseline={"distance": 0},
+    figure=distance_figure,
+    meaning=distance_meaning,
+)
+SURVEY = SurveyPart(
+    [{"m": 32, "k": 2048, "b_layout": "vnni", "cold": "abc", "distance": "0,1,2,3,6"}],
+    _findings,
+    smoke={"b_layout": "vnni", "cold": "abc"},
+)

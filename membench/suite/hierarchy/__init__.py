@@ -1,0 +1,1 @@
+"""Experiments that describe the caches and the memory."""

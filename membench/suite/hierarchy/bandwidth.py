@@ -1,0 +1,185 @@
+"""Streaming bandwidth by working-set size and thread count."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from membench.analysis.sweeps import curve, first_configuration
+from membench.engine.axes import size_axis
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.engine.site import MEMORY_TO_CACHE_RATIO, Point, Site
+from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.lazy import pd
+from membench.machine import Machine
+from membench.present.naming import describe
+from membench.schema.units import KiB, MiB, format_size, geometric_range
+from membench.suite.hierarchy.common.bandwidth_figure import bandwidth_figure
+from membench.suite.hierarchy.common.bandwidth_survey import bandwidth_findings, bandwidth_runs
+from membench.suite.hierarchy.common.core_clock import METRIC, CoreClock
+from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, SLACK, Arrays, expect
+from membench.suite.surveying import SurveyPart
+
+CASES = {
+    "read": "load a",
+    "write": "a = s",
+    "write-stream": "a = s, with non-temporal stores",
+    "copy": "a = b",
+    "copy-stream": "a = b, with non-temporal stores",
+    "scale": "a = s * b",
+    "scale-stream": "a = s * b, with non-temporal stores (only if named)",
+    "add": "a = b + c",
+    "add-stream": "a = b + c, with non-temporal stores (only if named)",
+    "triad": "a = b + s * c",
+    "triad-stream": "a = b + s * c, with non-temporal stores",
+    "update": "a = a + s",
+    "memcpy": "the C library's memcpy",
+    "memset": "the C library's memset",
+}
+_SETTLING_BYTES, _LEAST_SETTLING_PASSES = 128 * MiB, 6
+_ON_REQUEST = ("scale-stream", "add-stream")  # the same traffic as copy-stream and triad-stream
+_BYTES_PER_CALL = (
+    1 * MiB
+)  # small arrays are passed over many times in one call, so that the call costs nothing
+
+
+def _thread_counts(machine: Machine) -> list[int]:
+    """One, the big cores of a hybrid by themselves, and every core."""
+    cpus = [machine.cpu(cpu) for cpu in machine.allowed_cpus]
+    biggest = max(cpu.capacity for cpu in cpus)
+    return [1, len({cpu.core for cpu in cpus if cpu.capacity == biggest}), machine.core_count()]
+
+
+def _sizes(site: Site) -> list[int]:
+    """Doublings for one thread until a little past L2. The rest, which costs most time, goes in fours.
+
+    A set of exactly a cache's size is left out: it measures neither level.
+    """
+    last, dense_end = site.beyond_caches, 1 << (4 * site.l2 - 1).bit_length()
+    sizes = geometric_range(16 * KiB, dense_end) if site.threads == 1 else []
+    first = sizes[-1] if sizes else 8 * KiB
+    sizes += geometric_range(first, max(first, last), 0.5)
+    return [size for size in sizes if 3 * size <= last and size not in (site.l1, site.l2)] + [last]
+
+
+def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
+    """The loop shapes of native/kernels/vector/bandwidth.c that can win at this size.
+
+    Narrower vectors can win by keeping a higher clock, or where the core splits wide ones anyway.
+    They come first, before wide ones lower the clock.
+    """
+    if case.startswith("mem"):
+        return ["libc"]
+    if size < site.l1:
+        narrow, wide = (
+            ["plain"],
+            ["plain", *(["ahead"] if case == "write" else []), *(["unfused"] if case == "triad" else [])],
+        )
+    elif case.endswith("-stream"):
+        narrow = ["x4", "plain"] if size >= site.l2 else []
+        wide = ["plain"] if _fits_caches(site, size) else []
+        wide += ["x4"] if case == "write-stream" or size < site.l2 else ["x4_l2", "x4_far"]
+    elif size < site.l2:
+        narrow, wide = ([], ["plain", "x4"]) if case == "read" else (["ahead"], ["plain", "ahead"])
+    else:
+        narrow = ["x4_l1", "x4", "plain"]
+        wide = ["x4_l1", "x4_l2", "ahead", "plain"] if _fits_caches(site, size) else ["x8_l1", "x4_l2"]
+    if _may_narrow(point):
+        return [*(f"{shape}_avx2" for shape in narrow), *wide]
+    return list(dict.fromkeys([*wide, *narrow]))
+
+
+def _fits_caches(site: Site, size: int) -> bool:
+    return size < site.beyond_caches / MEMORY_TO_CACHE_RATIO
+
+
+def _settling_passes(site: Site, case: str, size: int) -> int:
+    """Untimed passes for a set in L2 or L3, where one is too few.
+
+    The clock takes milliseconds to follow the vector width, and an L3 keeps only lines that it sees reused.
+    """
+    if case.endswith("-stream") or size < site.l1 or not _fits_caches(site, size):
+        return 0
+    return max(_LEAST_SETTLING_PASSES, _SETTLING_BYTES // size // (1 if size < site.l2 else 2))
+
+
+def _may_narrow(point: Point) -> bool:
+    return point.isa == "avx512" and "isa" not in point.given
+
+
+def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | None = None) -> list[Plan]:
+    """One plan for each loop shape, over `size` bytes on each of the site's CPUs."""
+    operation = OPERATIONS[case.removesuffix("-stream")]
+    threads = [Arrays(operation, point.buffer(size + SLACK, thread, node)) for thread in range(site.threads)]
+    settling = 0 if point.smoke else _settling_passes(site, case, size)
+    # A wide fill would leave the clock low for the samples that follow it.
+    width = "_sse2" if _may_narrow(point) and settling > 0 else ""
+    fills = [
+        Phase([arrays.fill(index, width) for arrays in threads]) for index in range(len(operation.inputs))
+    ]
+    verify = [Phase([arrays.verify() for arrays in threads])] if operation.output else []
+    passes = max(1, _BYTES_PER_CALL // size)
+    clock = CoreClock(site.threads)
+
+    def variant(shape: str) -> Plan:
+        kernel, moved = f"bandwidth_{case}_{shape}", passes * threads[0].traffic
+        steps = [Step(kernel, each.parts, [each.length, passes], moved, moved // LINE) for each in threads]
+        timed = Phase(steps, timed=True, steady=True)
+        settle = [Phase([replace(step, calls=-(-settling // passes)) for step in steps])] if settling else []
+
+        def check(timings: Timings) -> None:
+            for thread, arrays in enumerate(threads):
+                run = timings[timed, thread]
+                if verify:
+                    expect(timings[verify[0], thread].result[-1] == 0, kernel, thread)
+                else:
+                    expect((run.result == timings[fills[0], thread].result[-1]).all(), kernel, thread)
+                if operation.in_place:
+                    done = arrays.passes_in_place()
+                    expect(done.is_integer() and done >= int(run.calls.sum()) * passes, kernel, thread)
+
+        return Plan(
+            [timed, clock.phase],
+            [*fills, *settle],
+            finish=verify,
+            check=check,
+            derive=clock.derive,
+            variant=shape,
+            columns={"isa": "libc"} if shape == "libc" else {},
+        )
+
+    return [variant(shape) for shape in variants(point, site, case, size)]
+
+
+def _plan(point: Point) -> list[Plan]:
+    if point.case in _ON_REQUEST and "case" not in point.given:
+        return []
+    return streaming_plans(point, point.case, point.size, point)
+
+
+def _meaning(summary: pd.DataFrame) -> str:
+    rows = first_configuration(summary, "size_bytes", "threads")
+    sentences = []
+    for threads in sorted({rows["threads"].min(), rows["threads"].max()}):
+        rates = curve(rows[rows["threads"] == threads], rows["case"].iloc[0], "size_bytes")
+        sizes = dict.fromkeys(rates.index[[int(rates.argmax()), -1]])
+        each = " each" if threads > 1 else ""
+        ends = " and ".join(f"{rates[size]:.1f} GB/s over {format_size(size)}{each}" for size in sizes)
+        sentences.append(f"On {describe('threads', threads)}, {rows['case'].iloc[0]} runs at {ends}.")
+    return " ".join(sentences)
+
+
+EXPERIMENT = Experiment(
+    name="bandwidth",
+    question="How fast can each level of the hierarchy be read, written and copied?",
+    cases=CASES,
+    plan=_plan,
+    axes=[size_axis(_sizes, [16 * KiB, 256 * KiB])],
+    metrics=[METRIC],
+    threads=Threads(default=_thread_counts),
+    effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=3),
+    figure=bandwidth_figure,
+    meaning=_meaning,
+)
+SURVEY = SurveyPart(
+    bandwidth_runs, bandwidth_findings, smoke={"case": "write,write-stream,read", "threads": 1}
+)

@@ -1,0 +1,116 @@
+"""What the survey measures of `bandwidth`, and its findings on saturation and on streaming stores."""
+
+from __future__ import annotations
+
+from membench.analysis.finding import ADVICE, CACHES, LEAST_GAIN, Chart, Finding, Unresolved, rounded
+from membench.analysis.results import Results, estimate, ratios_along, require_trusted
+from membench.analysis.sweeps import sweeps, where
+from membench.machine import Machine
+from membench.schema.units import KiB, MiB, format_size, geometric_range
+from membench.suite.hierarchy.common.level_findings import require_in_memory
+from membench.suite.surveying import FEWEST_ROUNDS, Options, default_site, is_vast, near_and_far, usable_cores
+
+MOST_THREAD_COUNTS = 10
+SATURATED = 0.9  # of the best rate
+
+
+def bandwidth_runs(machine: Machine) -> list[Options]:
+    site, cores, cases = default_site(machine), usable_cores(machine), "read,write,write-stream"
+    sizes = [*geometric_range(16 * KiB, 1 << (site.beyond_caches // 4).bit_length() - 1), site.beyond_caches]
+    if is_vast(site):
+        sizes = [size for size in sizes[:-1] if size <= 64 * MiB or size.bit_length() % 2 == 0] + sizes[-1:]
+    counts = geometric_range(1, cores, per_doubling=2)
+    if len(counts) > MOST_THREAD_COUNTS:
+        counts = geometric_range(1, cores)
+        if is_vast(site):
+            counts.remove(2)  # the costliest point after one thread, and far from saturating such a machine
+    return [
+        *near_and_far(site, sizes, {"case": cases, "threads": 1}),
+        *(
+            {"case": cases if threads == cores else "read", "threads": threads, "rounds": FEWEST_ROUNDS}
+            | {"size": default_site(machine, threads).beyond_caches}
+            for threads in counts[1:]
+        ),
+    ]
+
+
+def bandwidth_findings(results: Results) -> list[Finding]:
+    return [
+        Finding("saturation", CACHES, "Threads to saturate", "bandwidth").judged_by(_saturation, results),
+        Finding("streaming-stores", ADVICE, "Streaming stores win", "bandwidth").judged_by(
+            _streaming_stores, results
+        ),
+    ]
+
+
+def _saturation(finding: Finding, results: Results) -> None:
+    points = results.sweep("bandwidth", ["threads", "size_bytes"], case="read")
+    points = points.sort_values(["threads", "size_bytes"]).drop_duplicates("threads", keep="last")
+    finding.rests_on(points, chart=Chart(points, "threads"))
+    if len(points) < 2:
+        raise Unresolved(f"Reads were measured on {points['threads'].iloc[0]} thread(s) only.")
+    # Threads that should have had a core each, and did not, gain nothing for another reason.
+    cores = results.sidecar("bandwidth").get("machine", {}).get("cores", points["threads"].max())
+    require_trusted(points[points["threads"] <= cores], also=["smt-siblings"], share=0.75)
+    require_in_memory(results, points)
+    best, most = points.nlargest(1, "value").iloc[0], points.iloc[-1]
+    enough = points[points["value"] >= SATURATED * best["value"]].iloc[0]
+    finding.values = {"most_threads": int(most["threads"]), "best_gb_per_s": float(best["value"])}
+    if enough["threads"] == most["threads"]:
+        raise Unresolved(
+            f"Reads still gain at {most['threads']} threads, the most measured: {estimate(most)} GB/s."
+        )
+    require_trusted(where(points, threads=(enough["threads"], best["threads"])))
+    if enough["low"] < SATURATED**3 * best["value"] or most["high"] > enough["value"] / SATURATED**4:
+        raise Unresolved(
+            f"The intervals leave it open: {estimate(enough)} GB/s on {enough['threads']} thread(s), "
+            f"{estimate(most)} on {most['threads']}."
+        )
+    finding.chart = Chart(points, "threads", marks=[(enough["threads"], most["threads"])])
+    finding.resolve(
+        f"{enough['threads']} of {most['threads']}, for {rounded(enough['value'])} GB/s",
+        f"That many threads read memory at {estimate(enough)} GB/s, within 10% of the best, "
+        f"{rounded(best['value'])} GB/s on {best['threads']}. Threads are added one per core, nearest first.",
+        threads=int(enough["threads"]),
+        gb_per_s=float(enough["value"]),
+        **finding.values,
+    )
+
+
+def _streaming_stores(finding: Finding, results: Results) -> None:
+    cases = ("write-stream", "write")
+    points = results.sweep("bandwidth", ["size_bytes", "case"], case=cases)
+    finding.rests_on(points, chart=Chart(points, "size_bytes"))
+    gains = ratios_along(points, "size_bytes", *cases)
+    threads, largest = int(points["threads"].iloc[0]), max(gains)
+    require_trusted(where(points, size_bytes=largest))
+    if len(gains) < 3:
+        raise Unresolved("Fewer than three sizes were measured with both kinds of store.")
+    on = "one thread" if threads == 1 else f"{threads} threads"
+    detail = (
+        f"On {on} at {format_size(largest)}, streaming is {gains[largest]} times as fast as plain stores."
+    )
+    crowd = _streaming_on_most_threads(results, threads)
+    if gains[largest].high < LEAST_GAIN:
+        answer, size = f"at no size up to {format_size(largest)} on {on}", None
+    elif gains[largest].low > 1 and gains[largest].value >= LEAST_GAIN:
+        last_loss = max((size for size, gain in gains.items() if gain.value < LEAST_GAIN), default=0)
+        size = min(size for size, gain in gains.items() if size > last_loss and gain.low > 1)
+        require_trusted(where(points, size_bytes=size))
+        finding.chart = Chart(points, "size_bytes", marks=[(size, largest)])
+        answer = f"from {format_size(size)} on {on}"
+        detail += f" At {format_size(last_loss)}, {gains[last_loss]} times." if last_loss else ""
+    else:
+        raise Unresolved(detail + crowd)
+    finding.resolve(answer, detail + crowd, from_bytes=size, threads=threads, speedup=gains[largest].value)
+
+
+def _streaming_on_most_threads(results: Results, threads: int) -> str:
+    """One core is limited by its write buffers, and many by memory, where saving the read pays more."""
+    points = where(results.points("bandwidth"), case=("write-stream", "write"))
+    for rows in sweeps(points[points["threads"] == points["threads"].max()], ["size_bytes", "case"])[:1]:
+        if rows["threads"].iloc[0] > threads and rows["size_bytes"].duplicated().any():
+            size, gain = max(ratios_along(rows, "size_bytes", "write-stream", "write").items())
+            if gain.low > 0:
+                return f" On {rows['threads'].iloc[0]} threads at {format_size(size)} each, {gain} times."
+    return ""

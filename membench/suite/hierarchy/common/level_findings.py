@@ -1,0 +1,176 @@
+"""Findings on each level of a CPU's or a GPU's hierarchy: size, latency and read bandwidth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from membench.analysis.finding import CACHES, Chart, Finding, Unresolved, rounded
+from membench.analysis.levels import Hierarchy, Level, find_levels
+from membench.analysis.reported_caches import reported_caches
+from membench.analysis.results import Estimate, Results, estimate, require_narrow, require_trusted
+from membench.lazy import np, pd
+from membench.schema.units import format_size
+
+WIDEST_SIZE_RANGE = 6.0  # high over low
+MOST_OF_A_PLATEAU = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    points: pd.DataFrame
+    hierarchy: Hierarchy
+    reported: dict[int, int]
+
+    @property
+    def past_caches_bytes(self) -> float:
+        """For a curve that reaches memory: the size from which few loads hit a cache."""
+        *caches, memory = self.hierarchy.levels
+        measured = min(
+            [memory.first_bytes, *(3 * cache.size_bytes for cache in caches[-1:] if cache.size_bytes)]
+        )
+        # A fast stream keeps more of a shared cache than a slow chase does.
+        return max(measured, 2 * max(self.reported.values(), default=0))
+
+    def plateau(self, level: Level) -> pd.DataFrame:
+        return self.points[self.points["size_bytes"].between(level.first_bytes, level.last_bytes)]
+
+    def inside(self, level: Level, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows whose size is clear of the level before, and short of this one's end."""
+        if level.size_bytes is None:
+            return rows[rows["size_bytes"] >= self.past_caches_bytes]
+        index = self.hierarchy.levels.index(level)
+        before = (self.hierarchy.levels[index - 1].size_bytes or 0) if index else 0
+        return rows[rows["size_bytes"].between(max(level.first_bytes, 2 * before), level.last_bytes)]
+
+    def latency(self, level: Level) -> Estimate:
+        """The level's latency, with the interval that is typical of its points."""
+        points = self.plateau(level).dropna(subset="low")
+        low, high = (level.latency_ns * (points[end] / points["value"]).median() for end in ("low", "high"))
+        return Estimate(level.latency_ns, float(low), float(high))
+
+
+@dataclass(frozen=True)
+class Device:
+    """Whose levels they are."""
+
+    prefix: str  # of its experiments' names and its findings' ids
+    section: str
+    reporter: str  # of the caches' sizes
+    reader: str
+    reads_inside: Callable[[Results, Curve, Level], pd.DataFrame]
+    is_gpu: bool = False
+
+
+def _one_thread_reads_inside(results: Results, curve: Curve, level: Level) -> pd.DataFrame:
+    return curve.inside(level, results.sweep("bandwidth", ["size_bytes"], case="read", threads=1))
+
+
+CPU_LEVELS = Device("", CACHES, "The OS", "One thread", _one_thread_reads_inside)
+
+
+def latency_curve(results: Results, device: Device = CPU_LEVELS) -> Curve:
+    experiment = f"{device.prefix}latency"
+    points = results.sweep(experiment, ["size_bytes"], case="random")
+    reported = reported_caches(results.samples[experiment], results.sidecar(experiment))
+    hierarchy = find_levels(points["size_bytes"], points["value"], reported=reported, gpu=device.is_gpu)
+    return Curve(points, hierarchy, reported)
+
+
+def level_findings(results: Results, device: Device) -> list[Finding]:
+    """One for every level that was found or that is reported."""
+    names = {"L1", "L2"}
+    with suppress(Unresolved):
+        curve = latency_curve(results, device)
+        names |= {level.name for level in curve.hierarchy.caches} | {f"L{n}" for n in curve.reported}
+    findings = []
+    for name in (*sorted(names), "memory"):
+        title = f"GPU {name}" if device.is_gpu else name[0].upper() + name[1:]
+        finding = Finding(device.prefix + name.lower(), device.section, title, f"{device.prefix}latency")
+        findings.append(finding.judged_by(_level, results, name, device))
+    return findings
+
+
+def _level(finding: Finding, results: Results, name: str, device: Device) -> None:
+    curve = latency_curve(results, device)
+    finding.rests_on(curve.points, chart=Chart(curve.points, "size_bytes"))
+    reported = {f"L{number}": size for number, size in curve.reported.items()}.get(name)
+    says = f"{device.reporter} reports {format_size(reported)}." if reported else ""
+    finding.values = {"reported_bytes": reported}
+    level = _require_level(curve, name, says)
+    plateau, latency = curve.plateau(level), curve.latency(level)
+    values = {"latency_ns": latency.value, "latency_low_ns": latency.low, "latency_high_ns": latency.high}
+    answer = [f"{rounded(latency.value)} ns"]
+    detail = [f"A dependent load takes {latency} ns."]
+    marked = (level.size_low_bytes or level.first_bytes, level.size_high_bytes or level.last_bytes)
+    finding.rests_on(plateau, chart=Chart(curve.points, "size_bytes", marks=[marked]))
+
+    if level.size_bytes:
+        answer.insert(
+            0, format_size(level.size_bytes) + (f" (reported {format_size(reported)})" if reported else "")
+        )
+        detail.insert(
+            0, f"Latency leaves its plateau between {' and '.join(map(format_size, marked))}. {says}"
+        )
+        if reported and 2 * level.size_bytes < reported and not device.is_gpu:
+            detail.insert(1, "One thread gets much less than that, as happens when others share the cache.")
+        sizes = {"size_bytes": level.size_bytes, "size_low_bytes": marked[0], "size_high_bytes": marked[1]}
+        values = {**sizes, "reported_bytes": reported, **values}  # type: ignore[dict-item]
+    try:
+        point = _best_inside(device.reads_inside(results, curve, level), level)
+        finding.rests_on(plateau, point)
+        require_trusted(point)
+        rate = estimate(point.iloc[0])
+        require_narrow("It", rate, "GB/s")
+    except Unresolved as reason:
+        detail.append(f"Its bandwidth is not resolved here. {reason}")
+    else:
+        answer.append(f"{rounded(rate.value)} GB/s")
+        detail.append(f"{device.reader} reads {format_size(point['size_bytes'].iloc[0])} at {rate} GB/s.")
+        values["read_gb_per_s"] = rate.value
+    finding.resolve(", ".join(answer), " ".join(part.strip() for part in detail), **values)
+
+
+def _require_level(curve: Curve, name: str, says: str) -> Level:
+    levels = curve.hierarchy.levels
+    level = next((level for level in levels if level.name == name), None)
+    require_trusted(curve.points, share=MOST_OF_A_PLATEAU)
+    if level is None:
+        if name == "memory" or not curve.hierarchy.memory:
+            raise Unresolved(f"{' '.join(curve.hierarchy.notes)} {says}".strip())
+        raise Unresolved(
+            f"The latency curve shows no plateau for it. {says} Other cores or guests may be using it."
+        )
+    if level.inferred:
+        raise Unresolved(f"It has no plateau of its own, only a slow approach to the next level's. {says}")
+    require_trusted(curve.plateau(level), share=MOST_OF_A_PLATEAU)
+    latency = curve.latency(level)
+    for neighbour in levels[max(levels.index(level) - 1, 0) : levels.index(level) + 2]:
+        other = curve.latency(neighbour)
+        if neighbour is not level and other.low <= latency.high and latency.low <= other.high:
+            raise Unresolved(f"Its latency, {latency} ns, overlaps that of {neighbour.name}. {says}".strip())
+    if name != "memory":
+        if not (level.size_low_bytes and level.size_high_bytes):
+            raise Unresolved(f"The curve ends inside it, at {format_size(level.last_bytes)}. {says}".strip())
+        if level.size_high_bytes > WIDEST_SIZE_RANGE * level.size_low_bytes:
+            span = f"{format_size(level.size_low_bytes)} to {format_size(level.size_high_bytes)}"
+            raise Unresolved(f"Latency climbs gradually from {span}, with no clear end. {says}".strip())
+    return level
+
+
+def _best_inside(reads: pd.DataFrame, level: Level) -> pd.DataFrame:
+    """The read nearest to half a cache's size, or the largest from memory."""
+    if reads.empty:
+        raise Unresolved("No measured size lies well inside it.")
+    target = level.size_bytes / 2 if level.size_bytes else reads["size_bytes"].max()
+    return reads.iloc[[np.abs(np.log(reads["size_bytes"].to_numpy(float) / target)).argmin()]]
+
+
+def require_in_memory(results: Results, points: pd.DataFrame) -> None:
+    curve = latency_curve(results)
+    if curve.hierarchy.memory is None:
+        raise Unresolved("The latency curve does not show where memory begins.")
+    smallest = (points["size_bytes"] * points["threads"]).min()
+    if not smallest >= curve.past_caches_bytes:
+        raise Unresolved(f"A working set of {format_size(smallest)} may still lie partly in a cache.")

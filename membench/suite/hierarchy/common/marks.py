@@ -1,0 +1,53 @@
+"""Marks and panels that several of the hierarchy's figures use."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from membench.lazy import pd
+from membench.present import figures
+from membench.present.naming import groups, varying
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_MATRICES = 8
+GREY = "#666666"
+
+
+def matrix_panels(
+    summary: pd.DataFrame, title: str, side: str, bottom: str
+) -> tuple[Figure, list[tuple[Axes, pd.DataFrame, pd.DataFrame]]]:
+    """A panel for each configuration, with its rows and their matrix. A warning is named in its title."""
+    parts = list(groups(summary, varying(summary, [side, bottom])))
+    title += f" (the first {_MOST_MATRICES} of {len(parts)})" if len(parts) > _MOST_MATRICES else ""
+    parts = parts[:_MOST_MATRICES]
+    figure, cells = figures.new_figure(summary, title, len(parts), columns=2, height=4, intervals=False)
+    panels = []
+    for axes, (name, rows) in zip(cells, parts, strict=True):
+        warned = (rows["warnings"] != "ok").sum()
+        notes = [name, (f"{warned} of {len(rows)} with warnings" if warned else "")]
+        axes.set_title(figures.plain("; ".join(filter(None, notes))), fontsize=10)
+        panels.append((axes, rows, rows.pivot(index=side, columns=bottom, values="value")))
+    return figure, panels
+
+
+def mark_reported(axes: Axes, rows: pd.DataFrame, sizes: Mapping[int, int], top: bool = False) -> None:
+    first, last = rows["size_bytes"].min(), rows["size_bytes"].max()
+    inside = {f"L{level} reported": size for level, size in sizes.items() if first <= size <= last}
+    mark_sizes(axes, inside, top)
+
+
+def mark_sizes(axes: Axes, sizes: Mapping[str, int], top: bool = False) -> None:
+    for text, size in sizes.items():
+        axes.axvline(size, color=GREY, linestyle=":", linewidth=1)
+        place = {"xycoords": ("data", "axes fraction"), "rotation": 90, "va": "top" if top else "bottom"}
+        annotate_at(axes, text, (size, int(top)), (3, -2 if top else 4), color=GREY, **place)
+
+
+def annotate_at(
+    axes: Axes, text: str, at: tuple[float, float], offset: tuple[int, int], **style: Any
+) -> None:
+    axes.annotate(text, at, offset, textcoords="offset points", fontsize=8, **style)

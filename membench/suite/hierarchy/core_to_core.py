@@ -1,0 +1,223 @@
+"""The time to hand one cache line from one core to another, for each pair of cores."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from membench.analysis.clusters import find_clusters
+from membench.analysis.finding import BETWEEN_CORES, Finding, Unresolved, rounded
+from membench.analysis.results import Estimate, Results, require_narrow, require_trusted
+from membench.analysis.sweeps import first_configuration, where
+from membench.engine.axes import Axis
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.engine.site import Point
+from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.errors import CheckFailed
+from membench.lazy import pd
+from membench.present import figures
+from membench.schema.columns import point_columns
+from membench.schema.units import format_cpus
+from membench.schema.warnings import join_warnings
+from membench.suite.hierarchy.common.marks import matrix_panels
+from membench.suite.hierarchy.common.pairings import disjoint_pairs, sample_by_topology
+from membench.suite.surveying import SurveyPart
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SAMPLED_CPUS = 64
+_SMOKE_CPUS = 8
+_LINES = 32
+_TRIPS = 50  # on each line; moving on to the next costs one more transfer, or 1%
+_PITCH = 4096 + 512  # a page each, out of the prefetchers' reach, and different cache sets
+_SAMPLES = 5
+_KEPT_BYTES_A_PAIR = 40_000  # the rows of both cases and all rounds, roughly
+_MOST_ROWS_PER_ROUND = 20_000  # larger matrices get fewer samples
+_NAMED_CLUSTERS = 4
+_MOST_LISTED_CPUS = 8
+LEAST_CPUS_TO_CLUSTER = 4
+EVEN_SPREAD = 1.6  # slow pairs over fast ones on one mesh or ring
+
+
+def _plan(point: Point) -> Plan:
+    cpus = sorted(point.cpus)
+    if point.pairs == "sampled":
+        cpus = sample_by_topology(point.machine, cpus, _SMOKE_CPUS if point.smoke else SAMPLED_CPUS)
+    # A pair plays on lines of the CPU that serves, so the two directions differ in where the lines live.
+    lines = [point.buffer(_LINES * _PITCH, thread) for thread in range(len(cpus))]
+    kernel, rally = f"ping_pong_{point.case}", [_LINES, _PITCH, _TRIPS]
+    resets = [Step("ping_pong_reset", [buffer], rally) for buffer in lines]
+    returns = [Step(kernel, [buffer], [*rally, 1]) for buffer in lines]
+
+    def serve(server: int, returner: int) -> Step:
+        labels = {"from_cpu": cpus[server], "to_cpu": cpus[returner], "threads": 2}
+        ops, both = 2 * _LINES * _TRIPS, (server, returner)
+        return Step(kernel, [lines[server]], [*rally, 0], ops=ops, labels=labels, involves=both)
+
+    phases = []
+    for batch in disjoint_pairs(point.machine, cpus):
+        players = {s: serve(s, r) for s, r in batch} | {r: returns[s] for s, r in batch}
+        phases += [Phase({server: resets[server] for server, _ in batch}), Phase(players, timed=True)]
+
+    def check(timings: Timings) -> None:
+        for phase in phases[1::2]:
+            for thread in phase.by_thread():
+                if (timings[phase, thread].result != _LINES * _TRIPS).any():
+                    raise CheckFailed(
+                        f"CPU {cpus[thread]} did not finish its exchanges, so their time is void"
+                    )
+
+    samples = max(1, min(_SAMPLES, _MOST_ROWS_PER_ROUND // len(cpus) ** 2))
+    kept = len(cpus) ** 2 * _KEPT_BYTES_A_PAIR
+    return Plan(phases, check=check, cpus=cpus, samples=samples, host_bytes=kept)
+
+
+def _table(summary: pd.DataFrame) -> pd.DataFrame:
+    """For many CPUs, a row for each and not for each pair: its median, nearest and farthest partner."""
+    if summary["from_cpu"].nunique() <= _MOST_LISTED_CPUS:
+        return summary
+    keys = [column for column in point_columns(summary) if column != "to_cpu"]
+    by_cpu = summary.sort_values("from_cpu", kind="stable").groupby(keys, sort=False, dropna=False)
+    return by_cpu.agg(
+        rounds=("rounds", "min"),
+        value=("value", "median"),
+        nearest=("value", "min"),
+        farthest=("value", "max"),
+        unit=("unit", "first"),
+        warnings=("warnings", join_warnings),
+    ).reset_index()
+
+
+def _meaning(summary: pd.DataFrame) -> str:
+    rows = first_configuration(summary, "from_cpu", "to_cpu")
+    times, cpus = rows["value"], {*rows["from_cpu"], *rows["to_cpu"]}
+    spread = f" ({times.min():.0f} to {times.max():.0f})" if len(cpus) > 2 else ""
+    case = rows["case"].iloc[0]
+    cost = f"Moving a line by {case} takes {times.median():.0f} ns{spread} among {len(cpus)} CPUs."
+    clusters = find_clusters(rows.pivot(index="from_cpu", columns="to_cpu", values="value"))
+    if not clusters.groups:
+        return cost + (" They form no clusters." if len(cpus) >= 4 else "")
+    named = "; ".join(format_cpus(group) for group in clusters.groups[:_NAMED_CLUSTERS])
+    named += "; ..." if len(clusters.groups) > _NAMED_CLUSTERS else ""
+    return (
+        f"{cost} They form {len(clusters.groups)} clusters ({named}): "
+        f"{clusters.within_ns:.0f} ns within one, {clusters.between_ns:.0f} ns between two."
+    )
+
+
+def _figure(summary: pd.DataFrame) -> Figure:
+    figure, panels = matrix_panels(summary, "One-way latency between CPUs", "from_cpu", "to_cpu")
+    for axes, rows, matrix in panels:
+        clusters = find_clusters(matrix)
+        order = list(clusters.order)
+        figures.heat_map(axes, matrix.reindex(index=order, columns=order), rows["unit"].iloc[0])
+        for group in clusters.groups:
+            low, high = min(map(order.index, group)) - 0.5, max(map(order.index, group)) + 0.5
+            axes.fill([low, high, high, low], [low, low, high, high], fill=False, edgecolor="#D55E00", lw=1.6)
+        if clusters.groups:
+            found = f"{len(clusters.groups)} clusters: "
+            found += f"{clusters.within_ns:.0f} ns within, {clusters.between_ns:.0f} between"
+            axes.set_title(f"{axes.get_title()}\n{found}".strip(), fontsize=10)
+        axes.set(xlabel="to CPU", ylabel="from CPU")
+    return figure
+
+
+def _findings(results: Results) -> list[Finding]:
+    return [
+        Finding("line-transfer", BETWEEN_CORES, "Moving a line", "core-to-core").judged_by(
+            _line_transfer, results
+        ),
+        Finding("clusters", BETWEEN_CORES, "Clusters of cores", "core-to-core").judged_by(_clusters, results),
+    ]
+
+
+def _pairs(results: Results) -> pd.DataFrame:
+    case = "cas" if len(where(results.points("core-to-core"), case="cas")) else "store-load"
+    return results.sweep("core-to-core", ["from_cpu", "to_cpu"], case=case).sort_values("value")
+
+
+def _spread(pairs: pd.DataFrame) -> pd.DataFrame:
+    """The fastest pair, the slowest, and the deciles between them."""
+    return pairs.iloc[sorted({round(tenth * (len(pairs) - 1) / 10) for tenth in range(11)})]
+
+
+def _line_transfer(finding: Finding, results: Results) -> None:
+    pairs = _pairs(results)
+    finding.rests_on(_spread(pairs))
+    pairs = pairs[~pairs["warnings"].str.contains("smt-siblings")]
+    if pairs.empty:
+        raise Unresolved("The CPUs are hardware threads of one core, so no line has to move.")
+    require_trusted(pairs, share=0.75)
+    typical = Estimate(*(float(pairs[column].median()) for column in ("value", "low", "high")))
+    require_narrow("The time", typical, "ns")
+    near, far = pairs["value"].iloc[[0, -1]]
+    finding.resolve(
+        f"{rounded(typical.value)} ns one way"
+        + (f" ({near:.0f} to {far:.0f} by pair)" if far > 1.2 * near else ""),
+        f"Over {len(pairs)} ordered pairs of CPUs, the median pair hands a line over in {typical} ns "
+        f"({pairs['case'].iloc[0]}). A contended lock or counter pays this at every change of owner.",
+        median_ns=typical.value,
+        fastest_ns=float(near),
+        slowest_ns=float(far),
+    )
+
+
+def _clusters(finding: Finding, results: Results) -> None:
+    pairs = _pairs(results)
+    finding.rests_on(_spread(pairs))
+    cpus = len({*pairs["from_cpu"], *pairs["to_cpu"]})
+    if cpus < LEAST_CPUS_TO_CLUSTER:
+        raise Unresolved(f"Clusters take {LEAST_CPUS_TO_CLUSTER} CPUs to show, and {cpus} were measured.")
+    require_trusted(pairs, share=0.75)
+    found = find_clusters(pairs.pivot_table("value", "from_cpu", "to_cpu"))
+    if not found.groups or found.within_ns is None or found.between_ns is None:
+        apart = pairs[~pairs["warnings"].str.contains("smt-siblings")]["value"]
+        fast, slow = apart.quantile([0.15, 0.9])
+        span = f"{rounded(fast)} to {rounded(slow)} ns"
+        if not slow <= EVEN_SPREAD * fast:
+            raise Unresolved(f"Most pairs take {span}, but they fall into no separate groups.")
+        finding.resolve(
+            f"none among {cpus} CPUs", f"Most pairs take {span}, in no separate groups.", groups=[]
+        )
+        return
+    group_of = {cpu: number for number, group in enumerate(found.groups) for cpu in group}
+    inside = pairs["from_cpu"].map(group_of) == pairs["to_cpu"].map(group_of)
+    nearer, farther = (inside, ~inside) if found.within_ns < found.between_ns else (~inside, inside)
+    if pairs["high"][nearer].median() >= pairs["low"][farther].median():
+        raise Unresolved("The pairs suggest groups, but the intervals inside and between them overlap.")
+    finding.resolve(
+        f"{len(found.groups)}: {rounded(found.within_ns)} ns inside, {rounded(found.between_ns)} ns between",
+        f"Of the {cpus} CPUs measured, these form groups: {' | '.join(map(format_cpus, found.groups))}.",
+        groups=[list(group) for group in found.groups],
+        within_ns=found.within_ns,
+        between_ns=found.between_ns,
+    )
+
+
+EXPERIMENT = Experiment(
+    name="core-to-core",
+    question="How long does a cache line take to move between two cores, and which cores are close?",
+    cases={
+        "cas": "both threads compare-and-swap one word in turn, as on a lock",
+        "store-load": "each thread stores to its own line and polls the other's, as on a queue",
+    },
+    plan=_plan,
+    unit="ns",
+    axes=[
+        Axis(
+            "pairs",
+            f"Those among about {SAMPLED_CPUS} CPUs, picked by topology if there are more; or every pair.",
+            ["sampled"],
+            choices=["sampled", "all"],
+        )
+    ],
+    labels=["from_cpu", "to_cpu"],
+    threads=Threads(least=2, default=lambda machine: [len(machine.allowed_cpus)], one_count=True),
+    isas={},
+    counters=["cycles", "xsnp_fwd", "rfo_hitm"],
+    effort=Effort(rounds=7),  # every pair of 576 CPUs then stays within the limit on rows
+    table=_table,
+    figure=_figure,
+    meaning=_meaning,
+)
+SURVEY = SurveyPart([{"case": "cas"}], _findings, smoke={"case": "cas"})

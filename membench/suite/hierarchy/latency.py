@@ -1,0 +1,175 @@
+"""Load-to-use latency by working-set size."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from membench.analysis.finding import CACHES, Chart, Finding, Unresolved
+from membench.analysis.levels import Hierarchy, find_levels
+from membench.analysis.reported_caches import reported_shares
+from membench.analysis.results import Results, ratios_along, require_trusted
+from membench.analysis.sweeps import first_configuration, where
+from membench.engine.axes import size_axis
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.engine.site import MEMORY_TO_CACHE_RATIO, Point, Site
+from membench.engine.steps import Plan
+from membench.lazy import pd
+from membench.machine import Machine
+from membench.present import figures
+from membench.schema.units import KiB, MiB, format_size, geometric_range
+from membench.suite.hierarchy.common.chase import Chase, buffer_bytes
+from membench.suite.hierarchy.common.core_clock import METRIC
+from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
+from membench.suite.hierarchy.common.marks import annotate_at, mark_reported
+from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast, near_and_far
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_PER_DOUBLING = 4
+_SHARED_BUFFER_BYTES = 32 * MiB
+_LOCAL_PAGES = 64  # few enough for the TLB, and more than a stream prefetcher tracks
+_NEGLIGIBLE_GAIN = 1.1
+
+
+def _sizes(site: Site) -> list[int]:
+    """Close together through the caches, then doublings."""
+    last = site.beyond_caches
+    caches_end = 1.2 * last / MEMORY_TO_CACHE_RATIO
+    sizes = geometric_range(4 * KiB, last, _PER_DOUBLING, multiple=256)
+    return [size for size in sizes if size <= caches_end or (size.bit_count() == 1 and size < last / 1.4)] + [
+        last
+    ]
+
+
+def _plan(point: Point) -> Plan:
+    window = _LOCAL_PAGES * point.machine.page_bytes // point.line if point.case == "page-local" else 0
+    # Close sizes ask for equal buffers, and so share a round's page faults.
+    span = 1 << (point.size - 1).bit_length() if point.size <= _SHARED_BUFFER_BYTES else point.size
+    buffer = point.buffer(buffer_bytes(span))
+    return Chase(buffer, point.size // point.line, point.line, window=window).plan(point)
+
+
+def measured_levels(rows: pd.DataFrame) -> Hierarchy:
+    return find_levels(rows["size_bytes"], rows["value"], reported=reported_shares(rows))
+
+
+def _table(summary: pd.DataFrame) -> pd.DataFrame:
+    if METRIC not in summary:
+        return summary
+    return summary.assign(derived_cycles=(summary["value"] * summary[METRIC]).round(1))
+
+
+def _meaning(summary: pd.DataFrame) -> str:
+    rows = first_configuration(summary, "size_bytes")
+    hierarchy = measured_levels(rows)
+    parts = [
+        f"{level.latency_ns:.1f} ns from {level.name}"
+        + (f" (up to about {format_size(level.size_bytes)})" if level.size_bytes else "")
+        for level in hierarchy.levels
+    ]
+    if not parts:
+        last = rows.sort_values("size_bytes").iloc[-1]
+        return f"A dependent load takes {last['value']:.1f} ns at {format_size(last['size_bytes'])}."
+    return " ".join([f"A dependent load takes {', '.join(parts)}.", *hierarchy.notes])
+
+
+def _figure(summary: pd.DataFrame) -> Figure:
+    def mark_levels(axes: Axes, rows: pd.DataFrame) -> None:
+        for level in measured_levels(first_configuration(rows, "size_bytes")).levels:
+            text = f"{level.name}: {level.latency_ns:.3g} ns"
+            if level.size_bytes and level.size_low_bytes and level.size_high_bytes:
+                axes.axvspan(level.size_low_bytes, level.size_high_bytes, color="#E69F00", alpha=0.18, lw=0)
+                text += f"\nto {format_size(level.size_bytes)}"
+            middle = (level.first_bytes * level.last_bytes) ** 0.5
+            annotate_at(axes, text, (middle, level.latency_ns), (0, 12), ha="center", va="bottom")
+        if axes.patches:
+            axes.patches[0].set_label("measured end of a cache")
+        axes.margins(y=0.18)
+        mark_reported(axes, rows, reported_shares(summary))
+
+    title = "Latency of a dependent load"
+    return figures.lines(
+        summary, "size_bytes", title=title, xlabel="working set", log_y=True, decorate=mark_levels
+    )
+
+
+def _survey_runs(machine: Machine) -> list[Options]:
+    site = default_site(machine)
+    fine = geometric_range(8 * KiB, 4 * site.l2, per_doubling=4, multiple=256)
+    coarse = geometric_range(4 * site.l2, site.beyond_caches // 2, per_doubling=2, multiple=256)
+    dense_up_to = 64 * MiB if is_vast(site) else site.beyond_caches // 3
+    sizes = [
+        *fine,
+        *(size for size in coarse[1:-1] if size <= dense_up_to or size.bit_count() == 1),
+        coarse[-1],
+    ]
+    sizes = [size for size in sizes if not coarse[-1] / 1.3 < size < coarse[-1]]
+    largest = {"case": "random", "size": site.beyond_caches, "pages": "huge,base", "rounds": FEWEST_ROUNDS}
+    return [*near_and_far(site, sizes, {"case": "random"}), largest]
+
+
+def _findings(results: Results) -> list[Finding]:
+    return [
+        *level_findings(results, CPU_LEVELS),
+        Finding("huge-pages", CACHES, "Huge pages", "latency").judged_by(_huge_pages, results),
+    ]
+
+
+def _huge_pages(finding: Finding, results: Results) -> None:
+    """Loads from memory are the usual case. Where noise hides the gain there, cached lines may show it."""
+    try:
+        _huge_page_gain(finding, results, "latency", "random", "random loads")
+    except Unresolved as in_memory:
+        other = replace(finding, experiment="tlb")
+        try:
+            _huge_page_gain(other, results, "tlb", "spread", "loads of a line per page")
+        except Unresolved:
+            raise in_memory from None
+        vars(finding).update(vars(other), detail=f"{other.detail} {in_memory}")
+
+
+def _huge_page_gain(finding: Finding, results: Results, experiment: str, case: str, loads: str) -> None:
+    points = results.sweep(experiment, ["size_bytes", "pages"], case=case)
+    slowdown = ratios_along(points, "size_bytes", "base", "huge", by="pages")
+    size, gain = max(slowdown.items())
+    pair, shown = where(points, size_bytes=size), points[points["size_bytes"] >= min(slowdown) / 16]
+    finding.rests_on(pair, chart=Chart(shown, "size_bytes", "pages", marks=[(size, size)]))
+    if where(pair, pages="huge")["warnings"].str.contains("no-huge-pages").any():
+        raise Unresolved(
+            "The buffer got no huge pages: see /sys/kernel/mm/transparent_hugepage/enabled. "
+            "Very large ones are not used for a buffer under half their size."
+        )
+    require_trusted(pair)
+    loads = f"{loads} over {format_size(size)}"
+    detail = f"On huge pages, {loads} run {gain} times as fast as on base pages."
+    if gain.low > 1:
+        answer = f"{gain.value:.2f} times as fast for {loads}"
+    elif gain.low > 1 / _NEGLIGIBLE_GAIN and gain.high < _NEGLIGIBLE_GAIN:
+        answer = f"under 10% for {loads}"
+    else:
+        raise Unresolved(detail)
+    finding.resolve(answer, detail, size_bytes=size, speedup=gain.value, low=gain.low, high=gain.high)
+
+
+EXPERIMENT = Experiment(
+    name="latency",
+    question="How long does one load take from each level of the hierarchy?",
+    cases={
+        "random": "one random cycle through the whole buffer; includes TLB misses",
+        "page-local": f"random within {_LOCAL_PAGES} base pages at a time, so that TLB misses are rare",
+    },
+    plan=_plan,
+    unit="ns",
+    axes=[size_axis(_sizes, geometric_range(4 * KiB, 1024 * KiB), per_doubling=_PER_DOUBLING)],
+    metrics=[METRIC],
+    threads=Threads(most=1),
+    isas={},
+    effort=Effort(rounds=6, round_seconds=0.001),
+    figure=_figure,
+    meaning=_meaning,
+    table=_table,
+)
+SURVEY = SurveyPart(_survey_runs, _findings, leads=True)

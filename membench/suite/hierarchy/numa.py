@@ -1,0 +1,178 @@
+"""Bandwidth and latency from each node with CPUs to each node with memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from membench.analysis.finding import BETWEEN_CORES, Chart, Finding, Unresolved
+from membench.analysis.results import Results, estimate, ratio, require_trusted
+from membench.analysis.sweeps import where
+from membench.engine.axes import Count, size_axis
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.engine.site import Point, Site
+from membench.engine.steps import Plan
+from membench.errors import BadInput, Inapplicable
+from membench.lazy import pd
+from membench.machine import Machine
+from membench.present import figures
+from membench.schema.columns import point_columns
+from membench.schema.units import KiB, MiB, format_cpus
+from membench.suite.hierarchy.bandwidth import streaming_plans
+from membench.suite.hierarchy.common.chase import Chase, buffer_bytes, unless_in_memory
+from membench.suite.hierarchy.common.marks import matrix_panels
+from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_NODE_ID = 1023  # Linux's limit
+MOST_NODES = 4
+
+
+def _cpu_nodes(site: Site) -> list[int]:
+    return [
+        node.id for node in site.machine.nodes if not set(node.cpus).isdisjoint(site.machine.allowed_cpus)
+    ]
+
+
+def _memory_nodes(site: Site) -> list[int]:
+    return list(site.machine.allowed_nodes)
+
+
+def _one_cpu(site: Site) -> Site:
+    return Site(site.machine, site.cpus[:1])
+
+
+def _cpus_of_node(point: Point) -> tuple[int, ...]:
+    """Those that --cpus names; else one per core, or as many as --threads or the quota allow."""
+    machine = point.machine
+    offered = point.cpus if "cpus" in point.given else machine.choose_cpus(len(machine.allowed_cpus))
+    cpus = tuple(cpu for cpu in offered if machine.cpu(cpu).node == point.cpu_node)
+    if point.given.isdisjoint({"cpus", "threads"}):
+        cpus = cpus[: machine.core_count(cpus)]
+    return cpus[: point.threads]
+
+
+def _plan(point: Point) -> list[Plan]:
+    for option, node, known, lacks in (
+        ("cpu-node", point.cpu_node, _cpu_nodes(point), "no CPU that this process may use"),
+        ("memory-node", point.memory_node, _memory_nodes(point), "no memory that this process may use"),
+    ):
+        if node not in known:
+            raise BadInput(f"--{option}: node {node} has {lacks}: choose from {format_cpus(known)}")
+    cpus = _cpus_of_node(point)
+    if not cpus:
+        raise Inapplicable(f"node {point.cpu_node} has none of the CPUs named: add some to --cpus")
+    local, size = Site(point.machine, cpus[:1] if point.case == "latency" else cpus), point.size
+    if "size" not in point.given:
+        # The default is sized for one CPU; together, a node's CPUs need less each.
+        size = max(size * local.beyond_caches // _one_cpu(point).beyond_caches // KiB, 4) * KiB
+    if point.case == "latency":
+        buffer = point.buffer(buffer_bytes(size), node=point.memory_node)
+        plans, unit = [Chase(buffer, size // point.line, point.line).plan(local)], "ns"
+    else:
+        plans, unit = streaming_plans(point, "read", size, local, point.memory_node), "GB/s"
+    warnings = unless_in_memory(local, size)
+    columns = {"unit": unit, "size_bytes": size, "threads": local.threads}
+    return [replace(plan, cpus=local.cpus, columns=columns, derive=None, warnings=warnings) for plan in plans]
+
+
+def _meaning(summary: pd.DataFrame) -> str:
+    is_local = summary["cpu_node"] == summary["memory_node"]
+    what = "buffers" if summary["warnings"].str.contains("fits-in-cache").any() else "memory"
+    sentences = []
+    for place, rows in (("Local", summary[is_local]), ("Remote", summary[~is_local])):
+        figures = []
+        for unit, values in rows.groupby("unit")["value"]:
+            ends = dict.fromkeys(f"{value:.{int(unit != 'ns')}f}" for value in (values.min(), values.max()))
+            figures.append(f"{' to '.join(ends)} {unit}")
+        if figures:
+            sentences.append(f"{place} {what}: {' and '.join(figures)}.")
+    return " ".join(sentences) + (" No remote node was measured." if is_local.all() else "")
+
+
+def _figure(summary: pd.DataFrame) -> Figure:
+    # Each node has its own number of threads, and so its own size per thread.
+    by_node = ["cpu_node", "memory_node"]
+    shown = summary.drop(columns=["size_bytes", "threads"])
+    if shown.duplicated(point_columns(shown)).any():
+        shown = summary
+    figure, panels = matrix_panels(shown, "From each node's CPUs to each node's memory", *by_node)
+    for axes, rows, matrix in panels:
+        unit = rows["unit"].iloc[0]
+        figures.heat_map(axes, matrix, unit, bright_is_high=unit != "ns")
+        axes.set(xlabel="memory node", ylabel="CPU node")
+    return figure
+
+
+def _survey_runs(machine: Machine) -> list[Options]:
+    """Where the whole matrix would take long, one row of it, or the nearest nodes and the last."""
+    options: Options = {"rounds": FEWEST_ROUNDS}
+    vast, nodes = is_vast(default_site(machine)), machine.allowed_nodes
+    if len(machine.nodes) > (1 if vast else MOST_NODES):
+        options["cpu_node"] = own = machine.cpu(machine.choose_cpus(1)[0]).node
+        if vast and own in nodes:
+            others = [node for node in nodes if node != own]
+            options["memory_node"] = [own, *others[:1], *others[-1:]]
+    return [options]
+
+
+def _findings(results: Results) -> list[Finding]:
+    nodes = results.summaries.get("numa", pd.DataFrame()).get("memory_node")
+    if nodes is None or nodes.nunique() < 2:
+        return []
+    return [Finding("remote-memory", BETWEEN_CORES, "Remote memory", "numa").judged_by(_remote, results)]
+
+
+def _remote(finding: Finding, results: Results) -> None:
+    points = results.sweep("numa", ["memory_node", "cpu_node", "size_bytes"], case="latency")
+    local = points[points["cpu_node"] == points["memory_node"]]
+    remote = points[
+        (points["cpu_node"] != points["memory_node"]) & points["cpu_node"].isin(local["cpu_node"])
+    ]
+    if remote.empty:
+        raise Unresolved("No node was measured against both its own memory and another's.")
+    farthest = remote.nlargest(1, "value")
+    own = where(local, cpu_node=farthest["cpu_node"].iloc[0])
+    from_there = where(points, cpu_node=own["cpu_node"].iloc[0])
+    finding.rests_on(own, farthest, chart=Chart(from_there, "memory_node"))
+    require_trusted(pd.concat([own, farthest]))
+    slowdown = ratio(farthest.iloc[0], own.iloc[0])
+    detail = (
+        f"From node {own['cpu_node'].iloc[0]}, a load takes {estimate(own.iloc[0])} ns in its own memory and "
+        f"{estimate(farthest.iloc[0])} ns in node {farthest['memory_node'].iloc[0]}'s."
+    )
+    if slowdown.low <= 1:
+        raise Unresolved(detail)
+    finding.resolve(f"up to {slowdown.value:.2f} times the local latency", detail, slowdown=slowdown.value)
+
+
+EXPERIMENT = Experiment(
+    name="numa",
+    question="How fast is each node's memory from each node's CPUs?",
+    cases={
+        "bandwidth": "one thread on each core of the CPU node reads the memory node",
+        "latency": "one thread of the CPU node follows a random cycle on the memory node",
+    },
+    plan=_plan,
+    axes=[
+        Count(
+            "cpu-node", "Nodes whose CPUs measure.", _cpu_nodes, least=0, most=_MOST_NODE_ID, consecutive=True
+        ),
+        Count(
+            "memory-node",
+            "Nodes that hold the buffers.",
+            _memory_nodes,
+            least=0,
+            most=_MOST_NODE_ID,
+            consecutive=True,
+        ),
+        size_axis(lambda site: [_one_cpu(site).beyond_caches], [2 * MiB]),
+    ],
+    threads=Threads(default=lambda machine: [machine.core_count()]),
+    effort=Effort(rounds=6),
+    figure=_figure,
+    meaning=_meaning,
+)
+SURVEY = SurveyPart(_survey_runs, _findings)

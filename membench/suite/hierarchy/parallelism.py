@@ -1,0 +1,139 @@
+"""Memory-level parallelism: independent chains of dependent loads on one core."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from membench.analysis.finding import CACHES, Chart, Finding, Unresolved
+from membench.analysis.results import Results, ratio, require_narrow, require_trusted
+from membench.analysis.sweeps import curve, first_configuration, where
+from membench.engine.axes import Count, size_axis
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.engine.site import Point
+from membench.engine.steps import Plan
+from membench.lazy import pd
+from membench.machine import Machine
+from membench.present import figures
+from membench.schema.units import KiB, MiB, format_size
+from membench.suite.hierarchy.common.chase import MOST_CHAINS, Chase, buffer_bytes, unless_in_memory
+from membench.suite.hierarchy.common.core_clock import METRIC
+from membench.suite.hierarchy.common.level_findings import require_in_memory
+from membench.suite.hierarchy.common.marks import GREY, annotate_at
+from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_FALLING = 1.1
+
+
+def _plan(point: Point) -> Plan:
+    buffer = point.buffer(buffer_bytes(point.size))
+    chase = Chase(buffer, point.size // point.line, point.line, chains=point.chains)
+    return replace(chase.plan(point, among_other_chains=True), warnings=unless_in_memory(point, point.size))
+
+
+def is_still_falling(rows: pd.DataFrame) -> bool:
+    """Whether more chains than were measured might overlap still more misses."""
+    times = curve(rows, "random", "chains")
+    # With about as many in flight as there are chains, the chains were the limit and not the core.
+    return bool(
+        times.iloc[-2] > _FALLING * times.iloc[-1] or times.iloc[0] > 0.7 * times.index[-1] * times.min()
+    )
+
+
+def misses_in_flight(rows: pd.DataFrame) -> float | None:
+    """By Little's law: one chain's time per load over the best time per load."""
+    times = curve(rows, "random", "chains")
+    return float(times[1] / times.min()) if 1 in times.index and len(times) > 1 else None
+
+
+def _meaning(summary: pd.DataFrame) -> str:
+    rows = first_configuration(summary[summary["size_bytes"] == summary["size_bytes"].max()], "chains")
+    in_flight = misses_in_flight(rows)
+    if in_flight is None:
+        return "The loads in flight are the speed-up over one chain: give --chains 1 and at least one more."
+    times = curve(rows, "random", "chains")
+    bound = "at least" if is_still_falling(rows) else "about"
+    size = format_size(rows["size_bytes"].iloc[0])
+    return (
+        f"Over {size}, one core keeps {bound} {in_flight:.1f} loads in flight: "
+        f"{times[1]:.1f} ns a load with one chain, {times.min():.1f} ns with {times.idxmin()}."
+    )
+
+
+def _figure(summary: pd.DataFrame) -> Figure:
+    def mark(axes: Axes, rows: pd.DataFrame) -> None:
+        rows = first_configuration(rows, "chains")
+        if in_flight := misses_in_flight(rows):
+            times = curve(rows, "random", "chains")
+            ideal = times[1] / times.index[times.index <= 1.5 * in_flight]
+            axes.plot(times[1] / ideal, ideal, ":", color=GREY, label="every chain overlapped")
+            text = f"{in_flight:.1f} loads in flight"
+            annotate_at(axes, text, (times.index[int(times.argmin())], times.min()), (0, 16), ha="right")
+
+    title, ylabel = "Independent chains on one core", "ns per load (lower is better)"
+    return figures.lines(
+        summary, "chains", panels="size_bytes", title=title, ylabel=ylabel, log_y=True, decorate=mark
+    )
+
+
+def _survey_runs(machine: Machine) -> list[Options]:
+    return [{"chains": "1,16,32" if is_vast(default_site(machine)) else "1,8,16,32", "rounds": FEWEST_ROUNDS}]
+
+
+def _findings(results: Results) -> list[Finding]:
+    return [
+        Finding("misses", CACHES, "Misses in flight", "parallelism").judged_by(_misses_in_flight, results)
+    ]
+
+
+def _misses_in_flight(finding: Finding, results: Results) -> None:
+    points = results.points("parallelism")
+    points = results.sweep("parallelism", ["chains"], size_bytes=points["size_bytes"].max())
+    finding.rests_on(points, chart=Chart(points, "chains"))
+    single, best = where(points, chains=1), points.nsmallest(1, "value")
+    if single.empty or len(points) < 3:
+        raise Unresolved("It needs one chain and at least two larger numbers of chains.")
+    require_trusted(pd.concat([single, best]))
+    require_in_memory(results, single)
+    overlap = ratio(single.iloc[0], best.iloc[0])
+    require_narrow("The overlap", overlap, "misses")
+    rising = is_still_falling(points)
+    finding.resolve(
+        f"{'at least' if rising else 'about'} {overlap.value:.0f} from one core",
+        f"With {best['chains'].iloc[0]} independent chains, loads from memory complete {overlap} times "
+        "as fast as with one. Gathers and hash probes need that many independent loads to hide latency.",
+        misses=overlap.value,
+        is_lower_bound=rising,
+    )
+
+
+EXPERIMENT = Experiment(
+    name="parallelism",
+    question="How many cache misses does one core keep in flight?",
+    cases={"random": "independent cursors spaced evenly round one random cycle"},
+    plan=_plan,
+    unit="ns",
+    axes=[
+        Count(
+            "chains",
+            "Independent chains of loads.",
+            [1, 2, 3, 4, 6, 8, 10, 12, 14, 16, 20, 24, 32],
+            smoke=[1, 2, 8, 32],
+            most=MOST_CHAINS,
+            consecutive=True,
+        ),
+        size_axis(lambda site: [site.beyond_caches], [2 * MiB], least=8 * KiB),
+    ],
+    metrics=[METRIC],
+    threads=Threads(most=1),
+    isas={},
+    effort=Effort(rounds=6),
+    baseline={"chains": 1},
+    figure=_figure,
+    meaning=_meaning,
+)
+SURVEY = SurveyPart(_survey_runs, _findings)

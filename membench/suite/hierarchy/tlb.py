@@ -1,0 +1,184 @@
+"""TLB reach and the cost of a miss, told apart from cache misses by a control with as many lines."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from membench.analysis.finding import CACHES, Chart, Finding, Unresolved, rounded
+from membench.analysis.results import Results, ratios_along, require_trusted
+from membench.analysis.sweeps import curve, first_configuration
+from membench.engine.axes import Axis, size_axis
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.engine.site import Point, Site
+from membench.engine.steps import Plan
+from membench.errors import BadInput
+from membench.lazy import pd
+from membench.machine import Machine
+from membench.present import figures
+from membench.schema.units import format_size, geometric_range
+from membench.suite.hierarchy.common.chase import HEADER_BYTES, Chase, buffer_bytes
+from membench.suite.hierarchy.common.core_clock import METRIC
+from membench.suite.hierarchy.common.marks import mark_sizes
+from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_MOST_PAGES = 16384  # four times the largest TLBs
+_TLB_LEVELS = 2
+PARTLY_COVERED = 0.75  # of a TLB miss's full cost
+
+
+def _sizes(site: Site) -> list[int]:
+    """TLBs hold a power of two of pages, or half as many again."""
+    counts = (pages * halves // 2 for pages in geometric_range(8, _MOST_PAGES) for halves in (2, 3))
+    return [pages * site.machine.page_bytes for pages in counts if pages <= _MOST_PAGES]
+
+
+def _plan(point: Point) -> Plan:
+    page = point.machine.page_bytes
+    if point.size < page:
+        raise BadInput(
+            f"--size: {format_size(point.size)} is less than a page: give {format_size(page)} or more"
+        )
+    offset = -HEADER_BYTES % page
+    buffer, lines = point.buffer(buffer_bytes(offset + point.size)), point.size // page
+    if point.case == "packed":
+        return Chase(buffer, lines, point.line, offset=offset).plan(point)
+    return Chase(buffer, lines, page, skew=point.line, offset=offset).plan(point)
+
+
+@dataclass(frozen=True)
+class TlbLevel:
+    reach_bytes: int
+    miss_ns: float  # added to each load well past the reach, over a load that hits the first TLB
+
+
+def translation_ns(rows: pd.DataFrame) -> pd.Series:
+    """By size, what a load takes more when each line has a page to itself."""
+    return (curve(rows, "spread", "size_bytes") - curve(rows, "packed", "size_bytes")).dropna()
+
+
+def tlb_levels(rows: pd.DataFrame) -> list[TlbLevel]:
+    """Each size after which translation becomes, and stays, dearer."""
+    extra = translation_ns(rows)
+    lasting = extra[::-1].cummin()[::-1]
+    one_cycle = curve(rows, "packed", "size_bytes").min() / 4
+    levels: list[TlbLevel] = []
+    cost = 0.0
+    while len(levels) < _TLB_LEVELS:
+        covered = lasting[lasting <= 1.5 * cost + one_cycle]
+        if covered.empty or extra.index[-1] < 2 * covered.index[-1]:
+            break
+        reach = int(covered.index[-1])
+        cost = float(lasting[lasting.index >= 2 * reach].head(3).median())
+        levels.append(TlbLevel(reach, cost))
+    return levels
+
+
+def _meaning(summary: pd.DataFrame) -> str:
+    sentences = []
+    reach: dict[object, int] = {}
+    for pages, rows in first_configuration(summary, "case", "size_bytes", "pages").groupby("pages"):
+        extra = translation_ns(rows)
+        if extra.empty:
+            continue
+        levels = tlb_levels(rows)
+        reach |= {pages: levels[0].reach_bytes} if levels else {}
+        steps = [f"{level.miss_ns:.1f} ns past {format_size(level.reach_bytes)}" for level in levels]
+        cost = " and ".join(steps) or f"{max(extra.iloc[-1], 0):.1f} ns at {format_size(extra.index[-1])}"
+        sentences.append(f"On {pages} pages, TLB misses add {cost}.")
+    if reach.keys() == {"base", "huge"} and reach["huge"] <= 2 * reach["base"]:
+        refused = summary["warnings"].str.contains("no-huge-pages").any()
+        cause = "not all were granted" if refused else "a hypervisor probably maps them in pieces"
+        sentences.append(f"Huge pages reach no further: {cause}.")
+    return (
+        " ".join(sentences)
+        or "The cost of translation is the difference between spread and packed: run both."
+    )
+
+
+def _figure(summary: pd.DataFrame) -> Figure:
+    def mark(axes: Axes, rows: pd.DataFrame) -> None:
+        levels = tlb_levels(first_configuration(rows, "case", "size_bytes"))
+        marks = {f"past {format_size(lv.reach_bytes)}: +{lv.miss_ns:.1f} ns": lv.reach_bytes for lv in levels}
+        mark_sizes(axes, marks, top=True)
+
+    title, xlabel = "TLB misses: the gap between spread and packed", "span of the pages"
+    return figures.lines(
+        summary, "size_bytes", panels="pages", title=title, xlabel=xlabel, log_y=True, decorate=mark
+    )
+
+
+def _survey_runs(machine: Machine) -> list[Options]:
+    """From 16 pages to 8192, past the largest TLBs."""
+    counts = [pages * halves // 2 for pages in geometric_range(16, 4096) for halves in (2, 3)] + [8192]
+    sizes = [pages * machine.page_bytes for pages in counts]
+    runs = [{"pages": "base", "size": sizes}, {"pages": "huge", "case": "spread", "size": sizes[::4]}]
+    return [run | {"rounds": FEWEST_ROUNDS} for run in runs]
+
+
+def _findings(results: Results) -> list[Finding]:
+    return [Finding("tlb-reach", CACHES, "TLB reach", "tlb").judged_by(_tlb_reach, results)]
+
+
+def _tlb_reach(finding: Finding, results: Results) -> None:
+    points = results.sweep("tlb", ["size_bytes", "case"], case=("spread", "packed"), pages="base")
+    finding.rests_on(points, chart=Chart(points, "size_bytes"))
+    require_trusted(points, share=0.75)
+    slowdown = ratios_along(points, "size_bytes", "spread", "packed")
+    # A reach counts if, at some size soon after it, a page for each line is clearly slower than the control.
+    levels = [
+        level
+        for level in tlb_levels(points)
+        if any(r.low > 1 for size, r in slowdown.items() if level.reach_bytes < size <= 4 * level.reach_bytes)
+    ]
+    if not levels:
+        raise Unresolved(f"Up to {format_size(max(slowdown))}, translation shows no step beyond the noise.")
+    reaches = [level.reach_bytes for level in levels]
+    spans = [(level.reach_bytes, _last_partly_covered(points, level)) for level in levels]
+    finding.chart = Chart(points, "size_bytes", marks=spans)
+    named = [" to ".join(map(format_size, dict.fromkeys(span))) for span in spans]
+    costs = " and ".join(
+        f"{rounded(level.miss_ns)} ns past {format_size(level.reach_bytes)}" for level in levels
+    )
+    finding.resolve(
+        f"{', then '.join(named)} on base pages",
+        f"With each line on a page of its own, a load takes longer than with the lines packed: by {costs}.",
+        reach_bytes=reaches,
+        reach_high_bytes=[high for _, high in spans],
+        miss_ns=[level.miss_ns for level in levels],
+    )
+
+
+def _last_partly_covered(points: pd.DataFrame, level: TlbLevel) -> int:
+    """Misses begin early while another hardware thread shares the TLB, so a reach can be a range."""
+    extra = translation_ns(points)
+    ahead = extra[(extra.index >= level.reach_bytes) & (extra.index <= 2 * level.reach_bytes)]
+    return int(max(ahead.index[ahead < PARTLY_COVERED * level.miss_ns], default=level.reach_bytes))
+
+
+EXPERIMENT = Experiment(
+    name="tlb",
+    question="How much memory do the TLBs cover, and what does a miss cost?",
+    cases={
+        "spread": "a random cycle over one line of each base page",
+        "packed": "as many lines side by side: the same cache misses, and few TLB misses",
+    },
+    plan=_plan,
+    unit="ns",
+    axes=[
+        size_axis(_sizes, lambda site: _sizes(site)[:14:2], per_doubling=2),
+        Axis("pages", "Page size; what was really granted is recorded.", ["base", "huge"]),
+    ],
+    metrics=[METRIC],
+    threads=Threads(most=1),
+    isas={},
+    effort=Effort(rounds=6, round_seconds=0.001),
+    baseline={"case": "packed"},
+    figure=_figure,
+    meaning=_meaning,
+)
+SURVEY = SurveyPart(_survey_runs, _findings, smoke={"pages": "base"})

@@ -1,0 +1,1 @@
+"""Experiments on cache lines that move between cores and caches."""

@@ -1,0 +1,1 @@
+"""What the experiments on shared lines have in common."""

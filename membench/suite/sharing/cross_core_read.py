@@ -1,0 +1,82 @@
+"""Reading cache lines in each coherence state."""
+
+from __future__ import annotations
+
+from membench.engine.cpu import kernels
+from membench.engine.experiment import Experiment, Threads
+from membench.engine.site import Point
+from membench.engine.steps import Phase, Plan
+from membench.errors import Unavailable
+from membench.lazy import pd
+from membench.suite.sharing.common.ring import (
+    COHERENCE_COUNTERS,
+    RING_SIZE,
+    against_baseline,
+    by_size,
+    expect_sums,
+    fill_with_owner,
+    held_modified,
+    one_per_core,
+    state_warnings,
+)
+from membench.suite.surveying import SurveyPart
+
+
+def plan(point: Point) -> Plan:
+    if point.case == "shared" and point.threads < 3:
+        raise Unavailable("lines shared by two other cores need 3 CPUs")
+    own = point.buffer_per_thread(point.size)
+
+    def reads(ahead: int, timed: bool = False) -> Phase:
+        """Each thread reads the buffer of the thread `ahead` places round the ring."""
+        return Phase([kernels.read(buffer, point.line) for buffer in own[ahead:] + own[:ahead]], timed)
+
+    fill = fill_with_owner(own)
+    flush = Phase([kernels.flush(buffer, point.line) for buffer in own])
+    # A read leaves a copy with the reader, so the state is rebuilt for every sample.
+    state, ahead = {
+        "local": (held_modified(point, fill), 0),
+        "modified": (held_modified(point, fill), 1),
+        "exclusive": ([flush, reads(0)], 1),
+        "shared": ([flush, reads(0), reads(2)], 1),
+        "memory": ([flush], 0),
+    }[point.case]
+    timed = reads(ahead, timed=True)
+    read = list(enumerate(own[ahead:] + own[:ahead]))
+    return Plan(
+        [*state, timed],
+        setup=[fill],
+        check=lambda timings: expect_sums(timings, timed, read),
+        warnings=[] if point.case == "memory" else state_warnings(point),
+    )
+
+
+def meaning(summary: pd.DataFrame) -> str:
+    doing = {
+        "modified": "reading lines that another core has just written",
+        "exclusive": "reading clean lines that one other core holds",
+        "shared": "reading lines that two other cores hold",
+        "memory": "reading lines from memory",
+    }
+    return against_baseline(summary, EXPERIMENT, doing, "reading lines that this core wrote last")
+
+
+EXPERIMENT = Experiment(
+    "cross-core-read",
+    "What does it cost to read cache lines that another core holds?",
+    {
+        "local": "lines that this core just wrote",
+        "modified": "lines that the ring neighbour just wrote",
+        "exclusive": "clean lines that only the neighbour holds",
+        "shared": "clean lines that two other cores hold (needs 3 CPUs)",
+        "memory": "lines flushed from every cache",
+    },
+    plan,
+    axes=[RING_SIZE],
+    threads=Threads(least=2, default=one_per_core(most=3)),
+    counters=COHERENCE_COUNTERS,
+    baseline={"case": "local"},
+    figure=lambda summary: by_size(summary, "Reading lines, by who holds them"),
+    meaning=meaning,
+)
+SURVEY = SurveyPart([{}])

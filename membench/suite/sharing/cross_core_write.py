@@ -1,0 +1,93 @@
+"""Writing cache lines that another core holds modified."""
+
+from __future__ import annotations
+
+from membench.analysis.finding import BETWEEN_CORES, Finding, Unresolved
+from membench.analysis.results import Results, ratios_along, require_trusted
+from membench.analysis.sweeps import where
+from membench.engine.cpu import kernels
+from membench.engine.experiment import Experiment, Threads
+from membench.engine.site import Point
+from membench.engine.steps import Phase, Plan, Timings
+from membench.lazy import pd
+from membench.schema.units import format_size
+from membench.suite.sharing.common.ring import (
+    COHERENCE_COUNTERS,
+    RING_SIZE,
+    STORE,
+    against_baseline,
+    by_size,
+    held_modified,
+    state_warnings,
+)
+from membench.suite.surveying import SurveyPart
+
+
+def plan(point: Point) -> Plan:
+    own = point.buffer_per_thread(point.size)
+    neighbours = own[1:] + own[:1]
+    phases = held_modified(point, Phase([kernels.write(buffer) for buffer in own]))
+    if point.case == "back":
+        phases += held_modified(point, Phase([kernels.write(buffer) for buffer in neighbours]))
+    targets = dict(enumerate(neighbours if point.case == "cross" else own, start=1))
+    writes = [kernels.write(buffer, point.store, tag, point.line) for tag, buffer in targets.items()]
+
+    def check(timings: Timings) -> None:
+        for tag, buffer in targets.items():
+            kernels.expect_pattern(buffer, tag)
+
+    return Plan([*phases, Phase(writes, timed=True)], check=check, warnings=state_warnings(point))
+
+
+def meaning(summary: pd.DataFrame) -> str:
+    doing = {
+        "cross": "writing lines that another core has just written",
+        "back": "taking your own lines back from another core",
+    }
+    return against_baseline(summary, EXPERIMENT, doing, "writing lines that this core wrote last")
+
+
+def _findings(results: Results) -> list[Finding]:
+    return [
+        Finding("cross-write", BETWEEN_CORES, "Writing another's lines", "cross-core-write").judged_by(
+            _cross, results
+        )
+    ]
+
+
+def _cross(finding: Finding, results: Results) -> None:
+    points = results.sweep("cross-core-write", ["size_bytes", "case"], case=("local", "cross"))
+    slowdowns = ratios_along(points, "size_bytes", "local", "cross")
+    size = sorted(slowdowns)[len(slowdowns) // 2]
+    pair, slowdown = where(points, size_bytes=size), slowdowns[size]
+    finding.rests_on(pair)
+    require_trusted(pair, also=["smt-siblings"])
+    detail = f"Writing {format_size(size)} that another core has just written takes {slowdown} times as long."
+    if slowdown.low <= 1:
+        raise Unresolved(detail)
+    finding.resolve(
+        f"{slowdown.value:.1f} times slower than one's own",
+        f"{detail} Keep each buffer with one thread from step to step.",
+        slowdown=slowdown.value,
+        low=slowdown.low,
+        high=slowdown.high,
+    )
+
+
+EXPERIMENT = Experiment(
+    "cross-core-write",
+    "What does it cost to write cache lines that another core holds?",
+    {
+        "local": "each thread writes its own buffer again",
+        "cross": "each thread writes the buffer that its ring neighbour just wrote",
+        "back": "each thread writes its own buffer after the neighbour took it",
+    },
+    plan,
+    axes=[RING_SIZE, STORE],
+    threads=Threads(least=2),
+    counters=COHERENCE_COUNTERS,
+    baseline={"case": "local"},
+    figure=lambda summary: by_size(summary, "Writing lines that another core holds", panels="store"),
+    meaning=meaning,
+)
+SURVEY = SurveyPart([{}], _findings)

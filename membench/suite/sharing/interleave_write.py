@@ -1,0 +1,192 @@
+"""Threads writing column slices of one buffer, against each writing its own."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from membench.analysis.finding import ADVICE, HARMLESS, HARMLESS_AT_WORST, Chart, Finding, Unresolved
+from membench.analysis.reported_caches import reported_caches
+from membench.analysis.results import Estimate, Results, ratios_along, require_trusted
+from membench.analysis.sweeps import where
+from membench.engine.axes import Bytes
+from membench.engine.cpu import kernels
+from membench.engine.experiment import Experiment, Threads
+from membench.engine.site import Point
+from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.errors import CheckFailed
+from membench.lazy import pd
+from membench.machine import Machine
+from membench.present import figures
+from membench.schema.units import KiB, format_size, geometric_range
+from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, ROWS, STORE, TOTAL_RATE, recovery, slices
+from membench.suite.surveying import Options, SurveyPart, default_site
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+MOST_ROWS_OF_HOT_DATA = 8
+LEAST_LINE_BYTES = 64
+
+
+def plan(point: Point) -> Plan:
+    rows, width = point.rows, point.width
+    parts, stride = slices(point, rows, width)
+    steps = [
+        Step(
+            f"write_rows_{point.store}",
+            [part],
+            [rows, width, stride, kernels.pattern(thread + 1)],
+            bytes=rows * width,
+            ops=rows,
+        )
+        for thread, part in enumerate(parts)
+    ]
+    # Other cases of the round leave the same patterns in the same memory.
+    blank = Phase([kernels.write(part) for part in parts])
+
+    def check(timings: Timings) -> None:
+        for thread, part in enumerate(parts):
+            written = part.rows("uint64", rows, stride, width)
+            if not written.min() == written.max() == kernels.pattern(thread + 1):
+                raise CheckFailed(f"the rows of thread {thread} do not hold what it wrote")
+
+    timed = Phase(steps, timed=True, steady=True)
+    return Plan([timed], setup=[blank], check=check, columns={"size_bytes": rows * width})
+
+
+def figure(summary: pd.DataFrame) -> Figure:
+    caches = summary.attrs.get("membench", {}).get("machine", {}).get("caches", [])
+    line = min((cache["line_bytes"] for cache in caches if cache["line_bytes"]), default=64)
+
+    def shade_false_sharing(axes: Axes, rows: pd.DataFrame) -> None:
+        left, right = axes.get_xlim()
+        if left < line < right:
+            label = f"slices narrower than a {line} B line"
+            axes.axvspan(left, line / 2**0.5, color="#000000", alpha=0.06, linewidth=0, label=label)
+            axes.set_xlim(left, right)
+
+    return figures.lines(
+        summary,
+        "width_bytes",
+        panels=["store", "prefetchers", "threads"],
+        title="Writing slices of one buffer, against a buffer each",
+        xlabel="bytes of each row that one thread writes",
+        ylabel=TOTAL_RATE,
+        log_y=True,
+        decorate=shade_false_sharing,
+    )
+
+
+def _survey_runs(machine: Machine) -> list[Options]:
+    """Rows few enough to stay in L2, where a slower baseline cannot pass for a recovery."""
+    widest = 8 * KiB
+    rows = min(max(default_site(machine).l2 // (2 * widest), 16), 128)
+    return [
+        {"width": geometric_range(32, widest), "rows": rows},
+        # Per-thread accumulators. Stores to a single one merge in the store buffer, which hides the sharing.
+        {"case": "partitioned,interleaved", "width": "8..256", "rows": 4},
+    ]
+
+
+def _findings(results: Results) -> list[Finding]:
+    return [
+        Finding("padding", ADVICE, "Pad per-thread data to", "interleave-write").judged_by(_padding, results),
+        Finding("slice-width", ADVICE, "Narrowest shared slice", "interleave-write").judged_by(
+            _slice_width, results
+        ),
+    ]
+
+
+def _padding(finding: Finding, results: Results) -> None:
+    width, slowdowns = _safe_width(finding, results, hot=True)
+    worst = max(slowdowns, key=lambda narrower: slowdowns[narrower].value)
+    finding.resolve(
+        format_size(width),
+        f"Threads that keep writing data {format_size(worst)} apart run {slowdowns[worst]} times slower than "
+        f"on private buffers; {format_size(width)} apart, {slowdowns[width]} times.",
+        padding_bytes=width,
+        worst_slowdown=slowdowns[worst].value,
+    )
+
+
+def _slice_width(finding: Finding, results: Results) -> None:
+    width, slowdowns = _safe_width(finding, results, hot=False)
+    written = where(finding.evidence, width_bytes=width)["size_bytes"].max()
+    l2 = reported_caches(results.samples[finding.experiment], results.sidecar(finding.experiment)).get(2)
+    spills = (
+        " There the rows fill L2, which slows both and may hide a penalty." if l2 and written >= l2 else ""
+    )
+    narrower = max(other for other, slowdown in slowdowns.items() if other < width and _hurts(slowdown))
+    finding.resolve(
+        f"{format_size(width)} of each row per thread",
+        f"Writing slices of {format_size(narrower)} into one matrix takes {slowdowns[narrower]} times "
+        f"as long as writing private ones; at {format_size(width)}, {slowdowns[width]} times.{spills}",
+        width_bytes=width,
+    )
+
+
+def _hurts(slowdown: Estimate) -> bool:
+    return slowdown.value > HARMLESS and slowdown.low > 1
+
+
+def _safe_width(finding: Finding, results: Results, hot: bool) -> tuple[int, dict[int, Estimate]]:
+    """The first width that is shown to be harmless, after the last one that is shown to hurt."""
+    measured = results.points("interleave-write")
+    rows = measured.get("rows", pd.Series())
+    wanted = tuple(rows[(rows <= MOST_ROWS_OF_HOT_DATA) == hot])
+    # The strided control has the shared layout's footprint, so that only sharing tells the two apart.
+    cases = ("strided" if len(where(measured, case="strided", rows=wanted)) else "partitioned", "interleaved")
+    varying = ["width_bytes", "case", "size_bytes"]
+    points = results.sweep("interleave-write", varying, case=cases, rows=wanted, store="plain")
+    finding.rests_on(points, chart=Chart(points, "width_bytes"))
+    slowdowns = ratios_along(points, "width_bytes", *cases)
+    require_trusted(points, also=["smt-siblings"], share=0.5)
+    hurting = [width for width, slowdown in slowdowns.items() if _hurts(slowdown)]
+    if not hurting:
+        raise Unresolved("With these rows, no width is clearly slower when shared.")
+    for width, slowdown in slowdowns.items():
+        if (
+            width > hurting[-1]
+            and width >= LEAST_LINE_BYTES
+            and slowdown.value <= HARMLESS
+            and slowdown.high <= HARMLESS_AT_WORST
+        ):
+            require_trusted(where(points, width_bytes=(hurting[-1], width)))
+            finding.chart = Chart(points, "width_bytes", marks=[(width, max(slowdowns))])
+            return width, slowdowns
+    finding.values = {"more_than_bytes": hurting[-1]}
+    raise Unresolved(
+        f"Sharing still takes {slowdowns[hurting[-1]]} times as long at {format_size(hurting[-1])}, and no "
+        "wider point is clearly harmless."
+    )
+
+
+EXPERIMENT = Experiment(
+    "interleave-write",
+    "How narrow may the slices be that threads write in one shared buffer?",
+    {
+        "partitioned": "each thread writes its rows densely, in its own buffer",
+        "strided": "its own buffer at the shared layout's stride: the same footprint, no sharing",
+        "interleaved": "its column slice of one shared buffer",
+    },
+    plan,
+    axes=[
+        Bytes(
+            "width",
+            "Bytes that a thread writes in each row.",
+            geometric_range(8, 8 * KiB),
+            [32, KiB],
+            least=8,
+            multiple=8,
+        ),
+        ROWS,
+        STORE,
+    ],
+    threads=Threads(least=2),
+    counters=COHERENCE_COUNTERS,
+    baseline={"case": "partitioned"},
+    figure=figure,
+    meaning=lambda summary: recovery(summary, "width_bytes"),
+)
+SURVEY = SurveyPart(_survey_runs, _findings)

@@ -1,0 +1,53 @@
+"""How an experiment takes part in the survey: its module sets SURVEY to a `SurveyPart`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from membench.analysis.finding import Finding
+from membench.analysis.results import Results
+from membench.engine.site import Site
+from membench.machine import Machine
+from membench.schema.units import MiB
+
+Options = dict[str, Any]
+# With nine rounds, an interval leaves out the best round and the worst; with six to eight it spans them.
+ROUNDS = 9
+FEWEST_ROUNDS = 6
+
+
+@dataclass(frozen=True)
+class SurveyPart:
+    """`runs` are the options of each run whose samples make up the experiment's file."""
+
+    runs: Sequence[Options] | Callable[[Machine], Sequence[Options]]
+    findings: Callable[[Results], list[Finding]] | None = None
+    smoke: Options = field(default_factory=dict)  # narrows the smoke run, most of whose time is drawing
+    leads: bool = False  # it comes before the rest of its family, whose findings may rest on it
+
+    def options(self, machine: Machine, smoke: bool) -> list[Options]:
+        if smoke:
+            return [{"smoke": True} | self.smoke]
+        runs = self.runs(machine) if callable(self.runs) else self.runs
+        return [{"rounds": ROUNDS} | options for options in runs]
+
+
+def default_site(machine: Machine, threads: int = 1) -> Site:
+    return Site(machine, machine.choose_cpus(threads))
+
+
+def usable_cores(machine: Machine) -> int:
+    return min(machine.core_count(), machine.usable_cpu_count)
+
+
+def is_vast(site: Site) -> bool:
+    """Whether a buffer beyond the caches takes about a second to link, in every round of every point."""
+    return site.beyond_caches > 512 * MiB
+
+
+def near_and_far(site: Site, sizes: list[int], options: Options) -> list[Options]:
+    """Small buffers are cheap and noisy, and large ones neither, so they get different numbers of rounds."""
+    near = [size for size in sizes if size <= 4 * site.l2]
+    return [options | {"size": near}, options | {"size": sizes[len(near) :], "rounds": FEWEST_ROUNDS}]

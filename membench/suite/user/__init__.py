@@ -1,0 +1,1 @@
+"""Users' own kernels and experiments: compiling, loading and checking them."""

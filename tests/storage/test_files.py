@@ -1,0 +1,260 @@
+import csv
+import errno
+import json
+import os
+import socket
+from concurrent.futures import ThreadPoolExecutor
+
+import pandas as pd
+import pytest
+from places import ROOT
+from sample_frames import joined, make_samples
+
+from membench.analysis.summary import summarize
+from membench.errors import BadInput, MembenchError
+from membench.storage import csv_tables as tables
+from membench.storage.csv_tables import read_table
+from membench.storage.destinations import expand_path
+from membench.storage.files import check_destination, load, save, save_new
+
+SAMPLES = joined(
+    make_samples(
+        [1234.5, 1500, 98765.25] * 2,
+        samples=2,
+        cycles=123456,
+        xsnp_fwd=7,
+        store="plain",
+        rows=4,
+        huge_share=0.5,
+    ),
+    make_samples([2000] * 6, samples=2, case="write", warnings="unstable;smt-siblings", huge_share=1),
+)
+
+
+def names(folder):
+    return sorted(path.name for path in folder.iterdir())
+
+
+def test_samples_and_sidecar_come_back(tmp_path):
+    samples = SAMPLES.copy()
+    samples.attrs["membench"] = {"command": "membench bandwidth"}
+    path = save(samples, tmp_path / "new" / "run.csv")
+    loaded = load(path)
+    assert names(path.parent) == ["run.csv", "run.json"]
+    assert loaded.attrs == samples.attrs
+    pd.testing.assert_frame_equal(loaded, samples, check_like=True)
+    pd.testing.assert_frame_equal(summarize(pd.read_csv(path)), summarize(samples))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "=1+1",
+        "+a",
+        "-a",
+        "@SUM(A1)",
+        "'=kept",
+        "'plain",
+        "\t=1",
+        "a\r=1",
+        'a"b,c\nd',
+        "NA",
+        "007",
+        "1E+05",
+        "é",
+    ],
+)
+def test_text_is_no_formula_in_the_file_and_comes_back_unchanged(tmp_path, text):
+    path = save(make_samples([100], host=text, case=text), tmp_path / "run.csv")
+    with path.open(newline="", encoding="utf-8") as file:
+        assert not any(cell.startswith(tuple("=+-@\t\r")) for row in csv.reader(file) for cell in row)
+    loaded = load(path)
+    assert {*loaded.host, *loaded.case} == {text}
+
+
+@pytest.mark.parametrize("existing", ["run.csv", "run.json"])
+def test_nothing_is_overwritten_unasked(tmp_path, existing):
+    (tmp_path / existing).write_text("mine")
+    with pytest.raises(BadInput, match="--force"):
+        save(SAMPLES, tmp_path / "run.csv")
+    assert names(tmp_path) == [existing]
+    assert (tmp_path / existing).read_text() == "mine"
+    assert len(load(save(SAMPLES, tmp_path / "run.csv", force=True))) == len(SAMPLES)
+
+
+@pytest.mark.parametrize("hard_links", [True, False])
+def test_savers_at_once_each_get_their_own_files(tmp_path, monkeypatch, hard_links):
+    def no_link(*_):
+        raise OSError(errno.EPERM, "no hard links")
+
+    if not hard_links:
+        monkeypatch.setattr(os, "link", no_link)
+    monkeypatch.setattr(os.path, "lexists", lambda path: False)  # everyone looked before anyone wrote
+    runs = [make_samples([100], run=f"run{number}") for number in range(6)]
+    with ThreadPoolExecutor(6) as pool:
+        paths = list(pool.map(lambda samples: save_new(samples, tmp_path / "run.csv"), runs))
+    assert len(names(tmp_path)) == 12
+    for number, path in enumerate(paths):
+        assert load(path).run[0] == json.loads(path.with_suffix(".json").read_text())["file"]["runs"][0]
+        assert load(path).run[0] == f"run{number}"
+
+
+def test_a_full_disk_is_reported_and_leaves_the_old_files_whole(tmp_path, monkeypatch):
+    path = save(SAMPLES, tmp_path / "run.csv")
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+
+    def full_after_sidecar(descriptor):
+        if os.fstat(descriptor).st_size > 500:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", full_after_sidecar)
+    with pytest.raises(MembenchError, match="not saved, the disk is full"):
+        save(make_samples([100] * 9), path, force=True)
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_mistyped_placeholder_is_refused():
+    with pytest.raises(BadInput, match=r"write \{host\}"):
+        check_destination("runs/{hostname}.csv")
+
+
+def test_host_and_rank_expand(monkeypatch):
+    monkeypatch.setattr(socket, "gethostname", lambda: "../node7")
+    monkeypatch.setenv("SLURM_PROCID", "0")
+    monkeypatch.setenv("OMPI_COMM_WORLD_RANK", "12")
+    assert str(expand_path("runs/{host}-{rank}/{other}.csv")) == "runs/_._node7-12/{other}.csv"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("taken.csv", "taken.png exists"),
+        ("taken.png/run.csv", "Not a directory"),
+        ("folder.csv", "not a plain file"),
+        ("run.json", "does not end in .csv"),
+        ("new/" + "x" * 300 + ".csv", "too long"),
+        ("/proc/run.csv", "cannot write"),
+    ],
+)
+def test_destinations_are_checked_without_side_effects(tmp_path, name, message):
+    (tmp_path / "taken.png").touch()
+    (tmp_path / "folder.csv").mkdir()
+    assert check_destination(tmp_path / "a/b/run.csv", False) == tmp_path / "a/b/run.csv"
+    with pytest.raises(BadInput, match=message):
+        check_destination(tmp_path / name, False)
+    assert names(tmp_path) == ["folder.csv", "taken.png"]
+
+
+def as_csv(frame=SAMPLES, **options):
+    return frame.to_csv(**{"index": False} | options)
+
+
+def grouped(thousands, decimal, **options):
+    marks = str.maketrans({",": thousands, ".": decimal})
+    columns = ["size_bytes", "start_ns", "time_ns", "bytes", "rows", "cycles", "xsnp_fwd", "huge_share"]
+    cells = {c: SAMPLES[c].map(lambda x: f"{x:,.10g}".translate(marks), na_action="ignore") for c in columns}
+    return as_csv(SAMPLES.assign(**cells), **options)
+
+
+SPREADSHEET_FORMS = {
+    "semicolons and decimal commas": lambda: as_csv(sep=";", decimal=","),
+    "semicolons and decimal points": lambda: as_csv(sep=";"),
+    "quoted decimal commas": lambda: as_csv(decimal=","),
+    "tabs": lambda: as_csv(sep="\t"),
+    "byte-order mark and CRLF": lambda: "\ufeff" + as_csv(lineterminator="\r\n"),
+    "carriage returns": lambda: as_csv(lineterminator="\r"),
+    "all quoted": lambda: as_csv(quoting=csv.QUOTE_ALL),
+    "empty rows": lambda: "\n" + as_csv().replace("\n", "\n,,,\n\n", 5) + "\n\n",
+    "title rows": lambda: 'Results; 12" rack, May\n\n' + as_csv(),
+    "separator hint": lambda: "sep=;\n" + as_csv(sep=";", decimal=","),
+    "reordered": lambda: as_csv(SAMPLES[SAMPLES.columns[::-1]]),
+    "extra columns": lambda: as_csv(SAMPLES.assign(note="seen", rate=SAMPLES.index / 7), index=True),
+    "recased header": lambda: as_csv(SAMPLES.rename(columns=lambda name: f" {name.upper()} ")),
+    "no last newline": lambda: as_csv().rstrip(),
+    "joined by cat": lambda: as_csv(SAMPLES[:10]) + as_csv(SAMPLES[10:]),
+    "English thousands": lambda: grouped(",", "."),
+    "German thousands": lambda: grouped(".", ",", sep=";"),
+    "German thousands between commas": lambda: grouped(".", ","),
+    "French thousands": lambda: grouped("\u202f", ",", sep=";"),
+    "missing cells as NA": lambda: as_csv(na_rep="NA"),
+}
+
+
+@pytest.mark.parametrize("form", SPREADSHEET_FORMS)
+def test_a_spreadsheets_file_gives_the_same_summary(tmp_path, form):
+    (tmp_path / "run.csv").write_bytes(SPREADSHEET_FORMS[form]().encode())
+    pd.testing.assert_frame_equal(summarize(load(tmp_path / "run.csv")), summarize(SAMPLES))
+
+
+REFUSED_FORMS = {
+    "is empty": lambda: "",
+    "no rows": lambda: as_csv(SAMPLES.head(0)),
+    "not a file of membench samples": lambda: "name,age\nAda,36\n",
+    "no column time_ns": lambda: as_csv(SAMPLES.drop(columns="time_ns")),
+    "two columns named 'bytes'": lambda: as_csv(SAMPLES.rename(columns={"cpu": "bytes"})),
+    "schema 2.*upgrade": lambda: as_csv(SAMPLES.assign(schema=2)),
+    "schema 3.*upgrade": lambda: "schema,duration\n3,17\n",
+    "line 2: time_ns is 'fast'": lambda: as_csv().replace("1234.5", "fast", 1),
+    "line 2: time_ns is 'inf'": lambda: as_csv().replace("1234.5", "inf", 1),
+    "line 2 has no time_ns": lambda: as_csv().replace("1234.5", "", 1),
+    "line 2 has a negative time_ns": lambda: as_csv().replace("1234.5", "-5", 1),
+    "size_bytes that is not a plain number": lambda: as_csv(SAMPLES.assign(size_bytes="4 KiB")),
+    "more fields": lambda: as_csv().replace("1234.5", "1234,5"),
+    "spreadsheet has rounded": lambda: as_csv(SAMPLES.assign(start_ns="1.23457E+11")),
+    "fraction or thousands": lambda: as_csv(make_samples(["1,234"]), sep=";"),
+    "zero bytes": lambda: as_csv().replace("1234.5", "12\0\0\0\0", 1),
+}
+
+
+@pytest.mark.parametrize("message", REFUSED_FORMS)
+def test_a_file_that_could_be_misread_is_refused_with_the_cause(tmp_path, message):
+    (tmp_path / "run.csv").write_text(REFUSED_FORMS[message]())
+    with pytest.raises(BadInput, match=message):
+        load(tmp_path / "run.csv")
+
+
+def test_other_encodings_and_huge_files_are_refused(tmp_path):
+    path = tmp_path / "run.csv"
+    path.write_text(as_csv(), encoding="utf-16")
+    with pytest.raises(BadInput, match="UTF-8"):
+        load(path)
+    os.truncate(path, tables.MAX_FILE_BYTES + 1)
+    with pytest.raises(BadInput, match="limit of 2 GiB"):
+        load(path)
+
+
+def test_a_cut_anywhere_in_a_line_is_noticed_without_the_sidecar(tmp_path):
+    whole = save(SAMPLES.tail(2), tmp_path / "run.csv").read_bytes()
+    for end in range(whole.rindex(b"\n", 0, -1) + 2, len(whole) - 1, 2):
+        if not whole[:end].endswith(b"unstable"):
+            (tmp_path / "cut.csv").write_bytes(whole[:end])
+            with pytest.raises(BadInput, match="truncated"):
+                load(tmp_path / "cut.csv")
+
+
+def test_a_cut_between_lines_is_noticed_by_the_sidecar(tmp_path):
+    path = save(SAMPLES, tmp_path / "run.csv")
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:11]))
+    with pytest.raises(BadInput, match="10 of the 48 rows"):
+        load(path)
+
+
+@pytest.mark.parametrize("sidecar", ["{broken", "[]", '{"file": {"rows": 999, "runs": ["another"]}}'])
+def test_a_sidecar_that_is_not_this_files_is_ignored(tmp_path, sidecar):
+    path = save(SAMPLES, tmp_path / "run.csv")
+    path.with_suffix(".json").write_text(sidecar)
+    assert load(path).attrs == {}
+
+
+def test_any_table_can_be_read_with_its_line_numbers(tmp_path):
+    (tmp_path / "curve.csv").write_text("My curve\nSize_Bytes;latency_ns\n1024;1,250\n\n2048;14,5\n")
+    table = read_table(tmp_path / "curve.csv", ["size_bytes", "latency_ns"])
+    assert table.to_dict() == {"size_bytes": {3: 1024, 5: 2048}, "latency_ns": {3: 1.25, 5: 14.5}}
+
+
+def test_a_schema_1_file_opens_for_ever():
+    """Part of a real run, with its host renamed. Never save it again with a later version."""
+    samples = load(ROOT / "tests" / "data" / "schema-1.csv")
+    summary = summarize(samples).set_index("case")[["value", "low", "high"]].round(3)
+    assert summary.T.to_dict("list") == {"local": [51.426, 47.859, 54.685], "cross": [15.894, 15.327, 16.813]}
+    assert samples.attrs["membench"]["machine"]["host"] == "example"

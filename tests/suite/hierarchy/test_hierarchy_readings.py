@@ -1,0 +1,172 @@
+"""What the sentences and figures make of curves whose right answers are known."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from places import SHARED
+
+from membench import suite
+from membench.analysis.reported_caches import reported_shares
+from membench.cli.reporting import print_summary
+from membench.schema.units import KiB, MiB, geometric_range
+from membench.suite.hierarchy.stride import line_bytes, prefetch_reach_bytes
+from membench.suite.hierarchy.tlb import TlbLevel, tlb_levels
+
+MATRICES = SHARED / "inputs/core-to-core"
+STRIDES = geometric_range(8, 16 * KiB)
+
+
+def summary(experiment, x, curves, unit="ns", **columns):
+    """`curves`: by case, a mapping from x to value."""
+    rows = [
+        {"experiment": experiment, "case": case, x: at, **columns, "rounds": 7, "value": value}
+        for case, curve in curves.items()
+        for at, value in curve.items()
+    ]
+    return finished(pd.DataFrame(rows), unit)
+
+
+def finished(frame, unit="ns"):
+    return frame.assign(low=frame.value * 0.99, high=frame.value * 1.01, unit=unit, warnings="ok")
+
+
+def shown(rows):
+    """The closing sentence, and all the text in the figure."""
+    from matplotlib.text import Text
+
+    experiment = suite.named(rows.experiment.iloc[0])
+    return experiment.meaning(rows), "\n".join(
+        text.get_text() for text in experiment.figure(rows).findobj(Text)
+    )
+
+
+def strides(line, reach, values=STRIDES):
+    curves = {
+        "forward": {s: 20 if s <= reach else 90 for s in values},
+        "shuffled": dict.fromkeys(values, 100),
+        "same-line": {s: 100 if s < line else 4 for s in values},
+    }
+    return summary("stride", "stride_bytes", curves)
+
+
+@pytest.mark.parametrize("line", [64, 128])
+def test_line_size_and_prefetch_reach(line):
+    sentence, figure = shown(strides(line, 2 * KiB))
+    assert f"line is {line} B" in sentence and "up to 2 KiB" in sentence
+    assert f"line {line} B" in figure and "reach 2 KiB" in figure
+
+
+@pytest.mark.parametrize("values", [[8, 16, 32], [64, 128], [8, 4096], [32, 128]])
+def test_strides_that_do_not_bracket_the_line_give_no_line_size(values):
+    assert line_bytes(strides(64, 0, values)) is None
+
+
+def test_a_reach_at_the_last_stride_is_only_a_lower_bound():
+    sentence, figure = shown(strides(64, max(STRIDES)))
+    assert "the longest measured" in sentence and "reach at least" in figure
+
+
+def test_hits_within_one_line_are_not_prefetching():
+    assert prefetch_reach_bytes(strides(64, 32)) is None
+
+
+def translations(first, second, cache_step=512):
+    pages = sorted({*geometric_range(8, 16384), *geometric_range(12, 12288)})
+    packed = {n * 4 * KiB: 1 if n <= cache_step else 4 for n in pages}
+    extra = {n * 4 * KiB: 0 if n <= first else 2 if n <= second else 12 for n in pages}
+    extra[16 * 4 * KiB] += 5  # a disturbed point
+    spread = {size: packed[size] + extra[size] for size in packed}
+    return summary("tlb", "size_bytes", {"spread": spread, "packed": packed}, pages="base")
+
+
+def test_tlb_steps_are_found_and_a_cache_step_is_not_one():
+    assert tlb_levels(translations(96, 3072)) == [
+        TlbLevel(384 * KiB, 2),
+        TlbLevel(12 * MiB, 12),
+    ]
+    assert tlb_levels(translations(1e9, 1e9)) == []
+    sentence, figure = shown(translations(64, 1536))
+    assert "2.0 ns past 256 KiB and 12.0 ns past 6 MiB" in sentence
+    assert "past 6 MiB" in figure
+
+
+def test_a_page_size_without_its_control_does_not_hide_the_other():
+    base = translations(64, 1536)
+    both = pd.concat([base, base[base["case"] == "spread"].assign(pages="huge")], ignore_index=True)
+    assert shown(both)[0] == shown(base)[0]
+
+
+@pytest.mark.parametrize(("limit", "words"), [(12, "about 12.0"), (60, "at least 32.0")])
+def test_misses_in_flight(limit, words):
+    curve = {chains: 120 / min(chains, limit) for chains in range(1, 33)}
+    assert words in shown(summary("parallelism", "chains", {"random": curve}, size_bytes=256 * MiB))[0]
+
+
+def test_the_latency_figure_marks_measured_beside_reported():
+    sizes = geometric_range(4 * KiB, 256 * MiB, 4)
+    curve = {
+        size: 1 if size <= 32 * KiB else 4 if size <= MiB else 15 if size <= 8 * MiB else 90 for size in sizes
+    }
+    rows = summary("latency", "size_bytes", {"random": curve})
+    caches = [
+        {"level": 1, "size_bytes": 32 * KiB, "count": 8},
+        {"level": 3, "size_bytes": 32 * MiB, "count": 2},
+    ]
+    rows.attrs["membench"] = {"machine": {"cores": 8, "caches": caches}}
+    sentence, figure = shown(rows)
+    assert "15.0 ns from L3" in sentence and "90.0 ns from memory" in sentence
+    assert all(text in figure for text in ("L1 reported", "L3 reported", "L3: 15 ns", "memory: 90 ns"))
+    assert reported_shares(rows, 8) == {1: 32 * KiB, 3: 8 * MiB}
+    kinds = [
+        {"level": 1, "size_bytes": size * KiB, "count": 4, "cpus": cpus}
+        for size, cpus in ((48, "0-3"), (32, "4-7"))
+    ]
+    rows.attrs |= {"membench": {"machine": {"cores": 8, "caches": kinds}}, "first_cpu": 5}
+    assert (reported_shares(rows), reported_shares(rows, 8)) == ({1: 32 * KiB}, {})
+    rows.attrs["membench"] = {"machine": {"caches": "edited"}}
+    assert "reported" not in shown(rows)[1]
+
+
+def pairs(matrix):
+    rows = [
+        {"experiment": "core-to-core", "case": "cas", "from_cpu": a, "to_cpu": b, "rounds": 7, "value": value}
+        for (a, b), value in np.ndenumerate(matrix)
+        if a != b and np.isfinite(value)
+    ]
+    return finished(pd.DataFrame(rows))
+
+
+def test_interleaved_clusters_are_named_and_drawn_as_blocks():
+    die = np.arange(8) % 2
+    rows = pairs(np.where(die[:, None] == die, 20.0, 80.0))
+    assert "2 clusters (0,2,4,6; 1,3,5,7): 20 ns within one, 80 ns between" in shown(rows)[0]
+    labels = suite.named("core-to-core").figure(rows).axes[0].get_xticklabels()
+    assert [label.get_text() for label in labels] == list("02461357")
+
+
+def test_many_cpus_are_listed_one_to_a_row(capsys):
+    ids = np.arange(12)
+    print_summary(pairs(10.0 + np.abs(ids[:, None] - ids)), "table")
+    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("cas ")]
+    assert len(rows) == 12
+    assert list(map(float, rows[0][1:5])) == [0, 16, 11, 21]
+
+
+@pytest.mark.skipif(not MATRICES.exists(), reason="needs the real matrices")
+@pytest.mark.parametrize("name", ["AMD-Ryzen-9-7950X", "Dual-Intel-R-Xeon-Gold-6242-2.8GHz"])
+def test_real_matrices_show_their_two_halves(name):
+    sentence, figure = shown(pairs(pd.read_csv(MATRICES / f"{name}.csv", header=None).to_numpy(float)))
+    assert "2 clusters" in sentence and "2 clusters" in figure
+
+
+def test_numa_draws_one_matrix_per_case_even_if_nodes_differ_in_cores():
+    rows = [
+        {"experiment": "numa", "case": "bandwidth", "cpu_node": a, "memory_node": b, "size_bytes": MiB << a}
+        | {"threads": 8 - a, "rounds": 7, "value": 100.0 if a == b else 40.0}
+        for a in (0, 2)
+        for b in (0, 2, 5)
+    ]
+    rows = finished(pd.DataFrame(rows), "GB/s")
+    assert shown(rows)[0] == "Local memory: 100.0 GB/s. Remote memory: 40.0 GB/s."
+    (image,) = (image for axes in suite.named("numa").figure(rows).axes for image in axes.images)
+    assert image.get_array().tolist() == [[100, 40, 40], [40, 100, 40]]

@@ -1,0 +1,58 @@
+"""What must hold of every experiment, whoever adds it."""
+
+import functools
+
+import pandas as pd
+import pytest
+
+import membench
+from membench import suite
+from membench.cli.reporting import print_summary
+from membench.present.figures import png_bytes
+from membench.schema.columns import point_columns
+
+NAMES = list(suite.experiments())
+
+
+@functools.cache
+def smoke_run(name):
+    try:
+        return membench.run(name, smoke=True)
+    except membench.Unavailable as reason:
+        return str(reason)
+
+
+@pytest.fixture(params=NAMES)
+def samples(request):
+    found = smoke_run(request.param)
+    return pytest.skip(found) if isinstance(found, str) else found
+
+
+def test_the_csv_alone_gives_the_same_summary_and_a_figure(samples, tmp_path):
+    from_csv = pd.read_csv(membench.save(samples, tmp_path / "run.csv"))
+    summary = membench.summarize(samples)
+    assert not [column for column in from_csv if hasattr(pd.DataFrame, column)]
+    assert not summary.duplicated(point_columns(summary)).any()
+    pd.testing.assert_frame_equal(membench.summarize(from_csv), summary, check_dtype=False)
+    figure = membench.plot(from_csv)
+    assert any(axes.get_ylabel() or axes.get_xlabel() for axes in figure.axes)
+    assert png_bytes(figure).startswith(b"\x89PNG")
+
+
+def test_any_one_case_can_be_shown_alone(samples, capsys):
+    summary = membench.summarize(samples)
+    for _, rows in summary.dropna(subset="value").groupby("case"):
+        print_summary(rows.head(1), "table")
+        assert capsys.readouterr().out.rstrip().endswith(".")
+
+
+def test_different_experiments_can_be_shown_together(capsys):
+    ran = {name: found for name in NAMES if not isinstance(found := smoke_run(name), str)}
+    for found in ran.values():
+        print_summary(membench.summarize(pd.DataFrame(found.to_dict("series"))), "table")
+        print()
+    apart = capsys.readouterr().out
+    together = pd.concat([pd.DataFrame(found.to_dict("series")) for found in ran.values()], ignore_index=True)
+    print_summary(membench.summarize(together), "table")
+    assert sorted(capsys.readouterr().out.split()) == sorted(apart.split())
+    assert len(membench.plot(together[together["experiment"].isin(["flush", "prefetch"])]).axes) == 2

@@ -1,0 +1,151 @@
+"""Findings on samples whose answers are known, and their refusal where the samples do not carry one."""
+
+import json
+
+import modelled_machine as model
+import pandas as pd
+import pytest
+
+from membench.analysis.finding import NOT_RESOLVED
+from membench.analysis.results import Results
+from membench.schema.units import KiB, MiB, geometric_range
+from membench.survey.reporting import find_all
+
+
+def findings_of(*frames, absent=None):
+    results = Results({frame["experiment"].iloc[0]: frame for frame in frames}, absent)
+    return {finding.id: finding for finding in find_all(results)}
+
+
+@pytest.fixture(scope="module")
+def found():
+    return findings_of(*model.whole_survey().values())
+
+
+def test_every_finding_is_resolved_with_evidence_and_is_json(found):
+    for finding in found.values():
+        record = json.loads(json.dumps(finding.as_json(), allow_nan=False))
+        assert record["resolved"], (finding.id, finding.detail)
+        assert record["figure"] == f"report.html#{finding.id}"
+        assert all(point["low"] <= point["value"] <= point["high"] for point in record["evidence"])
+        assert record["evidence"]
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("l1", {"size_bytes": 35 * KiB, "reported_bytes": 32 * KiB, "latency_ns": 1, "read_gb_per_s": 250}),
+        ("l2", {"size_bytes": 1.09 * MiB, "reported_bytes": MiB, "latency_ns": 4, "read_gb_per_s": 120}),
+        ("l3", {"size_bytes": 17.4 * MiB, "latency_ns": 15, "read_gb_per_s": 50}),
+        ("memory", {"latency_ns": 90, "read_gb_per_s": 20}),
+        ("tlb-reach", {"reach_bytes": [256 * KiB, 8 * MiB], "miss_ns": [2, 10]}),
+        ("huge-pages", {"speedup": 1.5}),
+        ("misses", {"misses": 12, "is_lower_bound": False}),
+        ("saturation", {"threads": 6, "gb_per_s": 100}),
+        ("line-transfer", {"median_ns": 80, "fastest_ns": 20}),
+        ("cross-write", {"slowdown": 3}),
+        ("clusters", {"within_ns": 20, "between_ns": 80}),
+        ("remote-memory", {"slowdown": 2}),
+        ("padding", {"padding_bytes": 128, "worst_slowdown": 5}),
+        ("slice-width", {"width_bytes": 2 * KiB}),
+        ("streaming-stores", {"from_bytes": 32 * MiB, "speedup": 2}),
+        ("prefetch-gap", {"gap_least": 8, "gap_most": 16, "gb_per_s": 24}),
+        ("prefetch-distance", {"distance": 2, "speedup": 1.56}),
+    ],
+)
+def test_known_answers(found, name, expected):
+    for key, value in expected.items():
+        assert found[name].values[key] == pytest.approx(value, rel=0.05), key
+
+
+def test_cluster_members(found):
+    assert found["clusters"].values["groups"] == [[0, 1, 2, 3], [4, 5, 6, 7]]
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"), [({"rounds": 3}, "6 rounds"), ({"warnings": "preempted"}, "preempted")]
+)
+def test_nothing_is_resolved_without_intervals_or_under_warnings(options, reason):
+    for finding in findings_of(*model.whole_survey(**options).values()).values():
+        assert (finding.answer, finding.resolved) == (NOT_RESOLVED, False), finding.id
+        assert reason in finding.detail, finding.id
+
+
+def test_one_disturbed_round_of_six_does_not_void_a_finding():
+    samples = model.cross_core_write(rounds=6)
+    samples.loc[samples["round_id"] == 2, "warnings"] = "preempted"
+    assert findings_of(samples)["cross-write"].resolved
+    samples.loc[samples["round_id"] == 3, "warnings"] = "preempted"
+    assert not findings_of(samples)["cross-write"].resolved
+
+
+def test_a_slowdown_that_the_strided_control_shares_is_not_blamed_on_sharing():
+    samples = model.interleave_write().query("rows == 256")
+    control = samples.query("case == 'partitioned'").assign(case="strided")
+    samples = pd.concat([samples, control], ignore_index=True)
+    samples.loc[(samples["width_bytes"] == 8 * KiB) & (samples["case"] != "partitioned"), "time_ns"] *= 2
+    assert findings_of(samples)["slice-width"].values["width_bytes"] == 2 * KiB
+
+
+def test_heavy_noise_resolves_no_fine_distinction():
+    found = findings_of(*model.whole_survey(noise=0.9).values())
+    for name in ("saturation", "line-transfer", "misses", "prefetch-gap", "huge-pages"):
+        assert not found[name].resolved, name
+
+
+def test_an_absent_experiment_gives_its_reason():
+    found = findings_of(model.tlb(), absent={"core-to-core": "it needs 2 CPUs"})
+    assert [name for name, finding in found.items() if finding.resolved] == ["tlb-reach"]
+    assert "it needs 2 CPUs" in found["line-transfer"].detail
+
+
+@pytest.mark.parametrize(
+    ("name", "frames", "reason"),
+    [
+        ("memory", lambda: [model.latency(largest=8 * MiB)], "may still be a cache"),
+        ("l3", lambda: [model.latency(largest=8 * MiB)], "ends inside it"),
+        ("huge-pages", lambda: [model.latency(warnings="no-huge-pages")], "got no huge pages"),
+        ("saturation", lambda: [model.latency(), model.bandwidth(limit=1000)], "still gain at 16"),
+        ("saturation", lambda: [model.latency(), model.bandwidth(warnings="smt-siblings")], "smt-siblings"),
+        ("misses", lambda: [model.latency(), model.parallelism(size_bytes=8 * MiB)], "partly in a cache"),
+        ("clusters", lambda: [model.core_to_core(cpus=2)], "4 CPUs"),
+        ("line-transfer", lambda: [model.core_to_core(warnings="smt-siblings")], "one core"),
+        ("cross-write", lambda: [model.cross_core_write(cross=120)], "times as long"),
+        ("padding", lambda: [model.interleave_write(padding=8)], "no width is clearly slower"),
+        ("slice-width", lambda: [model.interleave_write(slice_width=MiB)], "still takes"),
+        ("streaming-stores", lambda: [model.bandwidth(stream=15.3, noise=0.1)], "times as fast"),
+    ],
+)
+def test_refusals_name_their_cause(name, frames, reason):
+    finding = findings_of(*frames())[name]
+    assert not finding.resolved
+    assert reason in finding.detail
+
+
+def test_a_clear_absence_is_an_answer():
+    found = findings_of(model.bandwidth(stream=7), model.core_to_core(far=20), model.tile_gemm(cold=[50] * 5))
+    assert found["streaming-stores"].answer == "at no size up to 256 MiB on one thread"
+    assert found["clusters"].answer == "none among 8 CPUs"
+    assert found["prefetch-distance"].answer.startswith("none helps")
+
+
+def test_a_gpu_gets_its_own_section():
+    sizes = geometric_range(16 * KiB, 1024 * MiB, per_doubling=2)
+    chase = [({"size_bytes": s}, 20 if s < 200 * KiB else 150 if s < 40 * MiB else 350) for s in sizes]
+    rates = {"read": (9000, 3000), "read-l2": (5000, 3000), "to-device-pinned": (50, 50)}
+    copies = [({"case": c, "size_bytes": s}, r[s > 40 * MiB]) for c, r in rates.items() for s in sizes]
+    products = [({"case": "pipeline"}, 420_000), ({"case": "direct"}, 90_000), ({"case": "cublas"}, 600_000)]
+    latency = model.samples_of("gpu-latency", "ns", chase, case="random")
+    latency.attrs["membench"] = model.SIDECAR | {"card": {"l2_bytes": 40 * MiB}}
+    found = findings_of(
+        latency,
+        model.samples_of("gpu-bandwidth", "GB/s", copies),
+        model.samples_of("gpu-tile-gemm", "GFLOP/s", products, m=4096),
+    )
+    gpu = {name: finding.values for name, finding in found.items() if finding.section == "GPU"}
+    assert list(gpu) == ["gpu-l1", "gpu-l2", "gpu-memory", "gpu-link", "gpu-gemm"]
+    assert gpu["gpu-l1"]["reported_bytes"] is None
+    assert gpu["gpu-l2"]["reported_bytes"] == 40 * MiB
+    measured = [gpu["gpu-l2"]["read_gb_per_s"], gpu["gpu-memory"]["read_gb_per_s"]]
+    measured += [gpu["gpu-link"]["gb_per_s"], gpu["gpu-gemm"]["share_of_cublas"]]
+    assert measured == pytest.approx([5000, 3000, 50, 0.7], rel=0.05)
