@@ -5,13 +5,13 @@ from __future__ import annotations
 import json
 import math
 import numbers
-import re
 import sys
 from typing import Any
 
 import click
 
 from membench.lazy import pd
+from membench.present.naming import format_number, plain_text
 from membench.schema.units import format_size
 
 format_option = click.option(
@@ -22,21 +22,6 @@ format_option = click.option(
     show_default=True,
     help="How to print the data.",
 )
-
-# Control characters, line separators, marks that reorder text, and bytes that were not UTF-8.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def plain_text(text: object) -> str:
-    """One line that a terminal shows and does not act on: ESC becomes `\\x1b`."""
-    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], str(text))
-
-
-def format_number(value: float) -> str:
-    """Three significant digits, or every digit before the point."""
-    if value == 0 or not math.isfinite(value) or abs(value) < 1e-4:
-        return f"{value:.3g}"
-    return f"{value:.{max(0, 2 - math.floor(math.log10(abs(float(f'{value:.3g}')))))}f}"
 
 
 def print_frame(frame: pd.DataFrame, output_format: str) -> None:

@@ -15,9 +15,7 @@ from membench import suite
 from membench.cli.output import plain_text, print_frame
 from membench.engine.experiment import Experiment
 from membench.lazy import pd
-from membench.present.naming import groups
-from membench.present.tables import caveat, legend, terminal_table
-from membench.schema.columns import ORIGIN
+from membench.present.readout import pools_runs, run_notes, summary_readout
 
 _REDRAW_SECONDS = 0.1
 _TEXT_WIDTH = 100
@@ -50,24 +48,15 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None] | None]:
 
 
 def note_pooled_runs(samples: pd.DataFrame) -> pd.DataFrame:
-    from membench.schema.columns import point_columns
-
-    if "run" in samples and samples["run"].nunique() > 1:
-        keys = point_columns(samples)
-        if samples.drop_duplicates([*keys, "run"]).duplicated(keys).any():
-            note("runs of the same point on one host are pooled; 'membench compare' sets them side by side")
+    if pools_runs(samples):
+        note("runs of the same point on one host are pooled; 'membench compare' sets them side by side")
     return samples
 
 
 def print_evidence(sidecar: Mapping[str, Any], already_noted: Sequence[str] = ()) -> None:
-    for line in sidecar["notes"]:
+    for line in run_notes(sidecar):
         if line not in already_noted:
             note(line)
-    if notice := sidecar.get("counters", {}).get("notice"):
-        note(notice)
-    if harness := sidecar.get("harness"):
-        skew = "" if harness["skew_ns"] is None else f", start skew {harness['skew_ns']:.0f} ns"
-        note(f"harness floor {harness['floor_ns']:.0f} ns{skew}")
 
 
 def print_summary(summary: pd.DataFrame, output_format: str, experiment: Experiment | None = None) -> None:
@@ -75,24 +64,14 @@ def print_summary(summary: pd.DataFrame, output_format: str, experiment: Experim
         print_frame(summary, output_format)
         return
     for index, (name, part) in enumerate(suite.by_experiment(summary)):
-        declared = experiment or suite.find(name)
-        shown = declared.table(part) if declared and declared.table else part
-        heading, table = terminal_table(shown, declared.baseline if declared else {})
-        _print_wrapped(heading, gap=index > 0)
+        said = summary_readout(part, experiment or suite.find(name))
+        _print_wrapped(said.heading, gap=index > 0)
         click.echo()
-        print_frame(table, "table")
-        for number, line in enumerate(legend(table)):
+        print_frame(said.table, "table")
+        for number, line in enumerate(said.legend):
             _print_wrapped(line, gap=number == 0)
-        for sentence in _meanings(part, declared):
+        for sentence in said.sentences:
             _print_wrapped(sentence, gap=True)
-
-
-def _meanings(summary: pd.DataFrame, experiment: Experiment | None) -> Iterator[str]:
-    """One for each machine, so that no sentence compares across them."""
-    measured = summary[summary["value"].notna()]
-    if experiment and experiment.meaning and len(measured):
-        for origin, rows in groups(measured, [column for column in ORIGIN if column in summary]):
-            yield (f"{origin}: " if origin else "") + experiment.meaning(rows) + caveat(rows)
 
 
 def _print_wrapped(text: str, gap: bool) -> None:

@@ -7,17 +7,14 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
-from membench.cli.output import format_number, format_option, plain_text, print_frame
+from membench.cli.output import format_option, plain_text, print_frame
 from membench.cli.reporting import note
 from membench.errors import BadInput
 from membench.lazy import pd
-
-if TYPE_CHECKING:
-    from membench.analysis.compare import Comparison
+from membench.present.readout import comparison_readout, tally
 
 _REGRESSION = 4
 _MOST_LISTED = 200
@@ -113,7 +110,7 @@ def _compare(
             note(f"warning: {prefix}{remark}")
         _list_unpaired(f"{prefix}only in {base}", comparison.only_before)
         _list_unpaired(f"{prefix}only in {name}", comparison.only_after)
-        note(prefix + _tally(comparison, threshold))
+        note(prefix + tally(comparison, threshold))
     if figure_path:
         _save_figure(figure_path, force, base, compared, threshold)
     regressed = any((points["verdict"] == "worse").any() for points in compared.values())
@@ -122,15 +119,9 @@ def _compare(
 
 
 def _print_experiment(title: str, rows: pd.DataFrame) -> None:
-    from membench.analysis.points import point_keys, point_name, varying_columns
-
-    named = [c for c in rows.columns[: rows.columns.tolist().index("before")] if c != "experiment"]
-    shown = varying_columns(rows, named) or ["case"]
-    fixed = [column for column in named if column not in shown]
-    common = point_name(dict(zip(fixed, point_keys(rows, fixed)[0], strict=True)))
-    click.echo(plain_text(f"{title} ({common})" if common else title))
-    table = rows[[*shown, "before", "after", "unit", "ratio", "low", "high", "verdict", "warnings"]]
-    print_frame(table, "table")
+    said = comparison_readout(rows)
+    click.echo(plain_text(f"{title} ({said.heading})" if said.heading else title))
+    print_frame(said.table, "table")
     click.echo()
 
 
@@ -141,22 +132,6 @@ def _list_unpaired(title: str, names: list[str]) -> None:
         note(f"  {name}")
     if len(names) > _MOST_LISTED:
         note(f"  and {len(names) - _MOST_LISTED} more")
-
-
-def _tally(comparison: Comparison, threshold: float) -> str:
-    from membench.analysis.points import point_names
-
-    points = comparison.points
-    counts = ", ".join(f"{count} {verdict}" for verdict, count in points["verdict"].value_counts().items())
-    text = f"{counts}, at a threshold of {100 * threshold:g}%."
-    if len(worst := points[points["verdict"] == "worse"].nsmallest(1, "ratio")):
-        [name] = point_names(worst, list(points.columns[: points.columns.tolist().index("before")]))
-        text += f" The worst ratio is {format_number(worst['ratio'].iloc[0])}, of {name}."
-    if comparison.only_before:
-        text += f" {len(comparison.only_before)} of the base's points are missing, and were not judged."
-    if points["low"].isna().any():
-        text += " Some points have too few rounds for an interval: measure with more --rounds."
-    return text
 
 
 def _figure_path(output: str, force: bool) -> Path:

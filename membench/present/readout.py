@@ -1,0 +1,86 @@
+"""All that is said of a result. The terminal and the report both show this, so neither lacks a caveat."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from membench.analysis.points import point_keys, point_name, point_names, varying_columns
+from membench.engine.experiment import Experiment
+from membench.lazy import pd
+from membench.present.naming import format_number, groups
+from membench.present.tables import caveat, legend, terminal_table
+from membench.schema.columns import ORIGIN, point_columns
+
+if TYPE_CHECKING:
+    from membench.analysis.compare import Comparison
+
+
+@dataclass(frozen=True, eq=False)
+class Readout:
+    heading: str
+    table: pd.DataFrame
+    legend: Sequence[str]
+    sentences: Sequence[str] = ()
+
+
+def summary_readout(summary: pd.DataFrame, experiment: Experiment | None) -> Readout:
+    """Of one experiment's summary; `experiment` is None where its declaration is not at hand."""
+    shown = experiment.table(summary) if experiment and experiment.table else summary
+    heading, table = terminal_table(shown, experiment.baseline if experiment else {})
+    return Readout(heading, table, legend(table), _meanings(summary, experiment))
+
+
+def _meanings(summary: pd.DataFrame, experiment: Experiment | None) -> list[str]:
+    """One for each machine, so that no sentence compares across them."""
+    measured = summary[summary["value"].notna()]
+    if not (experiment and experiment.meaning and len(measured)):
+        return []
+    return [
+        (f"{origin}: " if origin else "") + experiment.meaning(rows) + caveat(rows)
+        for origin, rows in groups(measured, [column for column in ORIGIN if column in summary])
+    ]
+
+
+def run_notes(sidecar: Mapping[str, Any]) -> list[str]:
+    """What a run skipped or could not count, and what its harness cost."""
+    notes = list(sidecar.get("notes", ()))
+    if notice := sidecar.get("counters", {}).get("notice"):
+        notes.append(notice)
+    if harness := sidecar.get("harness"):
+        skew = "" if harness["skew_ns"] is None else f", start skew {harness['skew_ns']:.0f} ns"
+        notes.append(f"harness floor {harness['floor_ns']:.0f} ns{skew}")
+    return notes
+
+
+def pools_runs(samples: pd.DataFrame) -> bool:
+    """Whether some point has samples from more than one run."""
+    if "run" not in samples or samples["run"].nunique() < 2:
+        return False
+    keys = point_columns(samples)
+    return bool(samples.drop_duplicates([*keys, "run"]).duplicated(keys).any())
+
+
+def comparison_readout(rows: pd.DataFrame) -> Readout:
+    """Of one experiment's points in a comparison. The heading has what they all share."""
+    named = [c for c in rows.columns[: rows.columns.tolist().index("before")] if c != "experiment"]
+    shown = varying_columns(rows, named) or ["case"]
+    fixed = [column for column in named if column not in shown]
+    common = point_name(dict(zip(fixed, point_keys(rows, fixed)[0], strict=True)))
+    table = rows[[*shown, "before", "after", "unit", "ratio", "low", "high", "verdict", "warnings"]]
+    return Readout(common, table, legend(table))
+
+
+def tally(comparison: Comparison, threshold: float) -> str:
+    points = comparison.points
+    counts = ", ".join(f"{count} {verdict}" for verdict, count in points["verdict"].value_counts().items())
+    text = f"{counts}, at a threshold of {100 * threshold:g}%."
+    if len(worst := points[points["verdict"] == "worse"].nsmallest(1, "ratio")):
+        [name] = point_names(worst, list(points.columns[: points.columns.tolist().index("before")]))
+        text += f" The worst ratio is {format_number(worst['ratio'].iloc[0])}, of {name}."
+    if comparison.only_before:
+        text += f" {len(comparison.only_before)} of the base's points are missing, and were not judged."
+    if points["low"].isna().any():
+        text += " Some points have too few rounds for an interval: measure with more --rounds."
+    return text
