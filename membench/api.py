@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from membench import suite
@@ -26,7 +27,12 @@ def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
     if not isinstance(experiment, Experiment):
         experiment = suite.named(experiment)
     notice_edits()
-    return run_request(make_request(experiment, options, read_machine()))
+    request = make_request(experiment, options, read_machine())
+    if request.machine.binding_notice in request.notes:
+        warnings.warn(
+            f"default thread counts are cut down, since {request.machine.binding_notice}", stacklevel=2
+        )
+    return run_request(request)
 
 
 def plot(samples: pd.DataFrame) -> Figure:

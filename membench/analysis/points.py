@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from membench.lazy import pd
-from membench.schema.columns import ORIGIN, PLACEMENT, point_columns
+from membench.schema.columns import OPTIONAL_AXES, ORIGIN, PLACEMENT, point_columns
 from membench.schema.isas import isa_rank
 from membench.schema.units import format_size, parse_size
 
@@ -66,7 +66,8 @@ def _rows_by_isa(frame: pd.DataFrame, columns: list[str]) -> dict[Key, dict[Any,
 
 def _plain_cells(cells: pd.Series) -> list[Any]:
     codes, distinct = pd.factorize(cells)
-    plain = [*map(_plain, distinct.tolist()), None]
+    implied = OPTIONAL_AXES.get(str(cells.name))
+    plain = [*(None if cell == implied else _plain(cell) for cell in distinct.tolist()), None]
     return [plain[code] for code in codes.tolist()]
 
 

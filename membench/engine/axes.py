@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from membench.errors import BadInput
-from membench.schema.units import format_size, geometric_range, parse_size
+from membench.schema.units import KiB, format_size, geometric_range, parse_size
 
 if TYPE_CHECKING:
     from membench.engine.site import Site
 
 Values = Sequence[Any] | Callable[["Site"], Sequence[Any]]
+_MOST_NODE_ID = 1023  # Linux's limit
 
 
 @dataclass(frozen=True)
@@ -127,6 +128,31 @@ class Bytes(Count):
 
     def _parse_number(self, text: str) -> int:
         return parse_size(text)
+
+
+@dataclass(frozen=True)
+class Pages(Axis):
+    """`huge` (transparent), `base`, or the size of reserved pages, which is kept as text such as `2MiB`."""
+
+    @property
+    def metavar(self) -> str:
+        return "huge,base,2MiB,1GiB"
+
+    def _parse_item(self, item: str) -> list[Any]:
+        if item.lower() in ("huge", "base"):
+            return [item.lower()]
+        size = parse_size(item) if item[:1].isdecimal() else 0
+        if size < KiB or size.bit_count() != 1:
+            raise BadInput(f"{item!r} is not a page size: choose from huge, base, or reserved 2MiB or 1GiB")
+        return [format_size(size).replace(" ", "")]
+
+
+def pages_axis(default: Values) -> Pages:
+    return Pages("pages", "Transparent huge, base or reserved pages; what was granted is recorded.", default)
+
+
+def node_axis(name: str, help_text: str, default: Values) -> Count:
+    return Count(name, help_text, default, least=0, most=_MOST_NODE_ID, consecutive=True)
 
 
 def size_axis(default: Values, smoke: Values, least: int = 256, per_doubling: float = 1) -> Bytes:

@@ -13,7 +13,7 @@ from membench.engine.planner import Planned
 from membench.engine.request import Request
 from membench.engine.stability import is_noisy, is_unstable
 from membench.lazy import np, pd
-from membench.schema.columns import PLACEMENT
+from membench.schema.columns import OPTIONAL_AXES, PLACEMENT
 from membench.schema.warnings import SETTING_ASIDE
 
 _MEASURED = ("round_id", "sample_id", "thread", "cpu", "start_ns", "time_ns", "bytes", "ops", "unit")
@@ -58,7 +58,13 @@ class Collector:
         experiment = self._request.experiment
         axes = [axis.column for axis in experiment.axes if axis.column not in PLACEMENT]
         present = dict.fromkeys(column for rows in groups for column in rows)
-        order = [*origin, "case", *axes, *experiment.labels, *({"prefetchers"} & present.keys())]
+        order = [
+            *origin,
+            "case",
+            *axes,
+            *experiment.labels,
+            *(name for name in OPTIONAL_AXES if name in present),
+        ]
         order += [*PLACEMENT, *_MEASURED, *(column for column in present if column != "warnings")]
         frame = pd.DataFrame({name: _column(groups, name, lengths) for name in dict.fromkeys(order)})
         frame[["start_ns", "time_ns"]] = frame[["start_ns", "time_ns"]].astype(float).round(1)

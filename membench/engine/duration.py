@@ -21,7 +21,8 @@ def expected_seconds(groups: Sequence[Sequence[Planned]], effort: Effort) -> flo
     """Of the planned rounds. Each group of points shares its buffers."""
     one_round = trials = 0.0
     for group in groups:
-        if speed := _FAULTED_BYTES_PER_SECOND.get(group[0].columns["pages"]):
+        if pages := group[0].columns["pages"]:
+            speed = _FAULTED_BYTES_PER_SECOND["base" if pages == "base" else "huge"]
             one_round += group[0].footprint.memory_bytes / len(group[0].cpus) / speed
         for planned in group:
             one_round += _visit_seconds(planned, effort)

@@ -14,10 +14,12 @@ from membench.engine.options import axes_of, back_end_of
 from membench.engine.site import Point, Site
 from membench.engine.steps import Plan, Step
 from membench.errors import BadInput, Inapplicable, Unavailable
+from membench.schema.columns import OPTIONAL_AXES
 from membench.schema.units import MiB, format_size, higher_is_better
 
 MOST_POINTS = 20_000
 _OWN_MEMORY_BYTES = 128 * MiB  # pandas, matplotlib and the samples, still to come when planning
+_NOT_SIZES = {"case", "pages", "isa", *OPTIONAL_AXES}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,7 +77,7 @@ class Planner:
             values = self.asked.get(axis.key) or axis.defaults(site, self.smoke)
             if values or axis in self.experiment.axes:
                 grid[axis.key] = values
-        return grid
+        return grid | {key: [value] for key, value in site.axis_values.items()}
 
     def _fitted(self, site: Site, values: dict[str, Any]) -> Planned:
         """The point, at a smaller size if the default one needs more memory than there is."""
@@ -86,7 +88,7 @@ class Planner:
         limit = f"only {format_size(room)} can be used ({machine.memory_limited_by})"
         shortage = f"a point needs {format_size(planned.footprint.host_bytes)} of memory and {limit}"
         size = values.get("size", 0)
-        insisted = "size" in self.asked or (not size and self.asked.keys() - {"case", "pages", "isa"})
+        insisted = "size" in self.asked or (not size and self.asked.keys() - _NOT_SIZES)
         if insisted and not self.may_shrink:
             raise BadInput(f"{shortage}: ask for a smaller size or fewer threads")
         while (size := size // 2 // MiB * MiB) > 0:
@@ -112,7 +114,7 @@ class Planner:
                 f"{values['case']} does not apply at these values: see '{experiment.name} --help'"
             )
         columns = {"case": values["case"], **{axis.column: values[axis.key] for axis in experiment.axes}}
-        columns |= {"prefetchers": values["prefetchers"]} if "prefetchers" in values else {}
+        columns |= {key: values[key] for key in OPTIONAL_AXES if key in values}
         columns |= {
             "size_bytes": columns.pop("size_bytes", None),
             "threads": site.threads,

@@ -27,6 +27,8 @@ class Site:
 
     machine: Machine
     cpus: tuple[int, ...]
+    # Of the axes that chose these CPUs, such as `placement`.
+    axis_values: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
 
     @property
     def threads(self) -> int:

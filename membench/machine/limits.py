@@ -47,7 +47,7 @@ def _mounts(root: Path) -> Iterator[_Mount]:
         yield _Mount(PurePosixPath(unescape(subtree)), unescape(point), kind, [kind, *options.split(",")])
     # For captures without a mount table.
     yield _Mount(PurePosixPath("/"), "/sys/fs/cgroup", "cgroup2", [])
-    for controller in ("cpu", "cpuset", "memory"):
+    for controller in ("cpu", "cpuset", "memory", "hugetlb"):
         yield _Mount(PurePosixPath("/"), f"/sys/fs/cgroup/{controller}", "cgroup", [controller])
 
 
@@ -91,6 +91,21 @@ def allowed_cpus(root: Path, live: bool) -> frozenset[int]:
 def allowed_nodes(root: Path) -> frozenset[int]:
     """Empty where nothing restricts them."""
     return _allowed(root, "Mems", "mems")
+
+
+def memory_policy(root: Path) -> str | None:
+    """As the kernel spells it for the program's first mapping, which has no policy of its own."""
+    try:
+        with open(root / "proc/self/numa_maps", errors="replace") as numa_maps:
+            match = re.match(r"\S+ ((?:weighted )?\S+(?: \(many\)\S*)?)", numa_maps.readline())
+    except OSError:
+        return None
+    return match[1] if match and match[1] != "default" else None
+
+
+def bound_nodes(policy: str | None) -> frozenset[int]:
+    """Those of `numactl --membind`. Empty under any other policy, since the others spill over."""
+    return parse_list(policy.partition(":")[2]) if policy and policy.startswith("bind") else frozenset()
 
 
 def _allowed(root: Path, status_name: str, cpuset_name: str) -> frozenset[int]:

@@ -2,7 +2,6 @@
 
 import math
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from membench.errors import BadInput, Unavailable
-from membench.machine import limits, topology
+from membench.machine import limits, openmp, topology
+from membench.machine.ordering import COMPACT, SPREAD, in_order
 from membench.machine.processor import Signature, read_cpuinfo, running_features
 from membench.machine.sysfs import CPU_DIR, read_amounts, read_int, read_text
 from membench.machine.topology import Cache, Cpu, Node
@@ -38,6 +38,8 @@ class Machine:
     page_bytes: int
     huge_page_bytes: int | None  # None where transparent huge pages are off
     signatures: Mapping[int, Signature] = field(compare=False, repr=False)
+    memory_policy: str | None = None  # the process's own, from numactl, such as "interleave:0-1"
+    binding_notice: str | None = None  # the cause and the cure, if OpenMP narrowed the allowed CPUs
 
     def cpu(self, cpu: int) -> Cpu:
         return self._cpus_by_id[cpu]
@@ -74,8 +76,8 @@ class Machine:
         within_quota = max(1, math.floor(self.cpu_quota)) if self.cpu_quota else len(self.allowed_cpus)
         return min(len(self.allowed_cpus), within_quota)
 
-    def choose_cpus(self, count: int) -> tuple[int, ...]:
-        """Allowed CPUs: distinct cores, with local memory, big, on distinct L2s, close together."""
+    def choose_cpus(self, count: int, placement: str = COMPACT) -> tuple[int, ...]:
+        """The first of the allowed CPUs, in the order of `ordering.in_order`."""
         if count > len(self.allowed_cpus):
             restricted = len(self.allowed_cpus) < len(self.cpus)
             fix = (
@@ -85,9 +87,9 @@ class Machine:
             )
             raise Unavailable(
                 f"this needs {count} CPUs and only {len(self.allowed_cpus)} can be used "
-                f"(CPU {format_cpus(self.allowed_cpus)}): {fix}"
+                f"(CPU {format_cpus(self.allowed_cpus)}): {self.binding_notice or fix}"
             )
-        return self._preferred_cpus[:count]
+        return self._orders[placement][:count]
 
     def core_count(self, cpus: Iterable[int] | None = None) -> int:
         """How many cores these CPUs, or the allowed ones, lie on."""
@@ -135,6 +137,7 @@ class Machine:
             "cpu_quota": self.cpu_quota,
             "memory_bytes": self.memory_bytes if self.memory_bytes < limits.NO_LIMIT else None,
             "memory_limited_by": self.memory_limited_by,
+            "memory_policy": self.memory_policy,
             "page_bytes": self.page_bytes,
             "huge_page_bytes": self.huge_page_bytes,
             "features": sorted(self.features),
@@ -164,25 +167,8 @@ class Machine:
         }
 
     @cached_property
-    def _preferred_cpus(self) -> tuple[int, ...]:
-        on_core: Counter[int] = Counter()
-        on_l2: Counter[int] = Counter()
-        rank = {}
-        for cpu in map(self.cpu, self.allowed_cpus):
-            l2, l3 = self.cache(cpu.cpu, 2), self.cache(cpu.cpu, 3)
-            l2_id, l3_id = l2.cpus[0] if l2 else cpu.cpu, l3.cpus[0] if l3 else 0
-            rank[cpu.cpu] = (
-                on_core[cpu.core],
-                cpu.node not in self.allowed_nodes,
-                -cpu.capacity,
-                on_l2[l2_id],
-                cpu.package,
-                cpu.node or 0,
-                l3_id,
-            )
-            on_core[cpu.core] += 1
-            on_l2[l2_id] += 1
-        return tuple(sorted(rank, key=rank.__getitem__))
+    def _orders(self) -> dict[str, tuple[int, ...]]:
+        return {placement: in_order(self, self.allowed_cpus, placement) for placement in (COMPACT, SPREAD)}
 
 
 def read_machine(sysroot: Path | None = None) -> Machine:
@@ -201,7 +187,9 @@ def read_machine(sysroot: Path | None = None) -> Machine:
     nodes = topology.read_nodes(root, online)
     cpus = topology.read_cpus(root, online, nodes)
     with_memory = {node.id for node in nodes if node.memory_bytes != 0}
-    allowed_nodes = sorted(with_memory & limits.allowed_nodes(root) or with_memory)
+    policy = limits.memory_policy(root)
+    in_cpuset = with_memory & limits.allowed_nodes(root) or with_memory
+    allowed_nodes = sorted(in_cpuset & limits.bound_nodes(policy) or in_cpuset)
     headrooms = limits.memory_headrooms(root, live, allowed_nodes, len(with_memory))
     tightest = min(headrooms, key=headrooms.__getitem__, default="nothing known")
     arch = os.uname().machine if live else cpuinfo.arch
@@ -226,6 +214,8 @@ def read_machine(sysroot: Path | None = None) -> Machine:
         huge_page_bytes=None if "[never]" in read_text(root / _THP_DIR / "enabled") else _pmd_bytes(root),
         # Under an emulator /proc/cpuinfo describes the host, whose event codes do not apply.
         signatures=cpuinfo.signatures if arch == cpuinfo.arch else {},
+        memory_policy=policy,
+        binding_notice=openmp.binding_notice() if live and restriction != online else None,
     )
 
 

@@ -14,8 +14,10 @@ KNOWN_AXES = (
     *("from_cpu", "to_cpu", "delay", "cpu_node", "memory_node"),
     *("m", "n", "k", "dtype", "a_layout", "b_layout", "c_layout", "distance", "hint", "prefetch_c", "cold"),
     *("library", "kernels", "local", "min_dim", "max_dim", "multiple"),
-    "prefetchers",
+    *("prefetchers", "placement"),
 )
+# The CPU's axes that are columns only when their option is given, and what an absent one stands for.
+OPTIONAL_AXES = {"prefetchers": None, "placement": "compact", "memory_node": None}
 KNOWN_METRICS = ("resident", "load_gb_per_s", "huge_share")
 PLACEMENT = ("size_bytes", "threads", "pages", "isa")
 ORIGIN = ("host", "cpu_model", "method")

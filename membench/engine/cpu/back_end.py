@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager
+import contextlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from membench.engine.axes import Axis, listed
+from membench.engine.axes import Axis, listed, node_axis, pages_axis
 from membench.engine.back_end import Footprint, Option, Producer
 from membench.engine.cpu.kernels import require_kernel
-from membench.engine.cpu.layout import Layout, lay_out
-from membench.engine.cpu.placement import THREADS, choose_cpu_sets
+from membench.engine.cpu.layout import Layout, lay_out, reserved_page_bytes
+from membench.engine.cpu.placement import PLACEMENT, THREADS, choose_sites
 from membench.engine.experiment import Experiment
 from membench.engine.site import Point, Site
 from membench.engine.steps import Phase, Plan
 from membench.errors import BadInput, Unavailable
 from membench.machine import Machine
-from membench.schema.units import format_size
+from membench.machine.reserved_pages import require_reserved_pages
+from membench.schema.units import format_cpus, format_size
 
 if TYPE_CHECKING:
     from membench.engine.request import Request
 
-PAGES = Axis(
-    "pages", "Page size to ask for; what was granted is recorded.", ["huge"], choices=["huge", "base"]
-)
+PAGES = pages_axis(["huge"])
+MEMORY_NODE = node_axis("memory-node", "NUMA nodes to hold the buffers; by default each thread's own.", [])
 PREFETCHERS = Axis(
     "prefetchers", "Switch the hardware prefetchers while measuring; needs root.", [], choices=["on", "off"]
 )
@@ -31,22 +32,28 @@ PREFETCHERS = Axis(
 
 class CpuBackEnd:
     def axes(self, experiment: Experiment) -> list[Axis]:
+        placing = [MEMORY_NODE] if experiment.threads.most == 1 else [PLACEMENT, MEMORY_NODE]
         if not experiment.isas:
-            return [PAGES, PREFETCHERS]
+            return [*placing, PAGES, PREFETCHERS]
         isa = Axis(
             "isa",
             "Instruction set; by default the best present.",
             lambda site: _usable_isas(experiment, site.machine)[:1],
             choices=list(experiment.isas),
         )
-        return [PAGES, isa, PREFETCHERS]
+        return [*placing, PAGES, isa, PREFETCHERS]
 
     def options(self, experiment: Experiment) -> list[Option]:
         counters = (
             f"Roles, perf's names, raw codes (r04d2) or none. [default: {','.join(experiment.counters)}]"
         )
         return [
-            Option("cpus", "0,2-3", "The CPUs to run on, one thread each.", repeatable=False),
+            Option(
+                "cpus",
+                "0,2-3",
+                "The CPUs, one thread each; or those of node:0, package:1, l3:2.",
+                repeatable=False,
+            ),
             Option("threads", THREADS.metavar, THREADS.help),
             Option("counters", "LIST", counters),
         ]
@@ -56,24 +63,34 @@ class CpuBackEnd:
     ) -> list[Site]:
         from membench.counters import plan_counters
 
-        cpu_sets = choose_cpu_sets(experiment, machine, given.get("cpus"), given.get("threads"), notes)
-        plan_counters(_counter_names(experiment, given), machine, cpu_sets[0])
+        # An experiment's own axis takes the place of one of these that has its name.
+        own = {axis.key for axis in experiment.axes}
+        placing = {key: value for key, value in given.items() if key not in own}
+        sites = choose_sites(experiment, machine, placing, notes)
+        if "memory_node" in placing:
+            _require_usable_nodes(MEMORY_NODE.parse(placing["memory_node"]), machine)
+        plan_counters(_counter_names(experiment, given), machine, sites[0].cpus)
         if "isa" in given:
             usable = _usable_isas(experiment, machine)
             for name in listed(given["isa"]):
                 if name.lower() not in map(str.lower, usable):
                     raise Unavailable(f"this CPU cannot run --isa {name}: choose from {', '.join(usable)}")
-        return [Site(machine, cpus) for cpus in cpu_sets]
+        return sites
 
     def footprint(self, point: Point, plans: Sequence[Plan]) -> Footprint:
         cpus = tuple(plans[0].cpus or point.cpus)
         _require_runnable(plans, point, len(cpus))
-        layout = lay_out(point.buffers, cpus, point.pages == "huge", point.machine)
-        _require_room_on_nodes(layout, point.machine)
+        layout = lay_out(point, cpus)
+        if not layout.regions and (layout.reserved or "memory_node" in point.given):
+            raise Unavailable("this experiment has no buffers to place: drop --memory-node and --pages")
         memory_bytes = layout.memory_bytes + plans[0].host_bytes
+        if layout.reserved:
+            return Footprint(memory_bytes, plans[0].host_bytes, (cpus, layout))
+        _require_room_on_nodes(layout, point.machine)
         return Footprint(memory_bytes, memory_bytes, (cpus, layout))
 
     def check(self, request: Request) -> None:
+        _require_reserved_pages(request)
         if not request.machine.live:
             return
         phases = (
@@ -89,12 +106,17 @@ class CpuBackEnd:
                 request.machine, sorted({cpu for planned in request.points for cpu in planned.cpus})
             )
 
-    def open(self, request: Request) -> AbstractContextManager[Producer]:
+    @contextlib.contextmanager
+    def open(self, request: Request) -> Iterator[Producer]:
+        from membench.engine.cpu.memory_policy import threads_exempt_from_balancing
         from membench.engine.cpu.producer import CpuProducer
 
-        return CpuProducer(
-            request.machine, request.effort, _counter_names(request.experiment, request.options)
-        )
+        counters = _counter_names(request.experiment, request.options)
+        with (
+            threads_exempt_from_balancing(request.machine),
+            CpuProducer(request.machine, request.effort, counters) as producer,
+        ):
+            yield producer
 
 
 def _counter_names(experiment: Experiment, given: Mapping[str, Any]) -> list[str]:
@@ -106,6 +128,33 @@ def _usable_isas(experiment: Experiment, machine: Machine) -> list[str]:
     if not present and machine.live:
         raise Unavailable(f"this CPU has none of {', '.join(experiment.isas)}")
     return present or ["unknown"]  # a capture without /proc/cpuinfo can still be planned
+
+
+def _require_usable_nodes(nodes: Sequence[int], machine: Machine) -> None:
+    installed = {node.id: node.memory_bytes for node in machine.nodes}
+    for node in nodes:
+        if node in machine.allowed_nodes:
+            continue
+        if node not in installed:
+            reason = "does not exist"
+        else:
+            reason = "has no memory" if installed[node] == 0 else "is ruled out by the cpuset or by numactl"
+        raise Unavailable(
+            f"--memory-node: node {node} {reason}: choose from {format_cpus(machine.allowed_nodes)}"
+        )
+
+
+def _require_reserved_pages(request: Request) -> None:
+    """For the largest point, so that one command reserves enough for the whole run."""
+    most: defaultdict[int, Counter[int | None]] = defaultdict(Counter)
+    for planned in request.points:
+        if page_bytes := reserved_page_bytes(planned.point.pages):
+            needed: Counter[int | None] = Counter()
+            for region in lay_out(planned.point, planned.cpus).regions:
+                needed.update(dict.fromkeys([None, region.node], region.size // page_bytes))
+            most[page_bytes] |= needed
+    for page_bytes, needed in most.items():
+        require_reserved_pages(request.machine, page_bytes, needed)
 
 
 def _require_room_on_nodes(layout: Layout, machine: Machine) -> None:

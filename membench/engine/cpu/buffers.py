@@ -27,7 +27,7 @@ class BufferPool:
 
     @contextlib.contextmanager
     def lent_to(self, point: Point, team: Team, round_id: int) -> Iterator[Arena]:
-        layout = lay_out(point.buffers, team.cpus, point.pages == "huge", self._machine)
+        layout = lay_out(point, team.cpus)
         if not (self._arena and self._arena.layout == layout and self._arena_round == round_id):
             self._retire()
             self._arena, self._arena_round = self._allocate(layout, team), round_id
@@ -43,9 +43,12 @@ class BufferPool:
         self._retired.clear()
 
     def _retire(self) -> None:
-        """Linux hands the pages freed last straight back, so small buffers are kept for a while."""
+        """Linux hands the pages freed last straight back, so small buffers are kept for a while.
+
+        Reserved pages are not kept, since the pool need hold only one point's.
+        """
         arena, self._arena = self._arena, None
-        if arena and arena.layout.memory_bytes <= self._retired_room:
+        if arena and not arena.layout.reserved and arena.layout.memory_bytes <= self._retired_room:
             self._retired.append(arena)
             while sum(held.layout.memory_bytes for held in self._retired) > self._retired_room:
                 self._retired.popleft()

@@ -4,12 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from membench.engine.steps import Buffer
-
-if TYPE_CHECKING:
-    from membench.machine import Machine
+from membench.engine.site import Point
+from membench.schema.units import parse_size
 
 # Beside 64 KiB base pages a huge one is 512 MiB, too much to spend on a small buffer.
 _MOST_PADDING = 32 << 20
@@ -27,30 +24,52 @@ class Region:
 
 @dataclass(frozen=True)
 class Layout:
-    huge: bool
+    pages: str  # base, huge, or the size of reserved ones
     regions: tuple[Region, ...]
     places: tuple[tuple[int, int], ...]  # each buffer's region and offset
+
+    @property
+    def huge(self) -> bool:
+        return self.pages == "huge" or self.reserved
+
+    @property
+    def reserved(self) -> bool:
+        return reserved_page_bytes(self.pages) is not None
 
     @property
     def memory_bytes(self) -> int:
         return sum(region.size for region in self.regions)
 
 
-def lay_out(buffers: Sequence[Buffer], cpus: Sequence[int], huge: bool, machine: Machine) -> Layout:
+def reserved_page_bytes(pages: object) -> int | None:
+    return parse_size(pages) if isinstance(pages, str) and pages.endswith("iB") else None
+
+
+def lay_out(point: Point, cpus: Sequence[int]) -> Layout:
+    machine = point.machine
+    # A plan that names nodes for its buffers has placed them itself.
+    node_of_all = None if any(b.node is not None for b in point.buffers) else point.values.get("memory_node")
     index_of: dict[tuple[int, int | None], int] = {}
     used: dict[int, int] = {}
     places = []
-    for buffer in buffers:
-        index = index_of.setdefault((cpus[buffer.owner], buffer.node), len(index_of))
+    for buffer in point.buffers:
+        node = node_of_all if buffer.node is None else buffer.node
+        index = index_of.setdefault((cpus[buffer.owner], node), len(index_of))
         offset = used.get(index, 0)
         places.append((index, offset))
         used[index] = offset + _round_up(max(buffer.size, 1), machine.page_bytes)
-    wanted = (huge and machine.huge_page_bytes) or machine.page_bytes
     regions = []
     for (cpu, node), index in index_of.items():
-        page_bytes = wanted if wanted <= max(_MOST_PADDING, 2 * used[index]) else machine.page_bytes
+        page_bytes = _page_bytes(point, used[index])
         regions.append(Region(cpu, node, _round_up(used[index], page_bytes), page_bytes))
-    return Layout(huge, tuple(regions), tuple(places))
+    return Layout(point.pages, tuple(regions), tuple(places))
+
+
+def _page_bytes(point: Point, size: int) -> int:
+    huge = point.machine.huge_page_bytes
+    if point.pages == "huge" and huge and huge <= max(_MOST_PADDING, 2 * size):
+        return huge
+    return reserved_page_bytes(point.pages) or point.machine.page_bytes
 
 
 def _round_up(size: int, multiple: int) -> int:

@@ -4,10 +4,10 @@ import contextlib
 import ctypes
 import mmap
 import os
-import platform
 import re
 from collections.abc import Sequence
 
+from membench.engine.cpu import memory_policy
 from membench.engine.cpu.layout import Layout, Region
 from membench.engine.steps import Buffer
 from membench.errors import MembenchError, Unavailable
@@ -15,15 +15,15 @@ from membench.machine import Machine
 from membench.schema.units import format_size
 
 _libc = ctypes.CDLL(None, use_errno=True)
+_libc.mmap.restype = ctypes.c_ssize_t
 _PROT_NONE = 0
-_MPOL_BIND = 2
-_MBIND_SYSCALL = {"x86_64": 237, "aarch64": 235}
+_MAP_FIXED, _MAP_HUGETLB, _MAP_HUGE_SHIFT = 0x10, 0x40000, 26
 
 
 class Mapping:
     """A region's untouched memory, between two inaccessible guards. Unmapped with its last reference."""
 
-    def __init__(self, region: Region, huge: bool) -> None:
+    def __init__(self, region: Region, layout: Layout) -> None:
         self.region, alignment = region, region.page_bytes
         length = region.size + alignment + mmap.PAGESIZE
         try:
@@ -39,19 +39,24 @@ class Mapping:
         # The guards also keep the kernel from merging this mapping's entry in smaps with a neighbour's.
         for start, size in ((base, lead), (self.address + region.size, length - lead - region.size)):
             _libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(size), _PROT_NONE)
+        if layout.reserved:
+            self._replace_with_reserved_pages()
+            return
         with contextlib.suppress(OSError):  # a kernel without huge pages; huge_share then shows it
-            self._memory.madvise(mmap.MADV_HUGEPAGE if huge else mmap.MADV_NOHUGEPAGE, lead, region.size)
+            self._memory.madvise(
+                mmap.MADV_HUGEPAGE if layout.huge else mmap.MADV_NOHUGEPAGE, lead, region.size
+            )
 
-    def bind(self, node: int) -> None:
-        words = node // 64 + 1
-        mask = (ctypes.c_uint64 * words)()
-        mask[node // 64] = 1 << node % 64
-        # The kernel reads one bit fewer than it is told.
-        arguments = (self.address, self.region.size, _MPOL_BIND, ctypes.addressof(mask), words * 64 + 1, 0)
-        if _libc.syscall(*map(ctypes.c_long, (_MBIND_SYSCALL[platform.machine()], *arguments))):
+    def _replace_with_reserved_pages(self) -> None:
+        """In place, so that the guards take none from the pool."""
+        page_bytes = self.region.page_bytes
+        flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED | _MAP_HUGETLB
+        flags |= page_bytes.bit_length() - 1 << _MAP_HUGE_SHIFT
+        arguments = (self.address, self.region.size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
+        if _libc.mmap(*map(ctypes.c_long, arguments)) != self.address:
             raise Unavailable(
-                f"cannot place memory on node {node} ({os.strerror(ctypes.get_errno())}): "
-                "allow that node in the cpuset; in a container, add CAP_SYS_NICE"
+                f"cannot map pages of {format_size(page_bytes)} ({os.strerror(ctypes.get_errno())}): "
+                "stop whatever else takes from the pool, or reserve more"
             )
 
 
@@ -60,12 +65,14 @@ class Arena:
 
     def __init__(self, layout: Layout, machine: Machine) -> None:
         self.layout, self._machine = layout, machine
-        self.mappings = [Mapping(region, layout.huge) for region in layout.regions]
+        self.mappings = [Mapping(region, layout) for region in layout.regions]
         self.huge_share: float | None = None
         self.remote_share = 0.0  # the most of any unbound mapping that lies off its owner's node
         for mapping in self.mappings:
-            if mapping.region.node is not None and len(machine.nodes) > 1:
-                mapping.bind(mapping.region.node)
+            if mapping.region.node is None:
+                memory_policy.exempt_from_balancing(mapping.address, mapping.region.size, machine)
+            elif len(machine.nodes) > 1:
+                memory_policy.bind(mapping.address, mapping.region.size, mapping.region.node)
 
     def lend(self, buffers: Sequence[Buffer]) -> None:
         for buffer, (index, offset) in zip(buffers, self.layout.places, strict=True):
@@ -74,7 +81,7 @@ class Arena:
     def inspect(self) -> None:
         """Call once every page is touched."""
         if self.mappings:
-            granted = huge_bytes({mapping.address for mapping in self.mappings})
+            granted = huge_bytes({mapping.address for mapping in self.mappings}, self.layout.reserved)
             self.huge_share = round(granted / self.layout.memory_bytes, 3)
         if len(self._machine.nodes) > 1:
             self._inspect_nodes()
@@ -93,15 +100,16 @@ class Arena:
                 self.remote_share = max(self.remote_share, 1 - found.get(home, 0) / sum(found.values()))
 
 
-def huge_bytes(addresses: set[int]) -> int:
+def huge_bytes(addresses: set[int], reserved: bool) -> int:
     """Huge pages in the mappings that start at `addresses`. A successful madvise proves nothing."""
     wanted = {b"%08x" % address for address in addresses}
+    field = b"Private_Hugetlb:" if reserved else b"AnonHugePages:"
     total, inside = 0, False
     with open("/proc/self/smaps", "rb") as smaps:
         for line in smaps:
             if not inside:
                 inside = (start := line.partition(b"-")[0]) in wanted
-            elif line.startswith(b"AnonHugePages:"):
+            elif line.startswith(field):
                 total += int(line.split()[1]) * 1024
                 wanted.remove(start)
                 inside = False

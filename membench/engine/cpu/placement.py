@@ -1,29 +1,78 @@
-"""Choosing the CPUs that --cpus and --threads name."""
+"""Choosing the CPUs that --cpus, --threads and --placement name."""
 
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
 
-from membench.engine.axes import Count, listed
+from membench.engine.axes import Axis, Count, listed
 from membench.engine.experiment import Experiment
+from membench.engine.site import Site
 from membench.errors import BadInput, Unavailable
 from membench.machine import Machine
+from membench.machine.ordering import COMPACT, SPREAD, in_order
 from membench.schema.units import MAX_CPU_ID, format_cpus, parse_cpus
 
 THREADS = Count("threads", "Thread counts; distinct cores are used first.", (), most=MAX_CPU_ID + 1)
+PLACEMENT = Axis(
+    "placement",
+    "Threads fill one L3 first, or go round the L3s and nodes. [default: compact]",
+    [],
+    choices=[COMPACT, SPREAD],
+)
+_DOMAINS = ("node", "package", "l3")
 
 
-def choose_cpu_sets(
-    experiment: Experiment, machine: Machine, cpus: object, threads: object, notes: list[str]
-) -> list[tuple[int, ...]]:
-    """The CPUs of each thread count."""
-    least, most = experiment.threads.least, experiment.threads.most or math.inf
-    named = None if cpus is None else _named_cpus(cpus, machine)
-    if threads is None and named is None:
-        counts = _default_counts(experiment, machine, notes)
+def choose_sites(
+    experiment: Experiment, machine: Machine, given: Mapping[str, Any], notes: list[str]
+) -> list[Site]:
+    """One for each placement and thread count."""
+    items = listed(given["cpus"]) if "cpus" in given else []
+    named = _named_cpus(items, machine) if "cpus" in given else None
+    if "threads" in given:
+        counts = THREADS.parse(given["threads"])
+    elif named is None:
+        wanted = experiment.threads.default(machine) if experiment.threads.default else [1]
+        counts = [
+            max(experiment.threads.least, n) for n in _within_limits(wanted, experiment, machine, notes)
+        ]
+        if machine.binding_notice and experiment.threads.default:
+            notes.append(machine.binding_notice)
+    elif any(":" in item for item in items):
+        counts = _within_limits([len(named)], experiment, machine, notes)
     else:
-        counts = [len(named or ())] if threads is None else THREADS.parse(threads)
+        counts = [len(named)]
+    counts = list(dict.fromkeys(counts))
+    _require_possible(counts, named, experiment, machine)
+    if "placement" not in given:
+        return [Site(machine, named[:count] if named else machine.choose_cpus(count)) for count in counts]
+    return [
+        Site(
+            machine,
+            in_order(machine, named, placement)[:count] if named else machine.choose_cpus(count, placement),
+            axis_values={"placement": placement},
+        )
+        for placement in PLACEMENT.parse(given["placement"])
+        for count in counts
+    ]
+
+
+def _within_limits(
+    wanted: Sequence[int], experiment: Experiment, machine: Machine, notes: list[str]
+) -> list[int]:
+    ceiling = min(machine.usable_cpu_count, experiment.threads.most or MAX_CPU_ID)
+    if max(wanted) > machine.usable_cpu_count < len(machine.allowed_cpus):
+        notes.append(
+            f"using at most {ceiling} thread(s), to stay within the CPU quota of {machine.cpu_quota:g}"
+        )
+    return [min(count, ceiling) for count in wanted]
+
+
+def _require_possible(
+    counts: Sequence[int], named: Sequence[int] | None, experiment: Experiment, machine: Machine
+) -> None:
+    least, most = experiment.threads.least, experiment.threads.most or math.inf
     if experiment.threads.one_count and len(counts) > 1:
         raise BadInput(
             f"--threads: {experiment.name} takes one count: give the largest, which covers the others"
@@ -40,29 +89,60 @@ def choose_cpu_sets(
                 f"{count} spinning threads exceed the cgroup's quota of {machine.cpu_quota:g} CPUs "
                 "and would be throttled: raise the quota, or use fewer threads"
             )
-    return [named[:count] if named else machine.choose_cpus(count) for count in counts]
 
 
-def _default_counts(experiment: Experiment, machine: Machine, notes: list[str]) -> list[int]:
-    threads = experiment.threads
-    wanted = threads.default(machine) if threads.default else [threads.least]
-    ceiling = min(machine.usable_cpu_count, threads.most or MAX_CPU_ID)
-    if max(wanted) > machine.usable_cpu_count < len(machine.allowed_cpus):
-        notes.append(
-            f"using at most {ceiling} thread(s), to stay within the CPU quota of {machine.cpu_quota:g}"
-        )
-    return list(dict.fromkeys(max(threads.least, min(count, ceiling)) for count in wanted))
-
-
-def _named_cpus(given: object, machine: Machine) -> tuple[int, ...]:
-    cpus = parse_cpus(",".join(listed(given)))
+def _named_cpus(items: Sequence[str], machine: Machine) -> tuple[int, ...]:
+    """In the order written. A domain gives those of its CPUs that are not named yet, distinct cores first."""
     online, allowed = {cpu.cpu for cpu in machine.cpus}, set(machine.allowed_cpus)
     choose = f"choose from {format_cpus(machine.allowed_cpus)}"
-    for cpu, times in Counter(cpus).items():
-        if times > 1:
-            raise BadInput(f"CPU {cpu} is named twice: name each CPU once")
-        if cpu not in online:
-            raise BadInput(f"CPU {cpu} is absent or offline: {choose}")
-        if cpu not in allowed:
-            raise BadInput(f"CPU {cpu} is not allowed by this process's affinity mask: {choose}")
+    cpus: dict[int, None] = {}
+    for item in items or [""]:
+        if ":" in item:
+            cpus |= dict.fromkeys(in_order(machine, _cpus_of_domain(item, machine)))
+            continue
+        for cpu in parse_cpus(item):
+            if cpu in cpus:
+                hint = "; two nodes are node:0,node:1" if any(":" in each for each in items) else ""
+                raise BadInput(f"CPU {cpu} is named twice: name each CPU once{hint}")
+            if cpu not in online:
+                raise BadInput(f"CPU {cpu} is absent or offline: {choose}")
+            if cpu not in allowed:
+                fix = machine.binding_notice or choose
+                raise BadInput(f"CPU {cpu} is not allowed by this process's affinity mask: {fix}")
+            cpus[cpu] = None
     return tuple(cpus)
+
+
+def _cpus_of_domain(item: str, machine: Machine) -> set[int]:
+    """The allowed CPUs of `node:0`, `package:1` or `l3:2-3`."""
+    kind, _, numbers = (part.strip() for part in item.lower().partition(":"))
+    try:
+        ids = parse_cpus(numbers) if kind in _DOMAINS else []
+    except BadInput:
+        ids = []
+    if not ids:
+        raise BadInput(f"--cpus: {item!r} is not a domain: write it like node:0, package:1 or l3:2")
+    domains = _domains(kind, machine)
+    usable = {key: members & set(machine.allowed_cpus) for key, members in domains.items()}
+    choices = format_cpus(sorted(key for key, members in usable.items() if members))
+    fix = f"choose from {kind}:{choices}" if choices else "name CPUs by number"
+    for key in ids:
+        if key not in domains:
+            raise Unavailable(f"this machine has no {kind}:{key}: {fix}")
+        if not usable[key]:
+            raise Unavailable(
+                f"{kind}:{key} has no CPU that this process may use: {machine.binding_notice or fix}"
+            )
+    return set().union(*(usable[key] for key in ids))
+
+
+def _domains(kind: str, machine: Machine) -> dict[int, set[int]]:
+    """Nodes and packages have the kernel's numbers. L3s count from 0, by their first CPUs."""
+    if kind == "node":
+        return {node.id: set(node.cpus) for node in machine.nodes}
+    if kind == "l3":
+        return dict(enumerate(set(cache.cpus) for cache in machine.caches if cache.level == 3))
+    packages: dict[int, set[int]] = {}
+    for cpu in machine.cpus:
+        packages.setdefault(cpu.package, set()).add(cpu.cpu)
+    return packages

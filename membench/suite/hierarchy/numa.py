@@ -8,13 +8,14 @@ from typing import TYPE_CHECKING
 from membench.analysis.finding import BETWEEN_CORES, Chart, Finding, Unresolved
 from membench.analysis.results import Results, estimate, ratio, require_trusted
 from membench.analysis.sweeps import where
-from membench.engine.axes import Count, size_axis
+from membench.engine.axes import node_axis, size_axis
 from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import Point, Site
 from membench.engine.steps import Plan
 from membench.errors import BadInput, Inapplicable
 from membench.lazy import pd
 from membench.machine import Machine
+from membench.machine.ordering import COMPACT
 from membench.present import figures
 from membench.schema.columns import point_columns
 from membench.schema.units import KiB, MiB, format_cpus
@@ -26,7 +27,6 @@ from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_MOST_NODE_ID = 1023  # Linux's limit
 MOST_NODES = 4
 
 
@@ -47,7 +47,8 @@ def _one_cpu(site: Site) -> Site:
 def _cpus_of_node(point: Point) -> tuple[int, ...]:
     """Those that --cpus names; else one per core, or as many as --threads or the quota allow."""
     machine = point.machine
-    offered = point.cpus if "cpus" in point.given else machine.choose_cpus(len(machine.allowed_cpus))
+    every = machine.choose_cpus(len(machine.allowed_cpus), point.values.get("placement", COMPACT))
+    offered = point.cpus if "cpus" in point.given else every
     cpus = tuple(cpu for cpu in offered if machine.cpu(cpu).node == point.cpu_node)
     if point.given.isdisjoint({"cpus", "threads"}):
         cpus = cpus[: machine.core_count(cpus)]
@@ -157,17 +158,8 @@ EXPERIMENT = Experiment(
     },
     plan=_plan,
     axes=[
-        Count(
-            "cpu-node", "Nodes whose CPUs measure.", _cpu_nodes, least=0, most=_MOST_NODE_ID, consecutive=True
-        ),
-        Count(
-            "memory-node",
-            "Nodes that hold the buffers.",
-            _memory_nodes,
-            least=0,
-            most=_MOST_NODE_ID,
-            consecutive=True,
-        ),
+        node_axis("cpu-node", "Nodes whose CPUs measure.", _cpu_nodes),
+        node_axis("memory-node", "Nodes that hold the buffers.", _memory_nodes),
         size_axis(lambda site: [_one_cpu(site).beyond_caches], [2 * MiB]),
     ],
     threads=Threads(default=lambda machine: [machine.core_count()]),

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from membench.analysis.finding import CACHES, Chart, Finding, Unresolved, rounded
 from membench.analysis.results import Results, ratios_along, require_trusted
 from membench.analysis.sweeps import curve, first_configuration
-from membench.engine.axes import Axis, size_axis
+from membench.engine.axes import pages_axis, size_axis
 from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import Point, Site
 from membench.engine.steps import Plan
@@ -171,7 +171,7 @@ EXPERIMENT = Experiment(
     unit="ns",
     axes=[
         size_axis(_sizes, lambda site: _sizes(site)[:14:2], per_doubling=2),
-        Axis("pages", "Page size; what was really granted is recorded.", ["base", "huge"]),
+        pages_axis(["base", "huge"]),
     ],
     metrics=[METRIC],
     threads=Threads(most=1),

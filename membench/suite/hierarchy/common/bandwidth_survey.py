@@ -5,7 +5,9 @@ from __future__ import annotations
 from membench.analysis.finding import ADVICE, CACHES, LEAST_GAIN, Chart, Finding, Unresolved, rounded
 from membench.analysis.results import Results, estimate, ratios_along, require_trusted
 from membench.analysis.sweeps import sweeps, where
+from membench.engine.site import Site
 from membench.machine import Machine
+from membench.machine.ordering import SPREAD
 from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.surveying import FEWEST_ROUNDS, Options, default_site, is_vast, near_and_far, usable_cores
@@ -27,11 +29,19 @@ def bandwidth_runs(machine: Machine) -> list[Options]:
     return [
         *near_and_far(site, sizes, {"case": cases, "threads": 1}),
         *(
-            {"case": cases if threads == cores else "read", "threads": threads, "rounds": FEWEST_ROUNDS}
-            | {"size": default_site(machine, threads).beyond_caches}
+            {"case": cases if threads == cores else "read", "rounds": FEWEST_ROUNDS}
+            | _spread(machine, threads)
             for threads in counts[1:]
         ),
     ]
+
+
+def _spread(machine: Machine, threads: int) -> Options:
+    """Threads on one L3 would find that die's limit, and not the memory's."""
+    site = Site(machine, machine.choose_cpus(threads, SPREAD))
+    options: Options = {"threads": threads, "size": site.beyond_caches}
+    # On the same CPUs it is the same point, and pairs with runs that named no placement.
+    return options if set(site.cpus) == set(machine.choose_cpus(threads)) else options | {"placement": SPREAD}
 
 
 def bandwidth_findings(results: Results) -> list[Finding]:
@@ -44,7 +54,7 @@ def bandwidth_findings(results: Results) -> list[Finding]:
 
 
 def _saturation(finding: Finding, results: Results) -> None:
-    points = results.sweep("bandwidth", ["threads", "size_bytes"], case="read")
+    points = results.sweep("bandwidth", ["threads", "size_bytes", "placement"], case="read")
     points = points.sort_values(["threads", "size_bytes"]).drop_duplicates("threads", keep="last")
     finding.rests_on(points, chart=Chart(points, "threads"))
     if len(points) < 2:
@@ -66,11 +76,12 @@ def _saturation(finding: Finding, results: Results) -> None:
             f"The intervals leave it open: {estimate(enough)} GB/s on {enough['threads']} thread(s), "
             f"{estimate(most)} on {most['threads']}."
         )
+    order = "nearest first" if where(points, placement=SPREAD).empty else "going round the L3s and nodes"
     finding.chart = Chart(points, "threads", marks=[(enough["threads"], most["threads"])])
     finding.resolve(
         f"{enough['threads']} of {most['threads']}, for {rounded(enough['value'])} GB/s",
         f"That many threads read memory at {estimate(enough)} GB/s, within 10% of the best, "
-        f"{rounded(best['value'])} GB/s on {best['threads']}. Threads are added one per core, nearest first.",
+        f"{rounded(best['value'])} GB/s on {best['threads']}. Threads are added one per core, {order}.",
         threads=int(enough["threads"]),
         gb_per_s=float(enough["value"]),
         **finding.values,
