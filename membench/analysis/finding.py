@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from membench.lazy import pd
 from membench.schema.columns import point_columns
+
+if TYPE_CHECKING:
+    from membench.analysis.results import Results
 
 NOT_RESOLVED = "not resolved here"
 CACHES, BETWEEN_CORES, ADVICE, GPU = SECTIONS = (
@@ -18,17 +21,25 @@ CACHES, BETWEEN_CORES, ADVICE, GPU = SECTIONS = (
     "GPU",
 )
 LEAST_GAIN = 1.05  # the least speed-up that advice is given for
+USE_SURVEY_POINTS = "The survey measures the points that it needs."
+MORE_ROUNDS = 25  # about three times the survey's own
 HARMLESS, HARMLESS_AT_WORST = 1.25, 1.6  # a slowdown's median, and the top of its interval
 
 
 @dataclass(frozen=True, eq=False)
 class Chart:
-    """A finding's figure: `value` against `x`, a line for each value of `series`, and ranges to mark."""
+    """A finding's figure: `value` against `x`, a line for each value of `series`, and ranges to mark.
+
+    It draws the quantity that the finding's text quotes.
+    """
 
     points: pd.DataFrame
     x: str
     series: str = "case"
     marks: Sequence[tuple[float, float]] = ()
+    x_label: str = ""  # by default the column's name
+    limit: float | None = None  # the value that the rule tests the points against
+    below: Chart | None = None  # a second panel, with the same `x` and marks
 
 
 @dataclass(eq=False)
@@ -44,6 +55,13 @@ class Finding:
     values: Mapping[str, Any] = field(default_factory=dict)
     evidence: pd.DataFrame = field(default_factory=lambda: pd.DataFrame())
     chart: Chart | None = None
+    consulted: Sequence[str] = ()  # the experiments whose points the rule asked for
+    next_step: str = ""  # if it is unresolved: what to do about that,
+    next_command: str = ""  # and what to run then
+
+    @property
+    def experiments(self) -> list[str]:
+        return list(dict.fromkeys([self.experiment, *self.consulted]))
 
     @property
     def resolved(self) -> bool:
@@ -57,14 +75,25 @@ class Finding:
         self.evidence = pd.concat(parts, ignore_index=True).infer_objects()
         self.chart = chart or self.chart
 
+    def mark(self, *ranges: tuple[float, float]) -> None:
+        """Shows the answer in the chart."""
+        if self.chart:
+            self.chart = replace(self.chart, marks=ranges)
+
     def resolve(self, answer: str, detail: str, **values: Any) -> None:
         self.answer, self.detail, self.values = answer, detail, values
 
-    def judged_by(self, rule: Callable[..., None], *arguments: Any) -> Finding:
+    def judged_by(self, rule: Callable[..., None], results: Results, *arguments: Any) -> Finding:
+        results.consulted = self.consulted = []
         try:
-            rule(self, *arguments)
+            rule(self, results, *arguments)
         except Unresolved as reason:
-            self.detail = str(reason)
+            self.detail, self.next_step = str(reason), reason.advice
+            self.next_command = reason.command or survey_command(self.experiments)
+            if not reason.advice:
+                self.next_step = "More rounds narrow the intervals. Measure while the machine is idle."
+                self.next_command += f" --rounds {MORE_ROUNDS}"
+        results.consulted = []
         return self
 
     def as_json(self) -> dict[str, Any]:
@@ -75,6 +104,8 @@ class Finding:
             "resolved": self.resolved,
             "answer": self.answer,
             "detail": self.detail,
+            "next_step": self.next_step or None,
+            "next_command": self.next_command or None,
             "values": dict(self.values),
             "experiment": self.experiment,
             "figure": f"report.html#{self.id}" if self.chart or len(self.evidence) else None,
@@ -83,7 +114,19 @@ class Finding:
 
 
 class Unresolved(Exception):
-    """The samples do not support an answer; the message is a sentence that says why."""
+    """The samples do not support an answer.
+
+    `cause` and `advice` are sentences; without advice, the cause is taken to be noise, and more rounds are
+    advised. `command` is what to run next, if that is not the survey of the finding's experiments.
+    """
+
+    def __init__(self, cause: str, advice: str = "", command: str = "") -> None:
+        super().__init__(cause)
+        self.advice, self.command = advice, command
+
+
+def survey_command(experiments: Sequence[str]) -> str:
+    return f"membench survey --only {','.join(experiments)}"
 
 
 def rounded(value: float) -> str:

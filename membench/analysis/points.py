@@ -8,7 +8,7 @@ from typing import Any
 from membench.lazy import pd
 from membench.schema.columns import OPTIONAL_AXES, ORIGIN, PLACEMENT, point_columns
 from membench.schema.isas import isa_rank
-from membench.schema.units import format_size, parse_size
+from membench.schema.units import exact_size
 
 _BARE = ("experiment", "case")
 
@@ -30,7 +30,7 @@ def point_name(cells: Mapping[str, Any]) -> str:
     words = []
     for column, value in cells.items():
         if column.endswith("_bytes") and isinstance(value, int):
-            words.append(f"{column.removesuffix('_bytes')}={_exact_size(value)}")
+            words.append(f"{column.removesuffix('_bytes')}={exact_size(value)}")
         elif value is not None:
             words.append(str(value) if column in _BARE else f"{column}={value}")
     return " ".join(words)
@@ -75,9 +75,3 @@ def _plain(cell: Any) -> Any:
     is_whole = isinstance(cell, float) and cell.is_integer()
     is_digits = isinstance(cell, str) and cell.isascii() and cell.isdigit() and len(cell) < 20
     return int(cell) if is_whole or is_digits else cell
-
-
-def _exact_size(size: int) -> str:
-    """Two sizes never share a name."""
-    short = format_size(size).replace(" ", "")
-    return short if 0 <= size < 1 << 49 and parse_size(short) == size else f"{size}B"

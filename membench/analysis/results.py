@@ -4,15 +4,15 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
-from membench.analysis.finding import Unresolved, rounded
+from membench.analysis.finding import USE_SURVEY_POINTS, Unresolved, rounded
 from membench.analysis.summary import LEAST_ROUNDS, interval_rank, round_values, summarize
 from membench.analysis.sweeps import sweeps, where
 from membench.lazy import np, pd
 from membench.schema.columns import ORIGIN, point_columns
-from membench.schema.warnings import BIASING
+from membench.schema.warnings import BIASING, WARNINGS, join_warnings
 
 BIASED_SHARE = 1 / 3  # of a point's rounds; fewer widen its interval, but hardly move its median
 WIDEST_INTERVAL = 2.0  # high over low
@@ -34,6 +34,7 @@ class Results:
             self.samples[name] = rows.copy(deep=False)
             self.samples[name].attrs = {"membench": _Uncopied(rows.attrs.get("membench", {}))}
         self.summaries = {name: summarize(rows) for name, rows in self.samples.items()}
+        self.consulted: list[str] = []  # the experiments that the current rule has asked for
         self._points: dict[str, pd.DataFrame] = {}
 
     def sidecar(self, experiment: str) -> Mapping[str, Any]:
@@ -41,13 +42,18 @@ class Results:
 
     def points(self, experiment: str) -> pd.DataFrame:
         """The summary, with `by_round`, a dict of round values, and `biases`, the warnings of many rounds."""
+        self.consulted.append(experiment)
         if experiment not in self.samples:
-            reason = self.absent.get(experiment)
-            raise Unresolved(f"{experiment} has no samples" + (f": {reason.rstrip('.')}." if reason else "."))
+            if reason := self.absent.get(experiment):
+                cause = f"{experiment} has no samples: {reason.rstrip('.')}."
+                raise Unresolved(cause, "Remove that cause, or use another machine.")
+            raise Unresolved(f"{experiment} has no samples.", USE_SURVEY_POINTS)
         if experiment not in self._points:
             self._points[experiment] = _with_rounds(self.summaries[experiment], self.samples[experiment])
         if mixed := [column for column in ORIGIN if column in self._points[experiment]]:
-            raise Unresolved(f"The samples of {experiment} differ in {mixed[0]}: report them apart.")
+            raise Unresolved(
+                f"The samples of {experiment} differ in {mixed[0]}.", "Report them apart, or measure again."
+            )
         return self._points[experiment]
 
     def sweep(self, experiment: str, varying: Sequence[str], **wanted: Any) -> pd.DataFrame:
@@ -56,7 +62,9 @@ class Results:
         if not found:
             cases = wanted.get("case", "any case")
             named = " and ".join(cases) if isinstance(cases, tuple) else cases
-            raise Unresolved(f"{experiment} has no suitable sweep of {named} over {varying[0]}.")
+            raise Unresolved(
+                f"{experiment} has no suitable sweep of {named} over {varying[0]}.", USE_SURVEY_POINTS
+            )
         return found[0]
 
 
@@ -119,21 +127,33 @@ def ratios_along(
         if len(numerator) and len(denominator):
             ratios[int(rows[x].iloc[0])] = ratio(numerator.iloc[0], denominator.iloc[0])
     if not ratios:
-        raise Unresolved(f"No {x.removesuffix('_bytes')} was measured with both {above} and {below}.")
+        raise Unresolved(
+            f"No {x.removesuffix('_bytes')} was measured with both {above} and {below}.", USE_SURVEY_POINTS
+        )
     return ratios
+
+
+def ratio_points(ratios: Mapping[int, Estimate], points: pd.DataFrame, x: str, unit: str) -> pd.DataFrame:
+    """`ratios_along` as points for a chart, each with the warnings of the points that it divides."""
+    rows = pd.DataFrame([{x: place, **asdict(each)} for place, each in ratios.items()])
+    warnings = points.groupby(x)["warnings"].agg(join_warnings)
+    return rows.assign(unit=unit, warnings=rows[x].map(warnings))
 
 
 def require_trusted(points: pd.DataFrame, also: Sequence[str] = (), share: float = 1.0) -> None:
     """At least `share` of the points must have an interval and be free of biasing warnings."""
     if points.empty:
-        raise Unresolved("The points that it needs were not measured.")
+        raise Unresolved("The points that it needs were not measured.", USE_SURVEY_POINTS)
     if points["low"].notna().mean() < share:
         rounds = points["rounds"].min()
-        raise Unresolved(f"An interval needs {LEAST_ROUNDS} rounds, and its points have {rounds}.")
+        cause = f"An interval needs {LEAST_ROUNDS} rounds, and its points have {rounds}."
+        raise Unresolved(cause, "A survey without --smoke takes enough, unless other work disturbs them.")
     held = [[name for name in names if name in (*BIASING, *also)] for names in points["biases"]]
     if np.mean([not names for names in held]) < share:
-        names = ", ".join(dict.fromkeys(name for names in held for name in names))
-        raise Unresolved(f"Its points carry warnings that may have moved them: {names}.")
+        kinds = [WARNINGS[name] for name in dict.fromkeys(name for names in held for name in names)]
+        named = "; ".join(f"{kind.name} ({kind.meaning})" for kind in kinds)
+        advice = " ".join(f"Against {kind.name}: {kind.advice}." for kind in kinds)
+        raise Unresolved(f"Its points carry warnings that may have moved them: {named}.", advice)
 
 
 def require_narrow(what: str, measured: Estimate, unit: str) -> None:

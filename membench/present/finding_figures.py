@@ -4,47 +4,64 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from membench.lazy import pd
 from membench.present import figures
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from membench.analysis.finding import Chart
 
-_X_LABELS = {
-    "size_bytes": "size",
-    "width_bytes": "bytes of each row per thread",
-    "gap": "idle instructions between prefetches",
-    "distance": "K-blocks ahead (0: no prefetch)",
-}
 _MOST_TICKS = 6
 _LOG_SPAN = 12  # largest value over least
+_LOG_X_SPAN = 8
 
 
 def finding_figure(chart: Chart) -> Figure:
     from matplotlib.figure import Figure
 
+    panels = [chart, chart.below] if chart.below else [chart]
+    height = 1.2 + 1.3 * len(panels)
+    figure = Figure(figsize=(4.2, height))
+    # Margins in inches, since solving the layout takes as long as drawing.
+    margins = {"left": 0.15, "right": 0.93, "bottom": 0.48 / height, "top": 1 - 0.3 / height, "hspace": 0.12}
+    cells = figure.subplots(len(panels), sharex=True, squeeze=False, gridspec_kw=margins).ravel()
+    for axes, panel in zip(cells, panels, strict=True):
+        _draw(axes, panel)
+        for low, high in chart.marks:
+            width = 1 if low < high else 2.5
+            axes.axvspan(low, high, facecolor="#F0E44255", edgecolor="#c9bd25", linewidth=width, zorder=0.8)
+    x_label = panels[-1].x_label or chart.x.removesuffix("_bytes").replace("_", " ")
+    cells[-1].set_xlabel(x_label, fontsize=9)
+    if chart.series in chart.points:
+        cells[0].legend(
+            loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize=9, borderpad=0
+        )
+    return figure
+
+
+def _draw(axes: Axes, chart: Chart) -> None:
     points = chart.points
-    figure = Figure(figsize=(4.2, 2.5))
-    axes = figure.add_axes((0.15, 0.19, 0.79, 0.69))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e4e4e4", linewidth=0.7)
     axes.set_axisbelow(True)
-    figures.draw_lines(axes, points, chart.x, [chart.series], figures.series_styles(points, [chart.series]))
+    series = [chart.series] if chart.series in points else []
+    figures.draw_lines(axes, points, chart.x, series, figures.series_styles(points, series))
     for line in axes.lines:
         line.set_markersize(3.5)
-    log_y = points["value"].max() > _LOG_SPAN * points["value"].min()
-    figures.scale_axes(axes, points, chart.x, chart.x not in ("distance", "memory_node"), log_y)
+    if chart.limit is not None:
+        axes.axhline(chart.limit, color="#555555", linestyle="--", linewidth=0.9)
+    log_y = _spans(points["value"], _LOG_SPAN)
+    figures.scale_axes(axes, points, chart.x, _spans(points[chart.x], _LOG_X_SPAN), log_y)
     if not log_y:
-        axes.set_ylim(bottom=0)
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     if chart.x.endswith("_bytes"):
         ticks = axes.get_xticks()
         axes.set_xticks(ticks[:: -(-len(ticks) // _MOST_TICKS)])
     axes.tick_params(labelsize=8.5, labelrotation=0)
-    for low, high in chart.marks:
-        width = 1 if low < high else 2.5
-        axes.axvspan(low, high, facecolor="#F0E44255", edgecolor="#c9bd25", linewidth=width, zorder=0.8)
-    axes.set_xlabel(_X_LABELS.get(chart.x, chart.x.replace("_", " ")), fontsize=9)
     axes.set_ylabel(figures.plain(points["unit"].iloc[0]), fontsize=9)
-    axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3, frameon=False, fontsize=9, borderpad=0)
-    return figure
+
+
+def _spans(values: pd.Series, factor: float) -> bool:
+    return bool(values.max() > factor * values[values > 0].min())

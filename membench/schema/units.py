@@ -39,6 +39,12 @@ def format_size(size: float) -> str:
     return f"{size:.0f} B"
 
 
+def exact_size(size: int) -> str:
+    """As an option takes it, so that two sizes never share a name."""
+    short = format_size(size).replace(" ", "")
+    return short if 0 <= size < 1 << 49 and parse_size(short) == size else f"{size}B"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
 

@@ -27,11 +27,12 @@ class SurveyPart:
     smoke: Options = field(default_factory=dict)  # narrows the smoke run, most of whose time is drawing
     leads: bool = False  # it comes before the rest of its family, whose findings may rest on it
 
-    def options(self, machine: Machine, smoke: bool) -> list[Options]:
+    def options(self, machine: Machine, smoke: bool, rounds: int | None = None) -> list[Options]:
+        asked = {"rounds": rounds} if rounds else {}
         if smoke:
-            return [{"smoke": True} | self.smoke]
+            return [{"smoke": True} | self.smoke | asked]
         runs = self.runs(machine) if callable(self.runs) else self.runs
-        return [{"rounds": ROUNDS} | options for options in runs]
+        return [{"rounds": ROUNDS} | options | asked for options in runs]
 
 
 def default_site(machine: Machine, threads: int = 1) -> Site:

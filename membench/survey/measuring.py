@@ -20,10 +20,10 @@ SILENT_SECONDS = 180.0  # without finishing one round of one point
 _PROGRESS_SECONDS = 0.2  # the parent's wake-ups take a CPU from the workers
 
 
-def plan(name: str, machine: Machine, smoke: bool) -> list[Request]:
+def plan(name: str, machine: Machine, smoke: bool, rounds: int | None = None) -> list[Request]:
     """A run that this machine cannot make is left out; Unavailable only if that is all of them."""
     requests, refusals = [], []
-    for options in suite.survey_parts()[name].options(machine, smoke):
+    for options in suite.survey_parts()[name].options(machine, smoke, rounds):
         try:
             requests.append(make_request(suite.named(name), options, machine, may_shrink=True))
         except Unavailable as refusal:
@@ -34,10 +34,14 @@ def plan(name: str, machine: Machine, smoke: bool) -> list[Request]:
 
 
 def measure(
-    name: str, machine: Machine, smoke: bool, on_progress: Callable[[float], None] | None = None
+    name: str,
+    machine: Machine,
+    smoke: bool,
+    on_progress: Callable[[float], None] | None = None,
+    rounds: int | None = None,
 ) -> tuple[Outcome, pd.DataFrame | None]:
     began = time.monotonic()
-    with child_running(functools.partial(_measure_and_send, name, machine, smoke)) as child:
+    with child_running(functools.partial(_measure_and_send, name, machine, smoke, rounds)) as child:
         status, reason, samples = _last_message(child, on_progress)
     return Outcome(status, reason, round(time.monotonic() - began, 2)), samples
 
@@ -55,9 +59,9 @@ def _last_message(child: Child, on_progress: Callable[[float], None] | None) -> 
     return FAILED, f"it made no progress for {SILENT_SECONDS:g} s", None
 
 
-def _measure_and_send(name: str, machine: Machine, smoke: bool, send: Send) -> None:
+def _measure_and_send(name: str, machine: Machine, smoke: bool, rounds: int | None, send: Send) -> None:
     try:
-        send((DONE, "", _run_all(plan(name, machine, smoke), send)))
+        send((DONE, "", _run_all(plan(name, machine, smoke, rounds), send)))
     except Unavailable as reason:
         send((SKIPPED, str(reason), None))
     except Exception as error:

@@ -17,6 +17,12 @@ def findings_of(*frames, absent=None):
     return {finding.id: finding for finding in find_all(results)}
 
 
+@pytest.fixture
+def plans(cli, two_cpus):
+    """Whether a command is one that membench takes."""
+    return lambda command: cli(*command.split()[1:], "--dry-run").returncode == 0
+
+
 @pytest.fixture(scope="module")
 def found():
     return findings_of(*model.whole_survey().values())
@@ -116,10 +122,39 @@ def test_an_absent_experiment_gives_its_reason():
         ("streaming-stores", lambda: [model.bandwidth(stream=15.3, noise=0.1)], "times as fast"),
     ],
 )
-def test_refusals_name_their_cause(name, frames, reason):
+def test_refusals_name_their_cause_and_what_to_run_next(name, frames, reason, plans):
     finding = findings_of(*frames())[name]
     assert not finding.resolved
     assert reason in finding.detail
+    assert finding.next_step.endswith(".")
+    assert plans(finding.next_command)
+
+
+def test_what_to_run_next_follows_from_the_cause():
+    preempted = findings_of(model.latency(), model.parallelism(warnings="preempted"))["misses"]
+    assert "stop other work" in preempted.next_step
+    assert preempted.next_command == "membench survey --only parallelism"
+    noisy = findings_of(model.latency(), model.parallelism(noise=0.9))["misses"]
+    assert noisy.next_command == "membench survey --only parallelism,latency --rounds 25"
+    wide = findings_of(model.interleave_write(slice_width=MiB))["slice-width"]
+    assert wide.next_command == "membench interleave-write --width 8KiB..64KiB --rows 64"
+
+
+def test_charts_draw_the_figures_that_the_text_quotes(found):
+    padding, gap, distance = (found[name] for name in ("padding", "prefetch-gap", "prefetch-distance"))
+    slowdowns = padding.chart.points.set_index("width_bytes")["value"]
+    assert slowdowns.max() == padding.values["worst_slowdown"]
+    assert slowdowns[64] > padding.chart.limit > slowdowns[128]
+    assert gap.chart.below.points["value"].tolist() == pytest.approx([30, 80, 97, 100, 100])
+    assert "At a gap of 0, 30% arrive" in gap.detail
+    assert distance.chart.points.set_index("distance")["value"][2] == distance.values["speedup"]
+
+
+def test_a_range_of_prefetch_gaps_holds_no_gap_that_fails():
+    samples = model.prefetch()
+    samples.loc[samples["gap"] == 0, ["resident", "time_ns"]] = 1, 1e6 / 23
+    values = findings_of(samples)["prefetch-gap"].values
+    assert (values["gap_least"], values["gap_most"]) == (8, 16)
 
 
 def test_a_clear_absence_is_an_answer():

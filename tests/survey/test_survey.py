@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from sysroots import Sysroot, x86
 
+import membench
 from membench import suite
 from membench.errors import CheckFailed, Unavailable
 from membench.schema.units import GiB, MiB
@@ -48,6 +49,12 @@ def statuses(folder):
 
 def test_every_built_in_experiment_is_in_the_survey():
     assert set(suite.survey_parts()) == set(suite.experiments())
+
+
+def test_rounds_replace_the_surveys_own(cli, tmp_path, machine, no_figures):
+    assert cli("survey", "--smoke", "--only", "flush", "--rounds", "3", "-o", "out").returncode == 0
+    assert set(membench.load(tmp_path / "out/flush.csv")["round_id"]) == {0, 1, 2}
+    assert {request.effort.rounds for request in measuring.plan("tlb", machine, False, 25)} == {25}
 
 
 def test_a_finished_survey_is_kept_unless_forced(cli, tmp_path, no_figures):

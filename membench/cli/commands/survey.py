@@ -15,6 +15,7 @@ from membench import __version__, suite
 from membench.cli.output import format_option, plain_text, print_frame
 from membench.cli.reporting import note, progress_bar
 from membench.engine.axes import Axis
+from membench.engine.options import MOST_ROUNDS
 from membench.errors import BadInput, MembenchError, Unavailable
 from membench.lazy import pd
 from membench.schema.units import format_cpus
@@ -40,6 +41,12 @@ _OVERHEAD_SECONDS = 0.7  # for each experiment: its process, its file and its pa
 @click.option("--skip", metavar="NAME,...", multiple=True, help="Leave these experiments out.")
 @click.option("--smoke", is_flag=True, help="Small buffers and few samples: a check, not a result.")
 @click.option(
+    "--rounds",
+    type=click.IntRange(1, MOST_ROUNDS),
+    metavar="N",
+    help="Rounds of every point; more of them narrow the intervals. [default: 6 to 9]",
+)
+@click.option(
     "--resume", is_flag=True, help="Go on in DIR even if it is finished; an unfinished one always is."
 )
 @click.option("--force", is_flag=True, help="Replace the survey in DIR.")
@@ -51,6 +58,7 @@ def command(
     only: tuple[str, ...],
     skip: tuple[str, ...],
     smoke: bool,
+    rounds: int | None,
     resume: bool,
     force: bool,
     dry_run: bool,
@@ -71,7 +79,7 @@ def command(
         raise BadInput("--resume goes on in an earlier survey's folder: name it with -o, and drop --force")
     machine = read_machine(Path(sysroot) if sysroot else None)
     if dry_run:
-        _print_plan(names, machine, smoke, output_format)
+        _print_plan(names, machine, smoke, rounds, output_format)
         return
     if (path := _folder_path(output)) is None:
         return
@@ -85,7 +93,7 @@ def command(
                 f"{path} holds a finished survey: choose another folder, or replace it with --force"
             )
         try:
-            findings = _write_report(folder, _measure(folder, names, machine, smoke))
+            findings = _write_report(folder, _measure(folder, names, machine, smoke, rounds))
         except KeyboardInterrupt:
             note(f"the finished experiments are in {path}; to go on, run this again with -o {path}")
             raise
@@ -130,13 +138,15 @@ def _folder_path(output: str | None) -> Path | None:
     return expand_path(output)
 
 
-def _print_plan(names: Sequence[str], machine: Machine, smoke: bool, output_format: str) -> None:
+def _print_plan(
+    names: Sequence[str], machine: Machine, smoke: bool, rounds: int | None, output_format: str
+) -> None:
     from membench.survey.measuring import plan
 
     frames, totals = [], []
     for name in names:
         try:
-            requests = plan(name, machine, smoke)
+            requests = plan(name, machine, smoke, rounds)
         except Unavailable as reason:
             note(f"skipped {name}: {reason}")
             continue
@@ -155,7 +165,9 @@ def _print_plan(names: Sequence[str], machine: Machine, smoke: bool, output_form
     note(f"{by_experiment['points'].sum()} points; expected time {expected:.1f} s")
 
 
-def _measure(folder: Folder, names: Sequence[str], machine: Machine, smoke: bool) -> dict[str, pd.DataFrame]:
+def _measure(
+    folder: Folder, names: Sequence[str], machine: Machine, smoke: bool, rounds: int | None
+) -> dict[str, pd.DataFrame]:
     from membench.storage.files import save
     from membench.survey.measuring import measure
 
@@ -168,7 +180,7 @@ def _measure(folder: Folder, names: Sequence[str], machine: Machine, smoke: bool
             continue
         title = f"[{number}/{len(names)}] {name}"
         with progress_bar(title) as advance:
-            outcome, samples = measure(name, machine, smoke, advance)
+            outcome, samples = measure(name, machine, smoke, advance, rounds)
         with stops_deferred():
             if samples is not None:
                 save(samples, folder.samples_path(name).absolute(), force=True)

@@ -2,8 +2,16 @@
 
 from __future__ import annotations
 
-from membench.analysis.finding import ADVICE, HARMLESS, LEAST_GAIN, Chart, Finding, Unresolved
-from membench.analysis.results import Results, ratio, require_trusted
+from membench.analysis.finding import (
+    ADVICE,
+    HARMLESS,
+    LEAST_GAIN,
+    USE_SURVEY_POINTS,
+    Chart,
+    Finding,
+    Unresolved,
+)
+from membench.analysis.results import Results, ratio, ratio_points, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import Count
 from membench.engine.experiment import Effort, Experiment
@@ -115,19 +123,21 @@ def _findings(results: Results) -> list[Finding]:
 def _prefetch_distance(finding: Finding, results: Results) -> None:
     cold = tuple(set(results.points("tile-gemm").get("cold", ())) - {"none"})
     points = results.sweep("tile-gemm", ["distance"], cold=cold)
-    finding.rests_on(points, chart=Chart(points, "distance"))
+    finding.rests_on(points)
     if points["distance"].iloc[0] != 0 or len(points) < 2:
-        raise Unresolved("It needs a cold product at distance 0 and at others.")
+        raise Unresolved("It needs a cold product at distance 0 and at others.", USE_SURVEY_POINTS)
+    gains = {int(row["distance"]): ratio(row, points.iloc[0]) for _, row in points.iloc[1:].iterrows()}
+    drawn = ratio_points(gains, points, "distance", "times as fast as no prefetch")
+    finding.chart = Chart(drawn, "distance", x_label="K-blocks ahead", limit=1)
     require_trusted(points.iloc[:1])
     require_trusted(points, share=0.75)
-    gains = {int(row["distance"]): ratio(row, points.iloc[0]) for _, row in points.iloc[1:].iterrows()}
     best = max(gains.values(), key=lambda gain: gain.value)
     shape = " x ".join(str(points[side].iloc[0]) for side in "mnk" if side in points)
     # The nearest distance that is about as good as the best keeps the fewest lines waiting in the cache.
     for distance, gain in gains.items():
         if gain.low > 1 and gain.value >= max(LEAST_GAIN, best.value / LEAST_GAIN):
             require_trusted(where(points, distance=distance))
-            finding.chart = Chart(points, "distance", marks=[(distance, distance)])
+            finding.mark((distance, distance))
             finding.resolve(
                 f"{counted(distance, 'K-block')} ahead, {gain.value:.2f} times as fast",
                 f"A {shape} product on cold operands runs {gain} times as fast as with no prefetch.",
@@ -137,7 +147,7 @@ def _prefetch_distance(finding: Finding, results: Results) -> None:
             return
     detail = f"At its best distance, a cold {shape} product runs {best} times as fast as with no prefetch."
     if not all(gain.value < LEAST_GAIN and gain.high < HARMLESS for gain in gains.values()):
-        raise Unresolved(detail)
+        raise Unresolved(f"{detail} The intervals show neither a gain nor its absence.")
     finding.resolve("none helps a cold tile GEMM", detail, distance=None, speedup=best.value)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.finding import GPU, Finding, Unresolved, rounded
+from membench.analysis.finding import GPU, USE_SURVEY_POINTS, Finding, Unresolved, rounded
 from membench.analysis.results import Results, estimate, ratio, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import Axis, Count
@@ -93,7 +93,7 @@ def _gemm(finding: Finding, results: Results) -> None:
     points = results.points("gpu-tile-gemm")
     best = points[points["case"] != "cublas"].nlargest(1, "value")
     if best.empty:
-        raise Unresolved("Only cuBLAS was measured.")
+        raise Unresolved("Only cuBLAS was measured.", USE_SURVEY_POINTS)
     problem = ("m", "n", "k", "dtype", "a_layout", "b_layout", "c_layout", "cold")
     rivals = where(points, **{column: best[column].iloc[0] for column in problem if column in best})
     library = where(rivals, case="cublas").head(1)

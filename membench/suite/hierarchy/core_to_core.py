@@ -167,7 +167,10 @@ def _clusters(finding: Finding, results: Results) -> None:
     finding.rests_on(_spread(pairs))
     cpus = len({*pairs["from_cpu"], *pairs["to_cpu"]})
     if cpus < LEAST_CPUS_TO_CLUSTER:
-        raise Unresolved(f"Clusters take {LEAST_CPUS_TO_CLUSTER} CPUs to show, and {cpus} were measured.")
+        raise Unresolved(
+            f"Clusters take {LEAST_CPUS_TO_CLUSTER} CPUs to show, and {cpus} were measured.",
+            f"Run it where at least {LEAST_CPUS_TO_CLUSTER} CPUs are allowed.",
+        )
     require_trusted(pairs, share=0.75)
     found = find_clusters(pairs.pivot_table("value", "from_cpu", "to_cpu"))
     if not found.groups or found.within_ns is None or found.between_ns is None:

@@ -128,7 +128,9 @@ def _huge_pages(finding: Finding, results: Results) -> None:
             _huge_page_gain(other, results, "tlb", "spread", "loads of a line per page")
         except Unresolved:
             raise in_memory from None
-        vars(finding).update(vars(other), detail=f"{other.detail} {in_memory}")
+        vars(finding).update(
+            vars(other), detail=f"{other.detail} From memory it is not resolved. {in_memory}"
+        )
 
 
 def _huge_page_gain(finding: Finding, results: Results, experiment: str, case: str, loads: str) -> None:
@@ -139,8 +141,8 @@ def _huge_page_gain(finding: Finding, results: Results, experiment: str, case: s
     finding.rests_on(pair, chart=Chart(shown, "size_bytes", "pages", marks=[(size, size)]))
     if where(pair, pages="huge")["warnings"].str.contains("no-huge-pages").any():
         raise Unresolved(
-            "The buffer got no huge pages: see /sys/kernel/mm/transparent_hugepage/enabled. "
-            "Very large ones are not used for a buffer under half their size."
+            "The buffer got no huge pages. Very large ones are not used for a buffer under half their size.",
+            "Set /sys/kernel/mm/transparent_hugepage/enabled to madvise or always.",
         )
     require_trusted(pair)
     loads = f"{loads} over {format_size(size)}"
@@ -150,7 +152,7 @@ def _huge_page_gain(finding: Finding, results: Results, experiment: str, case: s
     elif gain.low > 1 / _NEGLIGIBLE_GAIN and gain.high < _NEGLIGIBLE_GAIN:
         answer = f"under 10% for {loads}"
     else:
-        raise Unresolved(detail)
+        raise Unresolved(f"{detail} That interval shows neither a gain nor its absence.")
     finding.resolve(answer, detail, size_bytes=size, speedup=gain.value, low=gain.low, high=gain.high)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from membench.analysis.finding import BETWEEN_CORES, Chart, Finding, Unresolved
+from membench.analysis.finding import BETWEEN_CORES, USE_SURVEY_POINTS, Chart, Finding, Unresolved
 from membench.analysis.results import Results, estimate, ratio, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import node_axis, size_axis
@@ -133,7 +133,7 @@ def _remote(finding: Finding, results: Results) -> None:
         (points["cpu_node"] != points["memory_node"]) & points["cpu_node"].isin(local["cpu_node"])
     ]
     if remote.empty:
-        raise Unresolved("No node was measured against both its own memory and another's.")
+        raise Unresolved("No node was measured against both its own memory and another's.", USE_SURVEY_POINTS)
     farthest = remote.nlargest(1, "value")
     own = where(local, cpu_node=farthest["cpu_node"].iloc[0])
     from_there = where(points, cpu_node=own["cpu_node"].iloc[0])
@@ -145,7 +145,7 @@ def _remote(finding: Finding, results: Results) -> None:
         f"{estimate(farthest.iloc[0])} ns in node {farthest['memory_node'].iloc[0]}'s."
     )
     if slowdown.low <= 1:
-        raise Unresolved(detail)
+        raise Unresolved(f"{detail} The intervals do not show a difference.")
     finding.resolve(f"up to {slowdown.value:.2f} times the local latency", detail, slowdown=slowdown.value)
 
 

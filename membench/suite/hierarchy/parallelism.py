@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from membench.analysis.finding import CACHES, Chart, Finding, Unresolved
+from membench.analysis.finding import CACHES, USE_SURVEY_POINTS, Chart, Finding, Unresolved
 from membench.analysis.results import Results, ratio, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
 from membench.engine.axes import Count, size_axis
@@ -96,7 +96,7 @@ def _misses_in_flight(finding: Finding, results: Results) -> None:
     finding.rests_on(points, chart=Chart(points, "chains"))
     single, best = where(points, chains=1), points.nsmallest(1, "value")
     if single.empty or len(points) < 3:
-        raise Unresolved("It needs one chain and at least two larger numbers of chains.")
+        raise Unresolved("It needs one chain and at least two larger numbers of chains.", USE_SURVEY_POINTS)
     require_trusted(pd.concat([single, best]))
     require_in_memory(results, single)
     overlap = ratio(single.iloc[0], best.iloc[0])

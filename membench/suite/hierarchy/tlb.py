@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from membench.analysis.finding import CACHES, Chart, Finding, Unresolved, rounded
-from membench.analysis.results import Results, ratios_along, require_trusted
+from membench.analysis.results import Results, require_trusted
 from membench.analysis.sweeps import curve, first_configuration
 from membench.engine.axes import pages_axis, size_axis
 from membench.engine.experiment import Effort, Experiment, Threads
@@ -62,20 +62,29 @@ def translation_ns(rows: pd.DataFrame) -> pd.Series:
 
 
 def tlb_levels(rows: pd.DataFrame) -> list[TlbLevel]:
-    """Each size after which translation becomes, and stays, dearer."""
-    extra = translation_ns(rows)
+    """Each size after which translation becomes, and stays, dearer. One point makes or moves no step."""
+    extra = translation_ns(rows).rolling(3, center=True).median().ffill().bfill()
     lasting = extra[::-1].cummin()[::-1]
     one_cycle = curve(rows, "packed", "size_bytes").min() / 4
     levels: list[TlbLevel] = []
     cost = 0.0
-    while len(levels) < _TLB_LEVELS:
+    for _ in range(_TLB_LEVELS):
         covered = lasting[lasting <= 1.5 * cost + one_cycle]
         if covered.empty or extra.index[-1] < 2 * covered.index[-1]:
             break
-        reach = int(covered.index[-1])
+        reach, cost_before = int(covered.index[-1]), cost
         cost = float(lasting[lasting.index >= 2 * reach].head(3).median())
-        levels.append(TlbLevel(reach, cost))
+        if _is_clearly_dearer(rows, reach, cost_before):
+            levels.append(TlbLevel(reach, cost))
     return levels
+
+
+def _is_clearly_dearer(rows: pd.DataFrame, reach: int, cost_before: float) -> bool:
+    """Whether the intervals show it at two sizes soon after the reach. Without intervals, the values do."""
+    end = rows["low"].where(rows["case"] == "spread", rows["high"])
+    least = translation_ns(rows.assign(value=end.fillna(rows["value"])))
+    soon_after = least[(least.index > reach) & (least.index <= 8 * reach)]
+    return bool((soon_after > cost_before).sum() >= 2)
 
 
 def _meaning(summary: pd.DataFrame) -> str:
@@ -126,27 +135,21 @@ def _findings(results: Results) -> list[Finding]:
 
 def _tlb_reach(finding: Finding, results: Results) -> None:
     points = results.sweep("tlb", ["size_bytes", "case"], case=("spread", "packed"), pages="base")
-    finding.rests_on(points, chart=Chart(points, "size_bytes"))
+    finding.rests_on(points, chart=Chart(points, "size_bytes", x_label="span of the pages"))
     require_trusted(points, share=0.75)
-    slowdown = ratios_along(points, "size_bytes", "spread", "packed")
-    # A reach counts if, at some size soon after it, a page for each line is clearly slower than the control.
-    levels = [
-        level
-        for level in tlb_levels(points)
-        if any(r.low > 1 for size, r in slowdown.items() if level.reach_bytes < size <= 4 * level.reach_bytes)
-    ]
-    if not levels:
-        raise Unresolved(f"Up to {format_size(max(slowdown))}, translation shows no step beyond the noise.")
+    if not (levels := tlb_levels(points)):
+        largest = format_size(points["size_bytes"].max())
+        raise Unresolved(f"Up to {largest}, translation shows no step beyond the noise.")
     reaches = [level.reach_bytes for level in levels]
     spans = [(level.reach_bytes, _last_partly_covered(points, level)) for level in levels]
-    finding.chart = Chart(points, "size_bytes", marks=spans)
+    finding.mark(*spans)
     named = [" to ".join(map(format_size, dict.fromkeys(span))) for span in spans]
     costs = " and ".join(
         f"{rounded(level.miss_ns)} ns past {format_size(level.reach_bytes)}" for level in levels
     )
     finding.resolve(
         f"{', then '.join(named)} on base pages",
-        f"With each line on a page of its own, a load takes longer than with the lines packed: by {costs}.",
+        f"With a page for each line (spread), a load takes longer than with the lines packed: by {costs}.",
         reach_bytes=reaches,
         reach_high_bytes=[high for _, high in spans],
         miss_ns=[level.miss_ns for level in levels],

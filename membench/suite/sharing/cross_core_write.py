@@ -64,7 +64,7 @@ def _cross(finding: Finding, results: Results) -> None:
     require_trusted(pair, also=["smt-siblings"])
     detail = f"Writing {format_size(size)} that another core has just written takes {slowdown} times as long."
     if slowdown.low <= 1:
-        raise Unresolved(detail)
+        raise Unresolved(f"{detail} That interval does not show a cost.")
     finding.resolve(
         f"{slowdown.value:.1f} times slower than one's own",
         f"{detail} Keep each buffer with one thread from step to step.",

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from membench.analysis.finding import ADVICE, HARMLESS, HARMLESS_AT_WORST, Chart, Finding, Unresolved
 from membench.analysis.reported_caches import reported_caches
-from membench.analysis.results import Estimate, Results, ratios_along, require_trusted
+from membench.analysis.results import Estimate, Results, ratio_points, ratios_along, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import Bytes
 from membench.engine.cpu import kernels
@@ -17,7 +17,7 @@ from membench.errors import CheckFailed
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures
-from membench.schema.units import KiB, format_size, geometric_range
+from membench.schema.units import KiB, exact_size, format_size, geometric_range
 from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, ROWS, STORE, TOTAL_RATE, recovery, slices
 from membench.suite.surveying import Options, SurveyPart, default_site
 
@@ -103,8 +103,8 @@ def _padding(finding: Finding, results: Results) -> None:
     worst = max(slowdowns, key=lambda narrower: slowdowns[narrower].value)
     finding.resolve(
         format_size(width),
-        f"Threads that keep writing data {format_size(worst)} apart run {slowdowns[worst]} times slower than "
-        f"on private buffers; {format_size(width)} apart, {slowdowns[width]} times.",
+        f"Threads that keep writing data {format_size(worst)} apart take {slowdowns[worst]} times as long as "
+        f"on private buffers. At {format_size(width)} apart they take {slowdowns[width]} times as long.",
         padding_bytes=width,
         worst_slowdown=slowdowns[worst].value,
     )
@@ -121,7 +121,8 @@ def _slice_width(finding: Finding, results: Results) -> None:
     finding.resolve(
         f"{format_size(width)} of each row per thread",
         f"Writing slices of {format_size(narrower)} into one matrix takes {slowdowns[narrower]} times "
-        f"as long as writing private ones; at {format_size(width)}, {slowdowns[width]} times.{spills}",
+        f"as long as writing private ones. Slices of {format_size(width)} take {slowdowns[width]} times "
+        f"as long.{spills}",
         width_bytes=width,
     )
 
@@ -139,12 +140,19 @@ def _safe_width(finding: Finding, results: Results, hot: bool) -> tuple[int, dic
     cases = ("strided" if len(where(measured, case="strided", rows=wanted)) else "partitioned", "interleaved")
     varying = ["width_bytes", "case", "size_bytes"]
     points = results.sweep("interleave-write", varying, case=cases, rows=wanted, store="plain")
-    finding.rests_on(points, chart=Chart(points, "width_bytes"))
     slowdowns = ratios_along(points, "width_bytes", *cases)
+    drawn = ratio_points(slowdowns, points, "width_bytes", f"times as long as {cases[0]}")
+    x_label = "distance between the threads' data" if hot else "bytes of each row per thread"
+    finding.rests_on(points, chart=Chart(drawn, "width_bytes", x_label=x_label, limit=HARMLESS))
     require_trusted(points, also=["smt-siblings"], share=0.5)
     hurting = [width for width, slowdown in slowdowns.items() if _hurts(slowdown)]
     if not hurting:
-        raise Unresolved("With these rows, no width is clearly slower when shared.")
+        raise Unresolved(
+            "With these rows, no width is clearly slower when shared.",
+            "Two CPUs that share a cache pay little for sharing. See which CPUs lie far apart, and survey "
+            "two of those under taskset.",
+            "membench core-to-core",
+        )
     for width, slowdown in slowdowns.items():
         if (
             width > hurting[-1]
@@ -153,12 +161,20 @@ def _safe_width(finding: Finding, results: Results, hot: bool) -> tuple[int, dic
             and slowdown.high <= HARMLESS_AT_WORST
         ):
             require_trusted(where(points, width_bytes=(hurting[-1], width)))
-            finding.chart = Chart(points, "width_bytes", marks=[(width, max(slowdowns))])
+            finding.mark((width, max(slowdowns)))
             return width, slowdowns
     finding.values = {"more_than_bytes": hurting[-1]}
+    last = hurting[-1]
+    still = f"Sharing still takes {slowdowns[last]} times as long at {format_size(last)}"
+    if last < max(slowdowns):
+        raise Unresolved(f"{still}, and no wider point is clearly harmless.")
+    fewer_rows = (
+        points["rows"].iloc[0] if hot else max(points["rows"].iloc[0] // 4, 2 * MOST_ROWS_OF_HOT_DATA)
+    )
     raise Unresolved(
-        f"Sharing still takes {slowdowns[hurting[-1]]} times as long at {format_size(hurting[-1])}, and no "
-        "wider point is clearly harmless."
+        f"{still}, the widest measured.",
+        "Measure wider slices.",
+        f"membench interleave-write --width {exact_size(last)}..{exact_size(8 * last)} --rows {fewer_rows}",
     )
 
 

@@ -5,7 +5,15 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.finding import ADVICE, HARMLESS_AT_WORST, Chart, Finding, Unresolved, rounded
+from membench.analysis.finding import (
+    ADVICE,
+    HARMLESS_AT_WORST,
+    USE_SURVEY_POINTS,
+    Chart,
+    Finding,
+    Unresolved,
+    rounded,
+)
 from membench.analysis.results import Results, estimate, ratio, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import Axis, Count, size_axis
@@ -114,9 +122,12 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
     measured = where(results.points("prefetch"), source="memory")
     hint = next((case for case in ("t1", "t2", "t0") if len(where(measured, case=case))), "t1")
     points = results.sweep("prefetch", ["gap"], case=hint, source="memory")
-    finding.rests_on(points, chart=Chart(points, "gap"))
     if "resident" not in points or len(points) < 3:
-        raise Unresolved("It needs three gaps or more, each with the share of lines that arrived.")
+        cause = "It needs three gaps or more, each with the share of lines that arrived."
+        raise Unresolved(cause, USE_SURVEY_POINTS)
+    shares = points.assign(value=100 * points["resident"], low=math.nan, high=math.nan, unit="% arrived")
+    arrivals = Chart(shares, "gap", x_label="idle instructions between prefetches", limit=100 * _ARRIVED)
+    finding.rests_on(points, chart=Chart(points, "gap", below=arrivals))
     finding.evidence["resident"] = points["resident"].to_numpy()
     require_trusted(points, share=0.75)
     # Real loads always arrive, so what they lose was evicted afterwards, or is the probe's noise.
@@ -125,22 +136,32 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
         points["resident"] >= _ARRIVED * points["gap"].map(loads).fillna(1).clip(lower=_ARRIVED)
     ]
     if complete.empty:
-        raise Unresolved(f"At no gap do more than {points['resident'].max():.0%} of the lines arrive.")
+        raise Unresolved(
+            f"At no gap do more than {points['resident'].max():.0%} of the lines arrive.",
+            "Try the other hints, and longer gaps.",
+            "membench prefetch --source memory --gap 0..1024",
+        )
     best = complete.nlargest(1, "value").iloc[0]
     shortfalls = [ratio(point, best) for _, point in complete.iterrows()]
     good = complete[[share.value >= NEAR_BEST or share.high >= 1 for share in shortfalls]]
+    # The answer is a range, so it stops at the first gap on either side of the best that falls short.
+    stretch = (~points["gap"].isin(good["gap"])).cumsum()
+    good = good[stretch[good.index] == stretch[points["gap"] == best["gap"]].iloc[0]]
     require_trusted(good, share=0.5)
     if best["high"] > HARMLESS_AT_WORST * best["low"]:
         raise Unresolved(f"The best rate varies too much between rounds: {estimate(best)} GB/s.")
     least, most = int(good["gap"].min()), int(good["gap"].max())
-    finding.chart = Chart(points, "gap", marks=[(least, most)])
+    finding.mark((least, most))
     span = f"{least} to {most}" if least < most else str(least)
-    burst = points.iloc[0]
+    detail = (
+        f"At a gap of {span}, at least {good['resident'].min():.0%} of the lines prefetched from memory "
+        f"arrive in the cache, at up to {estimate(best)} GB/s."
+    )
+    if (burst := points.iloc[0])["gap"] < least:
+        detail += f" At a gap of {burst['gap']}, {burst['resident']:.0%} arrive, at {estimate(burst)} GB/s."
     finding.resolve(
-        f"{span} instructions apart, for {rounded(best['value'])} GB/s",
-        f"With that gap, at least {good['resident'].min():.0%} of the lines prefetched from memory ({hint}) "
-        f"are cached afterwards, at up to {estimate(best)} GB/s. With a gap of {burst['gap']}, "
-        f"{burst['resident']:.0%} are.",
+        f"{span} instructions apart ({hint}), for {rounded(best['value'])} GB/s",
+        detail,
         gap_least=least,
         gap_most=most,
         gb_per_s=float(best["value"]),

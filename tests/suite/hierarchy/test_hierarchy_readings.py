@@ -90,6 +90,22 @@ def test_tlb_steps_are_found_and_a_cache_step_is_not_one():
     assert "past 6 MiB" in figure
 
 
+@pytest.mark.parametrize(
+    ("case", "pages"),
+    [("packed", 256), ("packed", 1024), ("packed", 16384), ("spread", 512), ("spread", 16384)],
+)
+def test_one_noisy_point_makes_and_moves_no_tlb_step(case, pages):
+    rows = translations(96, 1e9)
+    rows.loc[(rows["case"] == case) & (rows["size_bytes"] == pages * 4 * KiB), ["value", "low", "high"]] += 6
+    assert tlb_levels(rows) == [TlbLevel(384 * KiB, 2)]
+
+
+def test_a_tlb_step_that_the_intervals_do_not_show_is_dropped():
+    rows = translations(96, 3072)
+    rows.loc[(rows["case"] == "spread") & (rows["size_bytes"] > 12 * MiB), "low"] = 5
+    assert tlb_levels(rows) == [TlbLevel(384 * KiB, 2)]
+
+
 def test_a_page_size_without_its_control_does_not_hide_the_other():
     base = translations(64, 1536)
     both = pd.concat([base, base[base["case"] == "spread"].assign(pages="huge")], ignore_index=True)

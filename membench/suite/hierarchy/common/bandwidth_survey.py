@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
-from membench.analysis.finding import ADVICE, CACHES, LEAST_GAIN, Chart, Finding, Unresolved, rounded
+from membench.analysis.finding import (
+    ADVICE,
+    CACHES,
+    LEAST_GAIN,
+    USE_SURVEY_POINTS,
+    Chart,
+    Finding,
+    Unresolved,
+    rounded,
+)
 from membench.analysis.results import Results, estimate, ratios_along, require_trusted
 from membench.analysis.sweeps import sweeps, where
 from membench.engine.site import Site
@@ -14,6 +23,7 @@ from membench.suite.surveying import FEWEST_ROUNDS, Options, default_site, is_va
 
 MOST_THREAD_COUNTS = 10
 SATURATED = 0.9  # of the best rate
+_USE_MORE_CORES = "Run it where more cores are allowed, such as on the whole machine or in a larger guest."
 
 
 def bandwidth_runs(machine: Machine) -> list[Options]:
@@ -58,7 +68,9 @@ def _saturation(finding: Finding, results: Results) -> None:
     points = points.sort_values(["threads", "size_bytes"]).drop_duplicates("threads", keep="last")
     finding.rests_on(points, chart=Chart(points, "threads"))
     if len(points) < 2:
-        raise Unresolved(f"Reads were measured on {points['threads'].iloc[0]} thread(s) only.")
+        raise Unresolved(
+            f"Reads were measured on {points['threads'].iloc[0]} thread(s) only.", _USE_MORE_CORES
+        )
     # Threads that should have had a core each, and did not, gain nothing for another reason.
     cores = results.sidecar("bandwidth").get("machine", {}).get("cores", points["threads"].max())
     require_trusted(points[points["threads"] <= cores], also=["smt-siblings"], share=0.75)
@@ -68,7 +80,8 @@ def _saturation(finding: Finding, results: Results) -> None:
     finding.values = {"most_threads": int(most["threads"]), "best_gb_per_s": float(best["value"])}
     if enough["threads"] == most["threads"]:
         raise Unresolved(
-            f"Reads still gain at {most['threads']} threads, the most measured: {estimate(most)} GB/s."
+            f"Reads still gain at {most['threads']} threads, the most measured: {estimate(most)} GB/s.",
+            _USE_MORE_CORES,
         )
     require_trusted(where(points, threads=(enough["threads"], best["threads"])))
     if enough["low"] < SATURATED**3 * best["value"] or most["high"] > enough["value"] / SATURATED**4:
@@ -77,7 +90,7 @@ def _saturation(finding: Finding, results: Results) -> None:
             f"{estimate(most)} on {most['threads']}."
         )
     order = "nearest first" if where(points, placement=SPREAD).empty else "going round the L3s and nodes"
-    finding.chart = Chart(points, "threads", marks=[(enough["threads"], most["threads"])])
+    finding.mark((enough["threads"], most["threads"]))
     finding.resolve(
         f"{enough['threads']} of {most['threads']}, for {rounded(enough['value'])} GB/s",
         f"That many threads read memory at {estimate(enough)} GB/s, within 10% of the best, "
@@ -96,7 +109,7 @@ def _streaming_stores(finding: Finding, results: Results) -> None:
     threads, largest = int(points["threads"].iloc[0]), max(gains)
     require_trusted(where(points, size_bytes=largest))
     if len(gains) < 3:
-        raise Unresolved("Fewer than three sizes were measured with both kinds of store.")
+        raise Unresolved("Fewer than three sizes were measured with both kinds of store.", USE_SURVEY_POINTS)
     on = "one thread" if threads == 1 else f"{threads} threads"
     detail = (
         f"On {on} at {format_size(largest)}, streaming is {gains[largest]} times as fast as plain stores."
@@ -108,11 +121,11 @@ def _streaming_stores(finding: Finding, results: Results) -> None:
         last_loss = max((size for size, gain in gains.items() if gain.value < LEAST_GAIN), default=0)
         size = min(size for size, gain in gains.items() if size > last_loss and gain.low > 1)
         require_trusted(where(points, size_bytes=size))
-        finding.chart = Chart(points, "size_bytes", marks=[(size, largest)])
+        finding.mark((size, largest))
         answer = f"from {format_size(size)} on {on}"
         detail += f" At {format_size(last_loss)}, {gains[last_loss]} times." if last_loss else ""
     else:
-        raise Unresolved(detail + crowd)
+        raise Unresolved(f"{detail} That interval shows neither a gain nor its absence.{crowd}")
     finding.resolve(answer, detail + crowd, from_bytes=size, threads=threads, speedup=gains[largest].value)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from membench.analysis.levels import Hierarchy, Level, find_levels
 from membench.analysis.reported_caches import reported_caches
 from membench.analysis.results import Estimate, Results, estimate, require_narrow, require_trusted
 from membench.lazy import np, pd
-from membench.schema.units import format_size
+from membench.schema.units import MiB, exact_size, format_size
 
 WIDEST_SIZE_RANGE = 6.0  # high over low
 MOST_OF_A_PLATEAU = 0.5
@@ -22,6 +23,10 @@ class Curve:
     points: pd.DataFrame
     hierarchy: Hierarchy
     reported: dict[int, int]
+
+    @property
+    def experiment(self) -> str:
+        return str(self.points["experiment"].iloc[0])
 
     @property
     def past_caches_bytes(self) -> float:
@@ -104,7 +109,8 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
     answer = [f"{rounded(latency.value)} ns"]
     detail = [f"A dependent load takes {latency} ns."]
     marked = (level.size_low_bytes or level.first_bytes, level.size_high_bytes or level.last_bytes)
-    finding.rests_on(plateau, chart=Chart(curve.points, "size_bytes", marks=[marked]))
+    finding.rests_on(plateau)
+    finding.mark(marked)
 
     if level.size_bytes:
         answer.insert(
@@ -138,12 +144,11 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
     require_trusted(curve.points, share=MOST_OF_A_PLATEAU)
     if level is None:
         if name == "memory" or not curve.hierarchy.memory:
-            raise Unresolved(f"{' '.join(curve.hierarchy.notes)} {says}".strip())
-        raise Unresolved(
-            f"The latency curve shows no plateau for it. {says} Other cores or guests may be using it."
-        )
+            raise _curve_too_short(f"{' '.join(curve.hierarchy.notes)} {says}", curve)
+        raise _no_clear_plateau(f"The latency curve shows no plateau for it. {says}", curve)
     if level.inferred:
-        raise Unresolved(f"It has no plateau of its own, only a slow approach to the next level's. {says}")
+        cause = f"It has no plateau of its own, only a slow approach to the next level's. {says}"
+        raise _no_clear_plateau(cause, curve)
     require_trusted(curve.plateau(level), share=MOST_OF_A_PLATEAU)
     latency = curve.latency(level)
     for neighbour in levels[max(levels.index(level) - 1, 0) : levels.index(level) + 2]:
@@ -152,11 +157,24 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
             raise Unresolved(f"Its latency, {latency} ns, overlaps that of {neighbour.name}. {says}".strip())
     if name != "memory":
         if not (level.size_low_bytes and level.size_high_bytes):
-            raise Unresolved(f"The curve ends inside it, at {format_size(level.last_bytes)}. {says}".strip())
+            raise _curve_too_short(
+                f"The curve ends inside it, at {format_size(level.last_bytes)}. {says}", curve
+            )
         if level.size_high_bytes > WIDEST_SIZE_RANGE * level.size_low_bytes:
             span = f"{format_size(level.size_low_bytes)} to {format_size(level.size_high_bytes)}"
-            raise Unresolved(f"Latency climbs gradually from {span}, with no clear end. {says}".strip())
+            raise _no_clear_plateau(f"Latency climbs gradually from {span}, with no clear end. {says}", curve)
     return level
+
+
+def _curve_too_short(cause: str, curve: Curve) -> Unresolved:
+    last = exact_size(4 << int(curve.points["size_bytes"].max() - 1).bit_length())
+    command = f"membench {curve.experiment} --case random --size 4KiB..{last}"
+    return Unresolved(cause.strip(), "Measure a longer curve.", command)
+
+
+def _no_clear_plateau(cause: str, curve: Curve) -> Unresolved:
+    advice = "Other cores or guests may be using the cache. Measure a denser curve while the machine is idle."
+    return Unresolved(cause.strip(), advice, f"membench {curve.experiment} --case random")
 
 
 def _best_inside(reads: pd.DataFrame, level: Level) -> pd.DataFrame:
@@ -170,7 +188,11 @@ def _best_inside(reads: pd.DataFrame, level: Level) -> pd.DataFrame:
 def require_in_memory(results: Results, points: pd.DataFrame) -> None:
     curve = latency_curve(results)
     if curve.hierarchy.memory is None:
-        raise Unresolved("The latency curve does not show where memory begins.")
+        raise _curve_too_short("The latency curve does not show where memory begins.", curve)
     smallest = (points["size_bytes"] * points["threads"]).min()
     if not smallest >= curve.past_caches_bytes:
-        raise Unresolved(f"A working set of {format_size(smallest)} may still lie partly in a cache.")
+        raise Unresolved(
+            f"A working set of {format_size(smallest)} may still lie partly in a cache.",
+            f"It needs {format_size(curve.past_caches_bytes)} or more.",
+            f"membench {points['experiment'].iloc[0]} --size {math.ceil(curve.past_caches_bytes / MiB)}MiB",
+        )
