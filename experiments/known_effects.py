@@ -18,6 +18,7 @@ import membench
 from membench.analysis.summary import round_values
 
 SHARING = ("cross-core-read", "interleave-write", "copy-out", "shared-read", "flush", "prefetch")
+COSTS = ("contention", "random-access", "alignment", "page-faults")
 Figure = tuple[str, float, str, float]  # what, measured, "at least" or "at most", bound
 
 
@@ -75,6 +76,33 @@ def effects() -> list[Figure]:
     ]
 
 
+def values(name: str, by: str, **options) -> pd.Series:
+    return membench.summarize(membench.run(name, **options)).set_index(by)["value"]
+
+
+def textbook_effects() -> list[Figure]:
+    add = values("contention", "sharing", case="add", threads=2)
+    independent = values("random-access", "size_bytes", case="read")
+    memory = independent.index.max()
+    dependent = values("latency", "size_bytes", case="random", size=memory)
+    load, store = (values("alignment", "offset_bytes", case=c, offset="0,60") for c in ("load", "store"))
+    touch = membench.summarize(membench.run("page-faults", case="touch", threads=1)).set_index("pages")
+    per_byte = touch["value"] / touch["page_bytes"]
+    ratios = [
+        ("contention: add, same-line / own-line", add["same-line"] / add["own-line"], 3),
+        ("contention: add, same-word / own-line", add["same-word"] / add["own-line"], 3),
+        (
+            "random-access: dependent / independent reads of memory",
+            dependent[memory] / independent[memory],
+            4,
+        ),
+        ("alignment: load across a line / aligned", load[60] / load[0], 1.1),
+        ("alignment: store across a line / aligned", store[60] / store[0], 1.1),
+        ("page-faults: time per byte, base / huge", per_byte["base"] / per_byte["huge"], 1.1),
+    ]
+    return [(what, ratio, "at least", bound) for what, ratio, bound in ratios]
+
+
 def seconds_from_the_shell(*arguments: str, repeats: int = 1) -> float:
     times = []
     for _ in range(repeats):
@@ -98,13 +126,15 @@ def costs() -> list[Figure]:
             "at most",
             300,
         ),
+        # After the resident set, since a table in memory is larger than that bound.
+        *((f"{name}, s", seconds_from_the_shell(name), "at most", 10) for name in COSTS),
     ]
 
 
 def main() -> int:
     missed = False
     # The costs come first: a child's resident set starts from this process's.
-    for what, measured, relation, bound in [*costs(), *effects()]:
+    for what, measured, relation, bound in [*costs(), *effects(), *textbook_effects()]:
         holds = measured >= bound if relation == "at least" else measured <= bound
         missed |= not holds
         print(f"{what:58} {measured:7.3g}  {relation} {bound:<5.3g} {'ok' if holds else 'MISSED'}")

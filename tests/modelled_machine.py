@@ -113,7 +113,45 @@ def tile_gemm(cold=(50, 55, 78, 80, 79), **options):
     return samples_of("tile-gemm", "GFLOP/s", points, case="tiled", m=32, n=256, k=4096, **options)
 
 
+def contention(shared=40, **options):
+    points = [
+        ({"sharing": sharing, "threads": threads, "fairness": 0.5 + 1 / threads}, time)
+        for threads in (2, 4)
+        for sharing, time in (("own-line", 5), ("same-word", shared * threads / 4))
+    ]
+    fixed = {"case": "add", "extra_axes": "sharing", "extra_metrics": "fairness"}
+    return samples_of("contention", "ns", points, **fixed | options)
+
+
+def random_access(**options):
+    points = [({"size_bytes": size}, by_level(size, [0.2, 0.6, 2, 8])) for size in (16 * KiB, 256 * MiB)]
+    return samples_of("random-access", "ns", points, **{"case": "read"} | options)
+
+
+def alignment(**options):
+    spans = {0: (1, 1), 60: (2, 1), 2048: (1, 1), 4092: (2, 2)}
+    times = {"load": [1, 2, 1, 7], "store": [1, 3, 1, 30], "alias": [4, 2, 1, 7]}
+    points = [
+        ({"case": case, "offset_bytes": offset, "lines_touched": lines, "pages_touched": pages}, time)
+        for case, of_case in times.items()
+        for (offset, (lines, pages)), time in zip(spans.items(), of_case, strict=True)
+    ]
+    fixed = {"width_bytes": 8, "extra_axes": "offset_bytes", "extra_metrics": "lines_touched;pages_touched"}
+    return samples_of("alignment", "ns", points, **fixed | options)
+
+
+def page_faults(**options):
+    points = [
+        ({"pages": "base", "page_bytes": 4 * KiB}, 1000),
+        ({"pages": "huge", "page_bytes": 2 * MiB}, 64_000),
+    ]
+    return samples_of(
+        "page-faults", "ns", points, case="touch", size_bytes=2 * MiB, extra_metrics="page_bytes", **options
+    )
+
+
 def whole_survey(**options):
     makers = (latency, bandwidth, tlb, parallelism, core_to_core, cross_core_write, numa)
+    makers += (contention, random_access, alignment, page_faults)
     frames = [make(**options) for make in (*makers, interleave_write, prefetch, tile_gemm)]
     return {frame["experiment"].iloc[0]: frame for frame in frames}

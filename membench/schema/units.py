@@ -33,6 +33,8 @@ def parse_size(text: str) -> int:
 
 
 def format_size(size: float) -> str:
+    if size < 64 * KiB and size % 1 == 0 and size % 64:
+        return f"{size:.0f} B"  # an offset of 4092 must not read as 4 KiB
     for unit, name in ((GiB << 10, "TiB"), (GiB, "GiB"), (MiB, "MiB"), (KiB, "KiB")):
         if size >= unit:
             return f"{round(size / unit, 2):.4g} {name}"

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from membench.suite.surveying import SurveyPart
 
 
-FAMILIES = ("hierarchy", "sharing", "gemm", "gpu")
+FAMILIES = ("hierarchy", "sharing", "costs", "gemm", "gpu")
 
 
 @functools.cache

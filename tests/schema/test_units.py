@@ -79,3 +79,4 @@ def test_bad_values_name_their_option(given):
 
 def test_sizes_print_in_binary_units():
     assert [format_size(n) for n in (8, 1024, 1992294, 10 << 30)] == ["8 B", "1 KiB", "1.9 MiB", "10 GiB"]
+    assert [format_size(n) for n in (4088, 4092, 4096)] == ["4088 B", "4092 B", "4 KiB"]

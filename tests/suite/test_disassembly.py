@@ -77,7 +77,10 @@ def vector_kernels(isa):
         name.removesuffix(f"_{isa}"): each for name, each in kernels().items() if name.endswith(f"_{isa}")
     }
     assert {"read", "write_plain", "write_stream"} <= found.keys()
-    return {name: each for name, each in found.items() if not name.startswith("gemm")}
+    # These have tests of their own.
+    return {
+        name: each for name, each in found.items() if not name.startswith(("gemm", "random", "alignment"))
+    }
 
 
 def loads(code, width):
@@ -156,3 +159,22 @@ def test_no_kernel_uses_a_wider_instruction_set_than_its_name_says():
         if "avx512" not in name and "amx" not in name:
             assert not re.search(r"zmm|mm(1[6-9]|[23]\d)|\{k\d", kernel.code), name
             assert "avx2" in name or not re.search("^v", kernel.code, re.MULTILINE), name
+
+
+def test_an_alignment_kernel_makes_sixteen_accesses_of_its_width_in_each_turn():
+    for isa, width in WIDTHS.items():
+        for case, expected in {"load": (16, 0), "store": (0, 16), "alias": (16, 16)}.items():
+            loop = kernels()[f"alignment_{case}_{isa}"].loops
+            assert (len(loads(loop, width)), len(stores(loop, width))) == expected, (case, isa)
+
+
+@pytest.mark.skipif(not X86, reason="NEON has no gathers")
+def test_random_access_is_scalar_or_one_instruction_as_its_case_says():
+    for name in ("read", "write", "update"):
+        loop = kernels()[f"random_{name}_scalar"].loops
+        assert "mm" not in loop, name
+        assert loop.count("QWORD PTR") >= 8, name
+    for name, count in {"read_avx2": 2, "read_avx512": 1, "write_avx512": 1}.items():
+        assert len(re.findall("^vp(gather|scatter)qq", kernels()[f"random_{name}"].loops, re.M)) == count, (
+            name
+        )

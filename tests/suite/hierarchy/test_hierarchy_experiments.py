@@ -6,13 +6,13 @@ import tarfile
 from dataclasses import replace
 
 import pytest
+from declaring import sabotaged
 from places import SHARED
 
 import membench
 from membench import suite
 from membench.engine.request import make_request
 from membench.engine.site import Site
-from membench.engine.steps import Phase, Plan
 from membench.errors import BadInput, CheckFailed
 from membench.machine import read_machine
 from membench.machine.topology import Cache, Cpu, Node
@@ -78,24 +78,6 @@ def test_narrower_vectors_enter_the_trial_only_if_no_isa_was_named(larger_machin
     for options, narrower in (({}, True), ({"isa": "avx512"}, False)):
         (planned,) = request("bandwidth", machine, case="copy", size="1GiB", **options).points
         assert any(plan.variant.endswith("avx2") for plan in planned.plans) == narrower
-
-
-def sabotaged(name, change):
-    """The experiment with `change` applied to each step that does the measured work."""
-    experiment = suite.named(name)
-
-    def mend(phase):
-        return Phase({t: change(step) for t, step in phase.by_thread().items()}, phase.timed, phase.steady)
-
-    def plan(point):
-        plans = experiment.plan(point)
-        first = plans if isinstance(plans, Plan) else plans[0]
-        for phase in (*first.setup, *first.phases):
-            # The check knows its phases by identity, so they are changed in place.
-            object.__setattr__(phase, "steps", mend(phase).steps)
-        return first
-
-    return replace(experiment, plan=plan)
 
 
 def short_by(amount, prefix, index):

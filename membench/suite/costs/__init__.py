@@ -1,0 +1,1 @@
+"""What single operations cost: atomics and locks, random and misaligned accesses, page faults."""

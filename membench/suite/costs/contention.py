@@ -1,0 +1,161 @@
+"""Atomic operations and locks as threads are added (native/kernels/costs/contention.c)."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from membench.analysis.finding import BETWEEN_CORES, Chart, Finding, Unresolved, rounded
+from membench.analysis.results import Results, ratios_along, require_trusted
+from membench.analysis.sweeps import where
+from membench.engine.axes import Axis
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.engine.site import Point
+from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.errors import CheckFailed
+from membench.lazy import np, pd
+from membench.machine import Machine
+from membench.present import figures
+from membench.present.naming import which_point
+from membench.present.tables import beside_baseline, relation, worst
+from membench.schema.units import counted, geometric_range
+from membench.suite.surveying import Options, SurveyPart, usable_cores
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_SHARINGS = {
+    "own-line": "on lines of their own",
+    "same-line": "on counters packed side by side",
+    "same-word": "on one counter",
+}
+_APART_BYTES = 4096  # no prefetcher brings a neighbour's line from this far
+_OPERATIONS_PER_SAMPLE, _LEAST_QUOTA = 4096, 256
+# A sample must hold many of a mutex's sleeps and wake-ups, each of tens of microseconds.
+_SLEEPING_MULTIPLE = 8
+
+
+def _plan(point: Point) -> Plan:
+    threads, kernel = point.threads, f"contention_{point.case}"
+    counters, stop = point.buffer(threads * _APART_BYTES), point.buffer(_APART_BYTES)
+    # Half a page in, so that reading the stop word does not alias with writing a counter.
+    pointers = (counters, stop.part(_APART_BYTES // 2))
+    pitch = _APART_BYTES if point.sharing == "own-line" else 0
+    indices = [0] * threads if point.sharing == "same-word" else range(threads)
+    may_sleep = point.case == "mutex" and point.sharing == "same-word" and threads > 1
+    quota = max(_OPERATIONS_PER_SAMPLE // threads, _LEAST_QUOTA) * (_SLEEPING_MULTIPLE if may_sleep else 1)
+    race = Phase([Step(kernel, pointers, [pitch, index, quota], ops=quota) for index in indices], timed=True)
+    collect = Phase([Step(f"{kernel}_collect", pointers, [pitch, threads])])
+
+    def prepare() -> None:
+        counters.array()[:] = 0
+        stop.array()[:] = 0
+
+    def done(timings: Timings) -> Any:
+        """By thread and sample."""
+        return np.array([timings[race, thread].result for thread in range(threads)], np.int64)
+
+    def check(timings: Timings) -> None:
+        if (done(timings).sum(axis=0) != timings[collect, 0].result).any():
+            raise CheckFailed(f"the counters do not hold what the threads added, so {point.case} is void")
+
+    def derive(timings: Timings, thread: int) -> dict[str, Any]:
+        each = done(timings)
+        # With its own count, a starved thread's time per operation would swamp the mean.
+        return {
+            "ops": each.mean(axis=0),
+            "own_ops": each[thread],
+            "fairness": np.round(each.min(axis=0) / each.max(axis=0), 3),
+        }
+
+    return Plan([race, collect], prepare=prepare, check=check, derive=derive, may_sleep=may_sleep)
+
+
+def _thread_counts(machine: Machine) -> list[int]:
+    return geometric_range(1, machine.core_count())
+
+
+def _meaning(summary: pd.DataFrame) -> str:
+    threads = summary["threads"].max()
+    if threads == 1:
+        row: Any = next(summary.nlargest(1, "value").itertuples())
+        return f"One thread takes up to {rounded(row.value)} ns ({row.case}); contention needs --threads 2."
+    compared = beside_baseline(summary, EXPERIMENT.baseline)
+    busiest = compared[compared["threads"] == threads]
+    shared = worst(busiest[busiest["sharing"] != "own-line"])
+    row = shared or next(busiest.nlargest(1, "value").itertuples())
+    at = which_point(row, summary, ("case", "sharing", "threads"))
+    sentence = f"With {counted(threads, 'thread')} {_SHARINGS[row.sharing]}{at}, "
+    sentence += f"each {row.case} takes {rounded(row.value)} ns"
+    sentence += f", {relation(shared)} {_SHARINGS['own-line']}." if shared else "."
+    if "fairness" in busiest and busiest["fairness"].notna().any():
+        least = next(busiest.nsmallest(1, "fairness").itertuples())
+        at = which_point(least, summary, ("threads",))
+        sentence += f" At the least fair{at}, one thread does {least.fairness:.0%} of another's operations."
+    return sentence
+
+
+def _figure(summary: pd.DataFrame) -> Figure:
+    title, ylabel = "Atomics and locks as threads are added", "ns per operation of one thread"
+    if summary["threads"].nunique() < 3:
+        return figures.bars(summary, "threads", "sharing", "case", title=title, ylabel=ylabel)
+    return figures.lines(summary, "threads", "sharing", "case", title=title, ylabel=ylabel, log_y=True)
+
+
+def _survey_runs(machine: Machine) -> list[Options]:
+    return [
+        {"case": "add,mutex", "sharing": "own-line,same-word", "threads": [2, max(2, usable_cores(machine))]}
+    ]
+
+
+def _findings(results: Results) -> list[Finding]:
+    finding = Finding("contention", BETWEEN_CORES, "A shared atomic counter", "contention")
+    return [finding.judged_by(_shared_counter, results)]
+
+
+def _shared_counter(finding: Finding, results: Results) -> None:
+    points = results.sweep("contention", ["threads", "sharing"], case="add")
+    threads, slowdown = max(ratios_along(points, "threads", "same-word", "own-line", by="sharing").items())
+    pair = where(points, threads=threads, sharing=("same-word", "own-line"))
+    finding.rests_on(
+        pair, chart=Chart(points, "threads", "sharing") if points["threads"].nunique() > 1 else None
+    )
+    require_trusted(pair, also=["smt-siblings"])
+    shared_ns = float(where(pair, sharing="same-word")["value"].iloc[0])
+    detail = (
+        f"With {counted(threads, 'thread')} on one counter, an atomic add takes {slowdown} times as long "
+        "as with a counter each."
+    )
+    if threads < 2 or slowdown.low <= 1:
+        raise Unresolved(detail)
+    finding.resolve(
+        f"{rounded(shared_ns)} ns on {threads} threads, {slowdown.value:.1f} times slower than one each",
+        f"{detail} Count per thread, on separate lines, and add up afterwards.",
+        threads=threads,
+        ns=shared_ns,
+        slowdown=slowdown.value,
+    )
+
+
+EXPERIMENT = Experiment(
+    name="contention",
+    question="What do atomic operations and locks cost as threads are added?",
+    cases={
+        "add": "an atomic add",
+        "cas": "a load, then compare-and-swap until it succeeds",
+        "spin-lock": "an increment under a test-and-test-and-set lock",
+        "mutex": "an increment under a default pthread mutex",
+    },
+    plan=_plan,
+    unit="ns",
+    axes=[
+        Axis("sharing", "A counter for each thread, far apart or packed, or one for all.", list(_SHARINGS))
+    ],
+    metrics=["fairness"],
+    threads=Threads(default=_thread_counts),
+    isas={},
+    effort=Effort(round_seconds=0.004),
+    baseline={"sharing": "own-line"},
+    figure=_figure,
+    meaning=_meaning,
+)
+SURVEY = SurveyPart(_survey_runs, _findings, smoke={"case": "add"})

@@ -1,0 +1,193 @@
+"""Independent accesses to random words of a table (native/kernels/costs/random_access.c)."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from membench.analysis.finding import CACHES, Finding, rounded
+from membench.analysis.results import Results, estimate, require_narrow, require_trusted
+from membench.analysis.sweeps import curve, first_configuration
+from membench.engine.axes import size_axis
+from membench.engine.cpu import kernels
+from membench.engine.experiment import Effort, Experiment
+from membench.engine.site import Point, Site
+from membench.engine.steps import Buffer, Part, Phase, Plan, Step, Timings
+from membench.errors import Unavailable
+from membench.lazy import np, pd
+from membench.machine import Machine
+from membench.present import figures
+from membench.present.naming import which_point
+from membench.schema.units import KiB, MiB, format_size, geometric_range
+from membench.suite.hierarchy.common.level_findings import require_in_memory
+from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, expect
+from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+LANES, GOLDEN = 8, 0x9E3779B97F4A7C15  # as in the kernel
+_WORD = 8
+_DRAWS_PER_CALL = 512
+_MOST_SETTLING_DRAWS = 1 << 19
+_WRITTEN = kernels.pattern(1)
+# By case: what it does to a word, and the instruction sets that have it if it is a vector one.
+_KERNELS = {
+    "read": ("read", ()),
+    "write": ("write", ()),
+    "update": ("update", ()),
+    "gather": ("read", ("avx512", "avx2")),
+    "scatter": ("write", ("avx512",)),
+}
+
+
+def lane_words(size: int) -> int:
+    """An odd number of lines, so that the accesses of one draw fall into different cache sets."""
+    return ((size // LANES // LINE - 1) | 1) * LINE // _WORD
+
+
+def visited(words_in_lane: int, draws: range) -> Any:
+    """The indices of the words that these draws visit."""
+    places = [(GOLDEN * draw * draw % 2**64 * words_in_lane) >> 64 for draw in draws]
+    return np.add.outer(places, np.arange(LANES) * words_in_lane).ravel()
+
+
+@dataclass(frozen=True)
+class _Table:
+    """One thread's words, and its count of the draws so far."""
+
+    words: Part
+    counter: Buffer
+
+    @property
+    def lane_words(self) -> int:
+        return self.words.size // _WORD // LANES
+
+    @property
+    def drawn(self) -> int:
+        return int(self.counter.array("uint64")[0])
+
+    def fill(self, operation: str) -> Step:
+        """Words that differ where they are read, so that a read of the wrong one shows."""
+        if operation != "read":
+            return kernels.write(self.words)
+        integers = [self.words.size, *OPERATIONS["read"].inputs[0].bits()]
+        return Step("ramp_fill", [self.words], integers, bytes=self.words.size)
+
+    def visit(self, kernel: str, draws: int) -> Step:
+        integers = [self.lane_words, draws, _WRITTEN]
+        return Step(kernel, [self.words, self.counter], integers, ops=draws * LANES)
+
+    def last_visited(self) -> Any:
+        draws = range(self.drawn - _DRAWS_PER_CALL, self.drawn)
+        return self.words.array("uint64")[visited(self.lane_words, draws)]
+
+
+def _plan(point: Point) -> Plan:
+    operation, vector_isas = _KERNELS[point.case]
+    if vector_isas and point.isa not in vector_isas:
+        raise Unavailable(f"{point.isa} has no {point.case} instruction: it needs {' or '.join(vector_isas)}")
+    isa = point.isa if vector_isas else "scalar"
+    kernel, used = f"random_{operation}_{isa}", LANES * lane_words(point.size) * _WORD
+    tables = [
+        _Table(point.buffer(point.size, thread).part(0, used), point.buffer(_WORD, thread))
+        for thread in range(point.threads)
+    ]
+    setup = [Phase([table.fill(operation) for table in tables])]
+    # Two visits to each line leave the caches as random accesses keep them, and not as the fill did.
+    # Far past the caches, few accesses hit whatever they hold.
+    if point.size < point.beyond_caches / 2:
+        settling = min(2 * used // LINE // LANES, _MOST_SETTLING_DRAWS)
+        # Its bytes, and not a miss for each access, give the expected time.
+        setup += [Phase([replace(table.visit(kernel, settling), bytes=used) for table in tables])]
+    timed = Phase([table.visit(kernel, _DRAWS_PER_CALL) for table in tables], timed=True, steady=True)
+    summing = [Phase([kernels.read(table.words) for table in tables])] if operation == "update" else []
+
+    def prepare() -> None:
+        for table in tables:
+            table.counter.array()[:] = 0
+
+    def check(timings: Timings) -> None:
+        for thread, table in enumerate(tables):
+            run = timings[timed, thread]
+            expect(table.drawn >= int(run.calls.sum()) * _DRAWS_PER_CALL, kernel, thread)
+            if operation == "read":
+                expect(run.result[-1] == table.last_visited().sum(), kernel, thread)
+            elif operation == "write":
+                expect((table.last_visited() == _WRITTEN).all(), kernel, thread)
+            else:
+                total = (kernels.pattern_sum(used, 0) + table.drawn * LANES) % 2**64
+                expect(int(timings[summing[0], thread].result[-1]) == total, kernel, thread)
+
+    return Plan([timed], setup, summing, prepare, check, columns={"isa": isa})
+
+
+def _sizes(site: Site) -> list[int]:
+    """Doublings until a little past L2, then fours. A cache's exact size measures neither level."""
+    last, dense_end = site.beyond_caches, 1 << (2 * site.l2 - 1).bit_length()
+    sizes = geometric_range(16 * KiB, dense_end) + geometric_range(dense_end, max(dense_end, last), 0.5)
+    return [size for size in sizes if 4 * size <= last and size not in (site.l1, site.l2)] + [last]
+
+
+def _meaning(summary: pd.DataFrame) -> str:
+    rows = first_configuration(summary, "size_bytes")
+    first: Any = next(rows.itertuples())
+    times = curve(rows, first.case, "size_bytes")
+    sizes = dict.fromkeys(times.index[[0, -1]])
+    ends = " and ".join(f"{rounded(times[size])} ns over {format_size(size)}" for size in sizes)
+    at = which_point(first, summary, ("case", "size_bytes"))
+    return f"When none waits for another, a random {first.case}{at} takes {ends}."
+
+
+def _figure(summary: pd.DataFrame) -> Figure:
+    title, ylabel = "Independent random accesses", "ns per access (lower is better)"
+    if summary["size_bytes"].nunique() < 3:
+        return figures.bars(summary, panels="size_bytes", title=title, ylabel=ylabel)
+    xlabel = "size per thread"
+    return figures.lines(summary, "size_bytes", title=title, xlabel=xlabel, ylabel=ylabel, log_y=True)
+
+
+def _survey_runs(machine: Machine) -> list[Options]:
+    site = default_site(machine)
+    cases = "read" if is_vast(site) else "read,write"
+    return [{"case": cases, "size": site.beyond_caches, "rounds": FEWEST_ROUNDS}]
+
+
+def _findings(results: Results) -> list[Finding]:
+    finding = Finding("random-access", CACHES, "Independent random reads", "random-access")
+    return [finding.judged_by(_from_memory, results)]
+
+
+def _from_memory(finding: Finding, results: Results) -> None:
+    largest = results.sweep("random-access", ["size_bytes"], case="read", threads=1).tail(1)
+    finding.rests_on(largest)
+    require_trusted(largest)
+    require_in_memory(results, largest)
+    time = estimate(largest.iloc[0])
+    require_narrow("A read", time, "ns")
+    finding.resolve(
+        f"{rounded(time.value)} ns each from memory",
+        f"One core reads a random word of {format_size(largest['size_bytes'].iloc[0])} every {time} ns when "
+        "no read waits for another. Look-ups in a large table approach this if they are made in batches.",
+        ns=time.value,
+    )
+
+
+EXPERIMENT = Experiment(
+    name="random-access",
+    question="How fast are random accesses that do not wait for one another?",
+    cases={
+        "read": "load a random 8-byte word",
+        "write": "store to one",
+        "update": "load it, add to it and store it, as GUPS does",
+        "gather": "load a vector of them with one instruction",
+        "scatter": "store a vector of them with one instruction",
+    },
+    plan=_plan,
+    unit="ns",
+    axes=[size_axis(_sizes, [16 * KiB, 2 * MiB], least=4 * KiB)],
+    effort=Effort(rounds=6, round_seconds=0.001),
+    figure=_figure,
+    meaning=_meaning,
+)
+SURVEY = SurveyPart(_survey_runs, _findings, smoke={"case": "read"})
