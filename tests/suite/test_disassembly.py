@@ -20,8 +20,8 @@ OBJDUMP = shutil.which(f"{ARCH}-linux-gnu-objdump") or shutil.which("objdump")
 pytestmark = pytest.mark.skipif(not OBJDUMP, reason="needs binutils")
 
 WIDTHS = {"sse2": "XMMWORD", "avx2": "YMMWORD", "avx512": "ZMMWORD"} if X86 else {"neon": "q"}
-LOADING = "read|copy|scale|add|triad|update|check"
-STORING = "write|copy|scale|add|triad|update|fill"
+LOADING = "read|copy|scale|add|triad|update|check|mix"
+STORING = "write|copy|scale|add|triad|update|fill|mix"
 BRANCH = r"(?:j\w+|b|b\.\w+|cbn?z|tbn?z) (?:.*, )?([0-9a-f]+) <"
 
 
@@ -105,7 +105,7 @@ def test_every_vector_kernel_loops_over_full_width_accesses_of_its_own_kind(buil
             assert loads(kernel.loops, width), name
         if re.search(STORING, name):
             streaming = {bool(re.search("movnt|stnp", store)) for store in stores(kernel.loops, width)}
-            if name == "traffic_write_stream":
+            if name in ("traffic_write_stream", "traffic_mix_stream"):
                 streaming.discard(False)  # its loop also publishes its progress
             assert streaming == {"stream" in name}, name
 
