@@ -4,12 +4,17 @@ samples = membench.run("cross-core-write", size="256KiB", cpus=[0, 1])
 membench.summarize(samples)
 """
 
+from __future__ import annotations
+
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
 
 from membench.errors import BadInput, CheckFailed, Interrupted, MembenchError, Unavailable
 
+# Not from `typing`: until that had loaded, Ctrl-C would end the program with a traceback.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from typing import Any
+
     from membench.analysis.compare import compare
     from membench.analysis.summary import summarize
     from membench.api import plot, run

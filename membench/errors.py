@@ -1,6 +1,10 @@
 """Failures that reach the user as one line: the cause, then the fix."""
 
-from typing import Any
+from __future__ import annotations
+
+TYPE_CHECKING = False  # as in __init__.py
+if TYPE_CHECKING:
+    from typing import Any
 
 
 class MembenchError(Exception):

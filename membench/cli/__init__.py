@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 import difflib
-import gc
 import pkgutil
-import sys
 from importlib import import_module
 from pathlib import Path
-from typing import NoReturn
 
 import click
 
@@ -17,7 +14,7 @@ from membench.cli import commands
 from membench.cli.experiment_command import experiment_command
 from membench.cli.output import plain_text
 from membench.errors import BadInput, MembenchError
-from membench.stopping import INTERRUPTED, interrupt_on_stops
+from membench.stopping import INTERRUPTED
 
 
 def _tools() -> list[str]:
@@ -62,16 +59,6 @@ def cli() -> None:
     Start with 'membench cross-core-write', or 'membench survey' for the whole machine.
     'membench FILE.py' runs an experiment of your own.
     """
-
-
-def main() -> NoReturn:
-    """The program, in a process of its own."""
-    # Collecting while pandas and matplotlib load, and again at exit, is a tenth of a short run.
-    gc.set_threshold(100_000)
-    interrupt_on_stops()
-    status = exit_status(sys.argv[1:])
-    gc.freeze()
-    sys.exit(status)
 
 
 def exit_status(arguments: list[str]) -> int:

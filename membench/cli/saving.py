@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -47,14 +47,12 @@ class Destination:
         if self.path is None:
             return None
         with stops_deferred():
-            try:
+            with rescuing(samples, self.path):
                 saved = (
                     files.save(samples, self.path, self.force)
                     if self.named
                     else files.save_new(samples, self.path)
                 )
-            except (MembenchError, OSError) as error:
-                raise MembenchError(f"{error}; {_rescue(samples, self.path)}") from None
             note(f"saved {what} as {saved}")
         return saved
 
@@ -71,14 +69,24 @@ class Destination:
         note(f"saved the plot as {saved.with_suffix('.png')}")
 
 
+@contextlib.contextmanager
+def rescuing(samples: pd.DataFrame, wanted: Path) -> Iterator[None]:
+    """If the block fails to save the samples as `wanted`, they go elsewhere, and its error says where."""
+    try:
+        yield
+    except (MembenchError, OSError) as error:
+        raise MembenchError(f"{error}; {_rescue(samples, wanted)}") from None
+
+
 def _rescue(samples: pd.DataFrame, wanted: Path) -> str:
     """Puts the samples somewhere else, and says where."""
     import tempfile
 
     from membench.storage import files
+    from membench.storage.csv_tables import csv_text
 
     for folder in (lambda: wanted.parent, tempfile.gettempdir):
         with contextlib.suppress(MembenchError, OSError):
             return f"the samples are in {files.save_new(samples, Path(folder(), wanted.name))} instead"
-    click.echo(samples.to_csv(index=False), nl=False)
+    click.echo(csv_text(samples, to_reload=True), nl=False)
     return "the samples were written to standard output instead"

@@ -14,6 +14,7 @@ import click
 from membench import __version__, suite
 from membench.cli.output import format_option, plain_text, print_frame
 from membench.cli.reporting import note, progress_bar
+from membench.cli.saving import rescuing
 from membench.engine.axes import Axis
 from membench.engine.options import MOST_ROUNDS
 from membench.errors import BadInput, MembenchError, Unavailable
@@ -94,8 +95,9 @@ def command(
             )
         try:
             findings = _write_report(folder, _measure(folder, names, machine, smoke, rounds))
-        except KeyboardInterrupt:
-            note(f"the finished experiments are in {path}; to go on, run this again with -o {path}")
+        except (KeyboardInterrupt, MembenchError):
+            if any(map(folder.has, names)):
+                note(f"the finished experiments are in {path}; to go on, run this again with -o {path}")
             raise
     _print_summary(findings, folder, output_format)
     if failed := [
@@ -183,7 +185,8 @@ def _measure(
             outcome, samples = measure(name, machine, smoke, advance, rounds)
         with stops_deferred():
             if samples is not None:
-                save(samples, folder.samples_path(name).absolute(), force=True)
+                with rescuing(samples, path := folder.samples_path(name).absolute()):
+                    save(samples, path, force=True)
                 measured[name] = samples
             folder.record(name, outcome)
         note(

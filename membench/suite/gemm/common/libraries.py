@@ -59,7 +59,9 @@ class OptionalLibrary:
 
     def adapter(self, file_name: str, flags: Sequence[str] = ()) -> Source:
         """A file of native/adapters, to be compiled and linked with this library. Raises Unavailable."""
-        return _Adapter(source_dir() / "adapters" / file_name, [*flags, *self.find().flags], self)
+        adapter = _Adapter(source_dir() / "adapters" / file_name, [*flags, *self.find().flags], self)
+        adapter.command()  # so that a missing compiler is known while planning
+        return adapter
 
     def _prefixes(self) -> Iterator[Path]:
         variables = ("CMAKE_PREFIX_PATH", self.root_variable, "CONDA_PREFIX")
