@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from membench.schema.isas import isa_rank
 from membench.schema.units import exact_size
 
 _BARE = ("experiment", "case")
+_PLAIN_NUMBER = re.compile(r"(?:0|[1-9][0-9]{0,18})(?:\.[0-9]{0,9}[1-9])?")  # unlike 007 or 1.10
 
 Key = tuple[Any, ...]
 
@@ -72,6 +74,6 @@ def _plain_cells(cells: pd.Series) -> list[Any]:
 
 
 def _plain(cell: Any) -> Any:
-    is_whole = isinstance(cell, float) and cell.is_integer()
-    is_digits = isinstance(cell, str) and cell.isascii() and cell.isdigit() and len(cell) < 20
-    return int(cell) if is_whole or is_digits else cell
+    if isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell):
+        return float(cell) if "." in cell else int(cell)
+    return int(cell) if isinstance(cell, float) and cell.is_integer() else cell

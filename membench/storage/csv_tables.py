@@ -7,24 +7,25 @@ import io
 import re
 import warnings
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from itertools import islice
-from os import PathLike
-from pathlib import Path
 from typing import Any
 
 from membench.errors import BadInput
 from membench.lazy import np, pd
-from membench.schema.units import GiB, format_size
 
-MAX_FILE_BYTES = 2 * GiB
 _HEADER_LINES = 50
 _HEAD_BYTES = 1 << 18
 _FIRST_ROWS = 1000  # where they show the decimal mark, pandas can read the rest
 _MISSING = ("", "NA", "NaN", "nan", "#N/A", "<NA>")
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
-_FORMULA = re.compile(r"^(?='*(?:\s*[=+\-@]|[\t\r]))")
-_GUARDED_FORMULA = re.compile(r"^'(?='*(?:\s*[=+\-@]|[\t\r]))")
+_FORMULA_START = r"\s*[=+\-@]|[\t\r]"
+_FORMULA = re.compile(rf"^(?='*(?:{_FORMULA_START}))")
+# Text that a reader would take for a number or for a missing cell, and so lose: 007, 1.10, NA.
+_NO_TEXT = rf"(?:[.,]*\d[\d.,]*(?:[eE][+-]?\d+)?|(?i:true|false|inf|infinity)|{'|'.join(_MISSING[1:])})\Z"
+_FORMULA_OR_NO_TEXT = re.compile(rf"^(?='*(?:{_FORMULA_START}|{_NO_TEXT}))")
+_GUARD = re.compile(rf"^'(?='*(?:{_FORMULA_START}|{_NO_TEXT}))")
 _NUMBER = {
     mark: re.compile(
         rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}'’\s]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"  # noqa: RUF001
@@ -35,20 +36,6 @@ _GROUPING = str.maketrans("", "", "'’ \u00a0\u202f\u2009")  # noqa: RUF001
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d*))?E\+(\d+)")
 
 
-def read_table(
-    path: str | PathLike[str],
-    required_columns: Sequence[str],
-    text_columns: Collection[str] = (),
-    kind: str = "the table expected",
-) -> pd.DataFrame:
-    """The table in a CSV file, indexed by line number.
-
-    `text_columns` stay text. The other required columns must hold numbers, and any further column
-    is numeric if all its cells are. Empty cells are NaN.
-    """
-    return with_plain_text(parse_table(read_bytes(path), str(path), required_columns, text_columns, kind))
-
-
 def with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
     """Categories make quick work of a large table, but surprise whoever edits or groups it."""
     for column in table.select_dtypes("category").columns:
@@ -56,31 +43,22 @@ def with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
     return table
 
 
-def read_bytes(path: str | PathLike[str]) -> bytes:
-    try:
-        with Path(path).open("rb") as file:
-            size = Path(path).stat().st_size
-            # A pipe has no size to ask for.
-            data = b"" if size > MAX_FILE_BYTES else file.read(size or MAX_FILE_BYTES + 1)
-    except IsADirectoryError:
-        raise BadInput(f"{path} is a folder: name a CSV file in it") from None
-    except OSError as error:
-        raise BadInput(f"cannot read {path}: {error.strerror}; check the path") from None
-    if max(size, len(data)) > MAX_FILE_BYTES:
-        raise BadInput(f"{path} is over the limit of {format_size(MAX_FILE_BYTES)}: split it by experiment")
-    return data
-
-
 def parse_table(
-    data: bytes, name: str, required: Sequence[str], text: Collection[str], kind: str
+    data: bytes, name: str, required: Sequence[str], text: Collection[str], kind: str, first_line: int = 1
 ) -> pd.DataFrame:
-    """As `read_table`, but text may be left as categories."""
+    """The table in a CSV file, indexed by line number.
+
+    `text` columns stay text, perhaps as categories. The other required columns must hold numbers, and any
+    further column is numeric if all its cells are. Empty cells are NaN.
+    """
     try:
         skipped, delimiter, header = _find_header(data, name, required, kind)
         _require_whole_last_line(data, name, delimiter, len(header))
 
         def read(dtype: Any, **options: Any) -> pd.DataFrame:
-            return _read_rows(data, skipped, delimiter, header, text, dtype=dtype, **options)
+            rows = _read_rows(data, skipped, delimiter, header, text, dtype=dtype, **options)
+            rows.index += first_line + skipped + 1
+            return rows
 
         mark: str | None = "."
         if delimiter != ",":
@@ -100,7 +78,7 @@ def parse_table(
         raise BadInput(f"{name} has a header but no rows: it may be truncated; copy it again")
     for column in table.columns:
         if isinstance(kinds := table[column].dtype, pd.CategoricalDtype) and not any(
-            _GUARDED_FORMULA.match(cell) for cell in kinds.categories
+            _GUARD.match(cell) for cell in kinds.categories
         ):
             continue
         if column in text or table[column].dtype.kind == "O":
@@ -108,14 +86,21 @@ def parse_table(
     return table
 
 
-def csv_text(frame: pd.DataFrame) -> str:
-    """CSV in which whole numbers have no decimal point, and no text would run as a formula."""
-    columns = {}
+def csv_text(frame: pd.DataFrame, to_reload: bool = False) -> str:
+    """CSV in which whole numbers have no decimal point, and no text would run as a formula.
+
+    A table `to_reload` also keeps its text as text and its numbers' values, even through a spreadsheet.
+    """
+    guarded = partial((_FORMULA_OR_NO_TEXT if to_reload else _FORMULA).sub, "'")
+    columns, has_return = {}, False
     for name, cells in frame.items():
-        is_text = cells.dtype.kind == "O"
-        columns[_guarded(str(name))] = (_map_text(cells, _guarded) if is_text else whole_numbers(cells)).array
+        if cells.dtype.kind == "O":
+            has_return |= any("\r" in str(cell) for cell in cells.unique())
+            written = _map_text(cells, guarded)
+        else:
+            written = _unlike_thousands(whole_numbers(cells)) if to_reload else whole_numbers(cells)
+        columns[guarded(str(name))] = written.array
     # The writer quotes only its own line ending, and a bare carriage return would start a new row.
-    has_return = any("\r" in str(c) for a in columns.values() if a.dtype.kind == "O" for c in a.unique())
     return pd.DataFrame(columns).to_csv(index=False, lineterminator="\r\n" if has_return else "\n")
 
 
@@ -130,12 +115,16 @@ def whole_numbers(cells: pd.Series) -> pd.Series:
     return cells.astype("int64" if len(present) == len(values) else "Int64")
 
 
-def _guarded(text: str) -> str:
-    return _FORMULA.sub("'", text)
+def _unlike_thousands(cells: pd.Series) -> pd.Series:
+    """0.975 as 0.9750, in which a German spreadsheet cannot take the dot for a thousands mark."""
+    if cells.dtype.kind != "f":
+        return cells
+    at_risk = (cells.round(3) == cells) & (cells.round(2) != cells) & (cells.abs() < 1e9)
+    return cells.astype(object).mask(at_risk, cells[at_risk].map("{:.4f}".format)) if at_risk.any() else cells
 
 
 def _unguarded(text: str) -> str:
-    return _GUARDED_FORMULA.sub("", text)
+    return _GUARD.sub("", text)
 
 
 def _map_text(cells: pd.Series, change: Callable[[str], str]) -> pd.Series:
@@ -184,7 +173,7 @@ def _read_rows(
     with warnings.catch_warnings():
         warnings.simplefilter("error", pd.errors.ParserWarning)
         warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-        table = pd.read_csv(
+        return pd.read_csv(
             file,
             sep=delimiter,
             names=header,
@@ -195,8 +184,6 @@ def _read_rows(
             skipinitialspace=True,
             **options,
         )
-    table.index += skipped + 2
-    return table
 
 
 def _is_plain(table: pd.DataFrame, data: bytes, required: Sequence[str], text: Collection[str]) -> bool:

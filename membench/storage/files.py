@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import json
 import os
+import re
 from collections.abc import Iterable
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
 from membench.errors import BadInput
 from membench.lazy import np, pd
-from membench.schema.columns import REQUIRED, SCHEMA
+from membench.schema.columns import REQUIRED, SCHEMA, declared_names
 from membench.schema.warnings import WARNINGS
-from membench.storage.csv_tables import csv_text, parse_table, read_bytes, with_plain_text
+from membench.storage.csv_tables import csv_text, parse_table, with_plain_text
 from membench.storage.destinations import AlreadyExists, StrPath, check_writable, expand_path, write_files
+from membench.storage.other_tools import is_latency_matrix, lmbench_curves, matrix_samples
+from membench.storage.possible_values import require_possible
+from membench.storage.sources import read_bytes, source_name, uncompressed_name
 
 TEXT_COLUMNS = (
     *("run", "host", "cpu_model", "experiment", "case", "pages", "isa", "unit", "warnings"),
@@ -22,6 +26,8 @@ TEXT_COLUMNS = (
 )
 _KIND = "a file of membench samples"
 _BESIDE = (".json", ".png")
+_REQUIRED = ("schema", *REQUIRED)
+_LEADING_ZERO = re.compile(r"0\d+")
 
 
 def check_destination(path: StrPath, force: bool = False) -> Path:
@@ -58,7 +64,15 @@ def save_new(samples: pd.DataFrame, path: StrPath) -> Path:
 def load(path: StrPath) -> pd.DataFrame:
     """The samples in a CSV file, also after a spreadsheet saved it. The sidecar is `attrs["membench"]`."""
     path = Path(os.path.expanduser(path))
-    samples = with_plain_text(parse_samples(read_bytes(path), str(path)))
+    return load_bytes(read_bytes(path), path)
+
+
+def load_bytes(data: bytes, path: Path) -> pd.DataFrame:
+    """As `load`, for a caller that has read the file: a pipe can be read only once."""
+    name = source_name(path)
+    if is_latency_matrix(data):
+        return matrix_samples(data, name)
+    samples = with_plain_text(parse_samples(data, name))
     sidecar = _read_sidecar(path, samples)
     if sidecar is not None:
         samples.attrs["membench"] = sidecar
@@ -70,7 +84,7 @@ def sample_files(path: StrPath) -> list[Path]:
     path = Path(os.path.expanduser(path))
     if not os.path.isdir(path):
         return [path]
-    files = sorted(file for file in path.glob("*.[cC][sS][vV]") if not file.name.startswith("."))
+    files = sorted(file for file in path.glob("[!.]*") if uncompressed_name(file).suffix.lower() == ".csv")
     if not files:
         raise BadInput(f"{path} holds no CSV file: name saved samples, or a folder that survey wrote")
     return files
@@ -86,21 +100,48 @@ def load_all(paths: Iterable[StrPath]) -> pd.DataFrame:
 
 
 def parse_samples(data: bytes, name: str) -> pd.DataFrame:
-    required = ["schema", *REQUIRED]
+    """Files that were joined by `cat` each keep their own header, and so their own columns."""
+    parts, line = [], 1
+    for start, end in pairwise([0, *_later_headers(data), len(data)]):
+        parts.append(_parse_part(data[start:end], name, line))
+        line += data.count(b"\n", start, end) if end < len(data) else 0
+    return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
+
+
+def _later_headers(data: bytes) -> list[int]:
+    """Where each header but the first begins."""
+    starts = []
+    for match in re.finditer(rb"round_id[^\n]*", data):
+        start = data.rfind(b"\n", 0, match.start()) + 1
+        if all(column.encode() in data[start : match.end()] for column in REQUIRED):
+            starts.append(start)
+    return starts[1:]
+
+
+def _parse_part(data: bytes, name: str, first_line: int) -> pd.DataFrame:
+    def parse(text_columns: Iterable[str]) -> pd.DataFrame:
+        return parse_table(data, name, _REQUIRED, tuple(text_columns), _KIND, first_line)
+
     try:
-        samples = parse_table(data, name, required, TEXT_COLUMNS, _KIND)
+        samples = parse(TEXT_COLUMNS)
     except BadInput:
         _refuse_newer_layout(data, name)
+        _refuse_curve(data, name)
         raise
     _refuse_newer(samples, name)
-    for column in required:
-        _refuse_rows(name, samples[column].isna(), f"has no {column}, so it is truncated or edited")
-    for column in ("time_ns", "bytes", "ops"):
-        _refuse_rows(name, samples[column] < 0, f"has a negative {column}")
-    for column in ("bytes", "ops", "size_bytes"):
-        if column in samples and samples[column].dtype.kind == "O":
-            is_text = samples[column].notna() & pd.to_numeric(samples[column], errors="coerce").isna()
-            _refuse_rows(name, is_text, f"has a {column} that is not a plain number")
+    for column in _REQUIRED:
+        if (is_empty := samples[column].isna()).any():
+            raise BadInput(
+                f"{name}, line {is_empty.idxmax()} has no {column}, so it is truncated, edited, or from a "
+                "file with other columns: mend or delete that line"
+            )
+    require_possible(samples, name)
+    axes = [axis for axis in declared_names(samples, "extra_axes") if axis in samples]
+    if doubtful := [axis for axis in axes if samples[axis].dtype.kind != "O" or samples[axis].hasnans]:
+        as_text = parse([*TEXT_COLUMNS, *doubtful])
+        for axis in doubtful:
+            if _was_text(axis, as_text, samples):
+                samples[axis] = as_text[axis]
     last = samples["warnings"].iloc[-1].rpartition(";")[2]
     names = ("ok", *WARNINGS)
     if not data.endswith((b"\n", b"\r")) and last not in names and any(n.startswith(last) for n in names):
@@ -108,9 +149,11 @@ def parse_samples(data: bytes, name: str) -> pd.DataFrame:
     return samples.reset_index(drop=True)
 
 
-def _refuse_rows(name: str, bad: pd.Series, why: str) -> None:
-    if bad.any():
-        raise BadInput(f"{name}, line {bad.idxmax()} {why}: mend or delete that line")
+def _was_text(axis: str, as_text: pd.DataFrame, parsed: pd.DataFrame) -> bool:
+    """Whether reading an axis as numbers lost something. Older files do not mark 007 or NA as text."""
+    declaring = as_text["extra_axes"].str.contains(rf"(?:^|;){re.escape(axis)}(?:;|$)", na=False)
+    texts, values = as_text[axis][declaring].dropna(), parsed[axis][declaring]
+    return texts.nunique() > values.nunique() or any(map(_LEADING_ZERO.fullmatch, texts.unique()))
 
 
 def _refuse_newer(samples: pd.DataFrame, name: str) -> None:
@@ -125,6 +168,11 @@ def _refuse_newer_layout(data: bytes, name: str) -> None:
     except BadInput:
         return
     _refuse_newer(head, name)
+
+
+def _refuse_curve(data: bytes, name: str) -> None:
+    if b"time_ns" not in data and (b"latency_ns" in data or lmbench_curves(data, name)):
+        raise BadInput(f"{name} is a latency curve, not samples: read it with 'membench levels'")
 
 
 def _csv_path(path: StrPath) -> Path:
@@ -143,7 +191,7 @@ def _serialize(samples: pd.DataFrame) -> tuple[bytes, bytes]:
     if "schema" not in samples:
         samples = samples.assign(schema=SCHEMA)
     # With `warnings` last, a file that was cut anywhere in a line shows it.
-    table = csv_text(samples[[*samples.columns.drop("warnings"), "warnings"]])
+    table = csv_text(samples[[*samples.columns.drop("warnings"), "warnings"]], to_reload=True)
     return table.encode(errors="replace"), json.dumps(sidecar, indent=1, default=_jsonable).encode() + b"\n"
 
 
@@ -163,7 +211,7 @@ def _runs(samples: pd.DataFrame) -> list[str]:
 
 def _read_sidecar(path: Path, samples: pd.DataFrame) -> dict[str, Any] | None:
     """None where it is missing, unreadable or another run's: the samples are enough by themselves."""
-    beside = path.with_suffix(".json")
+    beside = uncompressed_name(path).with_suffix(".json")
     try:
         sidecar = json.loads(read_bytes(beside))
     except (ValueError, RecursionError):

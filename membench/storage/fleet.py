@@ -15,8 +15,8 @@ from membench.lazy import pd
 from membench.processes import in_parallel
 from membench.schema.columns import REQUIRED
 from membench.schema.units import MiB
-from membench.storage.csv_tables import read_bytes
-from membench.storage.files import load, parse_samples, sample_files
+from membench.storage.files import load_bytes, parse_samples, sample_files
+from membench.storage.sources import read_bytes
 
 _JOB_BYTES = 48 * MiB
 _MOST_PROCESSES = 16
@@ -66,8 +66,8 @@ def _read_files(sources: list[Source], reduce: Reduce) -> Fleet:
     by_header: dict[bytes, list[tuple[Source, bytes]]] = {}
     for source in sources:
         try:
-            header, _, rows = read_bytes(source[1]).partition(b"\n")
-            by_header.setdefault(header, []).append((source, rows))
+            header, newline, rows = read_bytes(source[1]).partition(b"\n")
+            by_header.setdefault(header + newline, []).append((source, rows))
         except BadInput as error:
             fleet.unreadable.append(str(error))
     for header, files in by_header.items():
@@ -78,16 +78,16 @@ def _read_files(sources: list[Source], reduce: Reduce) -> Fleet:
 def _read_batch(header: bytes, files: list[tuple[Source, bytes]], reduce: Reduce, fleet: Fleet) -> None:
     """Parses files as one. A batch with an edited or damaged file is halved until that file is alone."""
     if len(files) == 1:
-        (path, file), _ = files[0]
+        (path, file), rows = files[0]
         try:
-            samples = load(file)
+            samples = load_bytes(header + rows, file)
             fleet.frames.append(reduce(samples, pd.Categorical([path]).repeat(len(samples))))
         except BadInput as error:
             fleet.unreadable.append(str(error) if str(file) in str(error) else f"{file}: {error}")
         return
     if header.count(b",") >= len(REQUIRED) and all(rows.endswith(b"\n") for _, rows in files):
         with suppress(BadInput):
-            samples = parse_samples(b"".join([header, b"\n", *(rows for _, rows in files)]), "")
+            samples = parse_samples(b"".join([header, *(rows for _, rows in files)]), "")
             paths = pd.Categorical([path for (path, _), _ in files])
             path_of_row = paths.repeat([rows.count(b"\n") for _, rows in files])
             if len(path_of_row) == len(samples):

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from membench.engine.axes import Count
 from membench.engine.experiment import Experiment
 from membench.errors import BadInput
 from membench.lazy import pd
@@ -63,8 +64,9 @@ def by_experiment(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
     names = summary["experiment"].unique()
     for name in names:
         part = summary[summary["experiment"] == name].reset_index(drop=True)
+        if declared := find(name):
+            _require_counts(part, declared)
         if len(names) > 1:
-            declared = find(name)
             own = {"size_bytes", "pages", "value", "low", "high"}
             own |= {*declared.labels, *declared.metrics} if declared else set()
             part = part[[column for column in part if column in own or part[column].notna().any()]]
@@ -72,3 +74,17 @@ def by_experiment(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
             whole = [c for c in part[identifying].select_dtypes(float) if (part[c] % 1 == 0).all()]
             part = part.astype(dict.fromkeys(whole, "int64"))
         yield str(name), part
+
+
+def _require_counts(points: pd.DataFrame, experiment: Experiment) -> None:
+    """Only its declaration says which of an experiment's axes are numbers, so `load` cannot check them."""
+    for axis in experiment.axes:
+        if isinstance(axis, Count) and axis.column in points:
+            cells = points[axis.column].dropna()
+            numbers = pd.to_numeric(cells, errors="coerce")
+            if (is_bad := (numbers % 1 != 0) | (numbers < min(axis.least, 0))).any():
+                shown = str(cells[is_bad].iloc[0])[:40]
+                raise BadInput(
+                    f"{experiment.name} has no {axis.column} of {shown!r}: the file was probably edited, "
+                    "or reformatted by a spreadsheet; mend it, or use the original"
+                )

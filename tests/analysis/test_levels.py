@@ -9,6 +9,7 @@ from membench.analysis.levels import find_levels
 from membench.schema.units import GiB, KiB, MiB
 
 REAL = SHARED / "inputs/latency-curves"
+CLOUD = SHARED / "inputs/cloud-curves"
 needs_real = pytest.mark.skipif(not REAL.is_dir(), reason="no real latency curves beside the checkout")
 
 
@@ -70,6 +71,17 @@ def test_generated_machines(per_doubling, noise):
     assert right >= 95
 
 
+def test_generated_machines_with_a_single_size_in_l1():
+    right = 0
+    for seed in range(100):
+        _, _, caches, memory_ns = random_machine(seed, 1, 0)
+        (l1, *_), (l2, *_), (last, *_) = caches[0], caches[1], caches[-1]
+        sizes = np.array([l1 / 2, 2 * l1, l2 / 2, l2, 2 * l2, *(last * 2.0 ** np.arange(-1, 4))])
+        found = find_levels(sizes, latency_curve(sizes, caches, memory_ns))
+        right += is_right(found, caches, memory_ns)
+    assert right >= 95
+
+
 SIZES = 2 ** np.arange(12, 32.01, 0.25)
 CACHES = [(32 * KiB, 1.0, "sharp"), (2 * MiB, 3.0, "sharp"), (32 * MiB, 12.0, "sharp")]
 
@@ -124,13 +136,35 @@ def test_a_ledge_inside_l2_is_not_an_l3(ledge, reported):
     assert (found.levels[1].latency_ns, found.levels[1].size_bytes) == (6, MiB)
 
 
-@pytest.mark.parametrize(("outer", "last_cache"), [({3: 32 * MiB}, "L3"), ({3: 3 * MiB, 4: 12 * MiB}, "L4")])
+@pytest.mark.parametrize(
+    ("outer", "last_cache"), [({}, "L3"), ({3: 32 * MiB}, "L3"), ({3: 3 * MiB, 4: 12 * MiB}, "L4")]
+)
 def test_no_fourth_cache_lies_inside_the_third(outer, last_cache):
     steps = {32 * KiB: 1.5, 512 * KiB: 4, 3 * MiB: 17, 12 * MiB: 56}
     sizes = [4 * KiB * 2 ** (half / 2) for half in range(34)]
     times = [next((ns for end, ns in steps.items() if size <= end), 170) for size in sizes]
-    found = find_levels(sizes, times, reported={1: 32 * KiB, 2: 512 * KiB} | outer)
+    found = find_levels(sizes, times, reported=outer and {1: 32 * KiB, 2: 512 * KiB} | outer)
     assert [level.name for level in found.levels][-2:] == [last_cache, "memory"]
+
+
+def test_a_true_fourth_cache_is_found_unreported():
+    caches = [*CACHES[:1], (256 * KiB, 3.0, "sharp"), (6 * MiB, 10.0, "sharp"), (128 * MiB, 35.0, "sharp")]
+    assert names(find_levels(SIZES, latency_curve(SIZES, caches, 90))) == ["L1", "L2", "L3", "L4", "memory"]
+
+
+def test_a_cache_that_ends_in_a_wide_gap_gets_a_note_and_no_size():
+    sizes = KiB * np.array([16, 64, 4096, 8192, 16384, 65536, 131072, 262144])
+    found = find_levels(sizes, latency_curve(sizes, CACHES, 90))
+    assert names(found) == ["L1", "L2", "L3", "memory"]
+    assert found.levels[1].size_bytes is None
+    assert "L2 has no size: it ends somewhere from 64 KiB to 4 MiB" in found.notes[0]
+
+
+def test_a_curve_with_no_step_out_of_l1_names_none():
+    sizes = KiB * 2 ** np.arange(5, 19)
+    found = find_levels(sizes, latency_curve(sizes, CACHES[1:], 90))
+    assert names(found) == ["L2", "L3", "memory"]
+    assert found.notes[0].startswith("No L1")
 
 
 def test_gpu_levels_are_closer_together():
@@ -172,3 +206,16 @@ def test_real_curves():
         assert len(found.caches) <= 3
         assert (found.memory is None) == ("gb10" in machine.file)
         assert found.memory or "prefetcher" in found.notes[0]
+
+
+@pytest.mark.skipif(not CLOUD.is_dir(), reason="no cloud servers' curves beside the checkout")
+def test_sparse_curves_of_cloud_servers():
+    reported, right = pd.read_csv(CLOUD / "index.csv", index_col="machine"), {"L1": 0, "L2": 0}
+    for machine, curve in pd.read_csv(CLOUD / "curves.csv").groupby("machine"):
+        found = find_levels(curve.size_bytes, curve.latency_ns)
+        sizes = {level.name: level.size_bytes for level in found.caches}
+        assert "L4" not in sizes
+        for name in right:
+            assert sizes.get(name) or any(name in note for note in found.notes), machine
+            right[name] += 0.5 <= (sizes.get(name) or 0) / reported.at[machine, f"{name.lower()}_bytes"] <= 2
+    assert right["L1"] >= 0.85 * len(reported) and right["L2"] >= 0.75 * len(reported)

@@ -2,10 +2,12 @@ import json
 
 import modelled_machine as model
 import pytest
+from places import SHARED
 
 from membench.schema.units import KiB, MiB, geometric_range
 from membench.storage.files import save
 
+LMBENCH = SHARED / "inputs/peer-output"
 ROWS = [(size, model.by_level(size, [1.25, 4.5, 15.5, 90.5])) for size in geometric_range(4 * KiB, 256 * MiB)]
 CURVE = "size_bytes,latency_ns\n" + "".join(f"{size},{ns}\n" for size, ns in ROWS)
 
@@ -39,7 +41,31 @@ def test_samples_and_a_survey_folder_show_the_reported_sizes(cli, tmp_path):
     assert [level["reported_bytes"] for level in found.values()] == [*model.CACHES.values(), None]
     assert "pages=huge" in notes
     assert levels(cli, "survey")[0] == found
-    assert "16 MiB" in cli("levels", "survey").stdout
+    assert "16 MiB to 19.03 MiB" in cli("levels", "survey").stdout
+
+
+def lat_mem_rd(heading, rows):
+    return f'{heading}\n"stride=64\n' + "".join(f"{size / MiB:.5f} {ns:.3f}\n" for size, ns in rows) + "\n"
+
+
+def test_lmbench_output_gives_the_levels_of_its_random_block(cli, tmp_path):
+    sequential = lat_mem_rd("Memory load latency", [(size, min(ns, 4.5)) for size, ns in ROWS])
+    (tmp_path / "curve.csv").write_text(CURVE)
+    (tmp_path / "bare.txt").write_text(lat_mem_rd("", ROWS))
+    (tmp_path / "log.txt").write_text(sequential + lat_mem_rd("Random load latency", ROWS))
+    assert levels(cli, "bare.txt")[0] == levels(cli, "log.txt")[0] == levels(cli, "curve.csv")[0]
+    (tmp_path / "sequential.txt").write_text(sequential)
+    found, notes = levels(cli, "sequential.txt")
+    assert list(found) == ["L1"] and "run with -t" in notes
+
+
+@pytest.mark.skipif(not LMBENCH.is_dir(), reason="no output of lmbench beside the checkout")
+@pytest.mark.parametrize("name", ["lat_mem_rd.txt", "lat_mem_rd-two-blocks.txt"])
+def test_real_lmbench_output(cli, name):
+    *caches, _ = (found := levels(cli, LMBENCH / name)[0]).values()
+    assert list(found) == ["L1", "L2", "L3", "memory"]
+    for level, size in zip(caches, [64 * KiB, 512 * KiB, 8 * MiB], strict=True):
+        assert 0.5 <= level["size_bytes"] / size <= 2
 
 
 def test_a_hybrid_cpu_shows_the_measured_cores_own_sizes(cli, tmp_path):
@@ -65,9 +91,11 @@ def test_a_curve_that_never_reaches_memory_says_why(cli, tmp_path):
         (CURVE.replace("8192,1.25", "8192,"), "line 3 has no positive latency_ns"),
         (CURVE.replace("8192,1.25", "-8192,1.25"), "line 3 has no positive size_bytes"),
         (CURVE.replace("8192,", "0.00781,"), "give sizes in bytes"),
+        (CURVE.replace("8192,1.25", "8192,1253"), "line 3: latency_ns is far too high"),
+        ('"stride=64\n0.00049 1.2\n0.00098\n', "line 3 is not a size and a latency"),
         (model.tlb().to_csv(index=False), "holds tlb, not a latency curve"),
     ],
-    ids=["foreign", "blank", "negative", "megabytes", "other-experiment"],
+    ids=["foreign", "blank", "negative", "megabytes", "lost-dot", "cut-lmbench", "other-experiment"],
 )
 def test_a_bad_file_is_refused_with_the_cause(cli, tmp_path, text, cause):
     (tmp_path / "bad.csv").write_text(text)

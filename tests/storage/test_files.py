@@ -1,8 +1,12 @@
 import csv
 import errno
+import gzip
+import io
 import json
 import os
+import re
 import socket
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
@@ -12,10 +16,10 @@ from sample_frames import joined, make_samples
 
 from membench.analysis.summary import summarize
 from membench.errors import BadInput, MembenchError
-from membench.storage import csv_tables as tables
-from membench.storage.csv_tables import read_table
+from membench.storage import sources
+from membench.storage.csv_tables import parse_table
 from membench.storage.destinations import expand_path
-from membench.storage.files import check_destination, load, save, save_new
+from membench.storage.files import check_destination, load, load_all, save, save_new
 
 SAMPLES = joined(
     make_samples(
@@ -197,8 +201,19 @@ REFUSED_FORMS = {
     "line 2: time_ns is 'fast'": lambda: as_csv().replace("1234.5", "fast", 1),
     "line 2: time_ns is 'inf'": lambda: as_csv().replace("1234.5", "inf", 1),
     "line 2 has no time_ns": lambda: as_csv().replace("1234.5", "", 1),
-    "line 2 has a negative time_ns": lambda: as_csv().replace("1234.5", "-5", 1),
-    "size_bytes that is not a plain number": lambda: as_csv(SAMPLES.assign(size_bytes="4 KiB")),
+    "line 2: time_ns is -5, which is negative": lambda: as_csv().replace("1234.5", "-5", 1),
+    "size_bytes is '4 KiB', which is not a plain number": lambda: as_csv(SAMPLES.assign(size_bytes="4 KiB")),
+    "line 2: resident is 975, which is above 1.*thousands mark": lambda: as_csv(SAMPLES.assign(resident=975)),
+    "measured_ghz is 3249.*thousands mark": lambda: as_csv(SAMPLES.assign(measured_ghz=3249)),
+    "core_width is 5125.*thousands mark": lambda: as_csv(SAMPLES.assign(core_width=5125)),
+    "huge_share is 1.5.*edited": lambda: as_csv(SAMPLES.assign(huge_share=1.5)),
+    "cycles is -1, which is negative": lambda: as_csv(SAMPLES.assign(cycles=-1)),
+    "threads is 1.5, which is not a whole": lambda: as_csv(SAMPLES.assign(threads=1.5)),
+    "own is '01. Feb'": lambda: as_csv(SAMPLES.assign(own="01. Feb", extra_metrics="own")),
+    "line 51: time_ns is 'fast'": lambda: as_csv() + as_csv().replace("1234.5", "fast", 1),
+    "a latency curve.*membench levels": lambda: "size_bytes,latency_ns\n4096,1.2\n",
+    "core-to-core matrix that is not square": lambda: ",,\n20,,\n",
+    "line 3: -1 is no latency": lambda: ",,\n20,,\n30,-1,\n",
     "more fields": lambda: as_csv().replace("1234.5", "1234,5"),
     "spreadsheet has rounded": lambda: as_csv(SAMPLES.assign(start_ns="1.23457E+11")),
     "fraction or thousands": lambda: as_csv(make_samples(["1,234"]), sep=";"),
@@ -218,9 +233,81 @@ def test_other_encodings_and_huge_files_are_refused(tmp_path):
     path.write_text(as_csv(), encoding="utf-16")
     with pytest.raises(BadInput, match="UTF-8"):
         load(path)
-    os.truncate(path, tables.MAX_FILE_BYTES + 1)
+    os.truncate(path, sources.MAX_FILE_BYTES + 1)
     with pytest.raises(BadInput, match="limit of 2 GiB"):
         load(path)
+
+
+def test_an_emulators_slow_clock_and_narrow_core_load(tmp_path):
+    path = save(SAMPLES.assign(measured_ghz=0.012, core_width=0.03), tmp_path / "run.csv")
+    assert set(load(path)["measured_ghz"]) == {0.012}
+
+
+def test_no_saved_fraction_looks_like_thousands(tmp_path):
+    shares = [0.975, 0.5, 0.001, 1.0, 0.12345, None]
+    path = save(make_samples([100], resident=0).assign(resident=shares), tmp_path / "run.csv")
+    assert not re.search(r"\.\d{3}\b", path.read_text())
+    pd.testing.assert_series_equal(load(path)["resident"], pd.Series(shares, name="resident"))
+
+
+@pytest.mark.parametrize("values", [["1.1", "1.10"], ["007", "8"], ["NA", "x"], ["1", "2"], ["True", "1e3"]])
+def test_text_axes_load_as_they_were_saved(tmp_path, values):
+    samples = joined(*(make_samples([100], tag=value, extra_axes="tag") for value in values))
+    assert summarize(load(save(samples, tmp_path / "run.csv")))["tag"].tolist() == values
+
+
+@pytest.mark.parametrize("values", [["1.1", "1.10"], ["007", "8"], ["NA", "x"], ["NA"]])
+def test_text_axes_of_older_files_are_told_from_numbers(tmp_path, values):
+    samples = joined(*(make_samples([100], tag=value, extra_axes="tag") for value in values))
+    (tmp_path / "run.csv").write_text(as_csv(samples))
+    assert summarize(load(tmp_path / "run.csv"))["tag"].tolist() == values
+
+
+def test_files_with_different_columns_load_after_cat(tmp_path):
+    other = make_samples([300] * 6, experiment="prefetch", gap=8, resident=0.5)
+    (tmp_path / "both.csv").write_text(as_csv() + "\ufeff" + as_csv(other, sep=";", decimal=","))
+    pd.testing.assert_frame_equal(summarize(load(tmp_path / "both.csv")), summarize(joined(SAMPLES, other)))
+
+
+@pytest.mark.parametrize("suffix", [".gz", ".bz2", ".xz", ".zip"])
+def test_a_compressed_file_loads_with_its_sidecar_also_from_a_folder(tmp_path, suffix):
+    samples = SAMPLES.copy()
+    samples.attrs["membench"] = {"command": "membench bandwidth"}
+    save(samples, tmp_path / "run.csv").unlink()
+    samples.to_csv(tmp_path / f"run.csv{suffix}", index=False)
+    loaded = load_all([tmp_path])
+    pd.testing.assert_frame_equal(loaded, samples)
+    assert loaded.attrs["membench"] == samples.attrs["membench"]
+
+
+def workbook():
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        archive.writestr("xl/workbook.xml", "<workbook/>")
+    return content.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("run.xlsx", workbook, "workbook.*export"),
+        ("run.csv", workbook, "workbook.*export"),
+        ("run.csv", lambda: gzip.compress(b"a,b"), "is compressed"),
+        ("run.csv.gz", lambda: gzip.compress(as_csv().encode())[:-20], "cannot unpack"),
+        ("run.csv.gz", lambda: gzip.compress(b"0" * 20_000), "over the limit"),
+    ],
+)
+def test_a_file_that_is_not_text_gets_advice_that_fits(tmp_path, monkeypatch, name, content, message):
+    monkeypatch.setattr(sources, "MAX_FILE_BYTES", 10_000)
+    (tmp_path / name).write_bytes(content())
+    with pytest.raises(BadInput, match=message):
+        load(tmp_path / name)
+
+
+@pytest.mark.parametrize("text", [",,\n20.5,,\n30,40,\n", "\ufeff;;\r\n20,5;;\r\n30;40;\r\n\r\n"])
+def test_a_matrix_of_core_to_core_latency_loads_as_samples(tmp_path, text):
+    (tmp_path / "matrix.csv").write_text(text)
+    pairs = summarize(load(tmp_path / "matrix.csv"))[["from_cpu", "to_cpu", "value"]]
+    assert pairs.to_numpy().tolist() == [[1, 0, 20.5], [2, 0, 30], [2, 1, 40]]
 
 
 def test_a_cut_anywhere_in_a_line_is_noticed_without_the_sidecar(tmp_path):
@@ -246,9 +333,9 @@ def test_a_sidecar_that_is_not_this_files_is_ignored(tmp_path, sidecar):
     assert load(path).attrs == {}
 
 
-def test_any_table_can_be_read_with_its_line_numbers(tmp_path):
-    (tmp_path / "curve.csv").write_text("My curve\nSize_Bytes;latency_ns\n1024;1,250\n\n2048;14,5\n")
-    table = read_table(tmp_path / "curve.csv", ["size_bytes", "latency_ns"])
+def test_any_table_can_be_read_with_its_line_numbers():
+    text = b"My curve\nSize_Bytes;latency_ns\n1024;1,250\n\n2048;14,5\n"
+    table = parse_table(text, "curve.csv", ["size_bytes", "latency_ns"], (), "a curve")
     assert table.to_dict() == {"size_bytes": {3: 1024, 5: 2048}, "latency_ns": {3: 1.25, 5: 14.5}}
 
 

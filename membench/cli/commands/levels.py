@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from membench.cli.output import format_option, plain_text, print_frame
+from membench.cli.output import format_option, print_frame
+from membench.cli.reporting import note
 from membench.errors import BadInput
 from membench.lazy import pd
+from membench.schema.units import KiB
 
 if TYPE_CHECKING:
     from membench.analysis.levels import Hierarchy
+    from membench.storage.other_tools import LmbenchCurve
 
 _EXPERIMENTS = ("latency", "gpu-latency")
 _CURVE_COLUMNS = ("size_bytes", "latency_ns")
 _SIZE_COLUMNS = ("size_bytes", "size_low_bytes", "size_high_bytes")
+_SLOWEST_L1_NS = 500
 
 
 @click.command("levels")
@@ -26,36 +31,72 @@ _SIZE_COLUMNS = ("size_bytes", "size_low_bytes", "size_high_bytes")
 def command(file: Path, output_format: str) -> None:
     """Find the cache levels in a latency curve.
 
-    FILE is a saved latency or gpu-latency result, a survey's folder, or any CSV with the columns
-    size_bytes and latency_ns.
+    FILE is a saved latency or gpu-latency result, a survey's folder, the output of lmbench's lat_mem_rd,
+    or any CSV with the columns size_bytes and latency_ns. '-' is standard input.
     """
-    hierarchy, reported = _read_levels(file / "latency.csv" if os.path.isdir(file) else file)
+    hierarchy, reported = _read_levels(_latency_file(file))
     rows = [
         {"name": level.name, "latency_ns": level.latency_ns}
         | {column: getattr(level, column) for column in _SIZE_COLUMNS}
         | {"reported_bytes": {f"L{number}": size for number, size in reported.items()}.get(level.name)}
         for level in hierarchy.levels
     ]
-    print_frame(
-        pd.DataFrame(rows, columns=["name", "latency_ns", *_SIZE_COLUMNS, "reported_bytes"]), output_format
-    )
-    for note in hierarchy.notes:
-        _note(note)
+    table = pd.DataFrame(rows, columns=["name", "latency_ns", *_SIZE_COLUMNS, "reported_bytes"])
+    if output_format == "table":
+        table.insert(2, "size", [level.size_text for level in hierarchy.levels])
+        table = table.drop(columns="size_bytes")
+    print_frame(table, output_format)
+    for text in hierarchy.notes:
+        note(text)
 
 
-def _note(text: str) -> None:
-    click.echo(plain_text(text), err=True)
+def _latency_file(path: Path) -> Path:
+    from membench.storage.files import sample_files
+    from membench.storage.sources import uncompressed_name
+
+    if not os.path.isdir(path):
+        return path
+    usual = path / "latency.csv"
+    return next((file for file in sample_files(path) if uncompressed_name(file) == usual), usual)
 
 
 def _read_levels(file: Path) -> tuple[Hierarchy, dict[int, int]]:
-    from membench.analysis.levels import find_levels
-    from membench.storage.csv_tables import parse_table, read_bytes
-    from membench.storage.files import load, parse_samples
+    from membench.storage.files import load_bytes
+    from membench.storage.other_tools import is_latency_matrix, lmbench_curves
+    from membench.storage.sources import read_bytes, source_name
 
-    data = read_bytes(file)
-    if b"time_ns" in data[: 1 << 16].lower() and b"latency_ns" not in data[: 1 << 16].lower():
-        return _levels_of_samples(load(file) if file.is_file() else parse_samples(data, str(file)), file)
-    curve = parse_table(data, str(file), _CURVE_COLUMNS, (), "a latency curve")
+    data, name = read_bytes(file), source_name(file)
+    head = data[: 1 << 16].lower()
+    if (b"time_ns" in head and b"latency_ns" not in head) or is_latency_matrix(data):
+        return _levels_of_samples(load_bytes(data, file), name)
+    if curves := lmbench_curves(data, name):
+        return _levels_of_lmbench(curves), {}
+    return _levels_of_table(data, name), {}
+
+
+def _levels_of_lmbench(curves: list[LmbenchCurve]) -> Hierarchy:
+    from membench.analysis.levels import find_levels
+
+    curve = max(curves, key=lambda curve: (curve.is_random, curve.stride))
+    if len(curves) > 1:
+        note(
+            f"Of {len(curves)} curves, read the {'random ' * curve.is_random}one with stride={curve.stride}."
+        )
+    found = find_levels(curve.sizes_bytes, curve.latencies_ns)
+    advice = "prefetchers hide the levels past L1 unless lat_mem_rd is run with -t."
+    if curve.is_sequential:
+        first = tuple(level for level in found.levels if level.name == "L1")
+        return replace(found, levels=first, notes=(f"This curve is sequential, and {advice}",))
+    if not (curve.is_random or found.memory):
+        return replace(found, notes=(*found.notes, f"The curve may be sequential, and {advice}"))
+    return found
+
+
+def _levels_of_table(data: bytes, file: str) -> Hierarchy:
+    from membench.analysis.levels import find_levels
+    from membench.storage.csv_tables import parse_table
+
+    curve = parse_table(data, file, _CURVE_COLUMNS, (), "a latency curve")
     for column in _CURVE_COLUMNS:
         if not (usable := curve[column] > 0).all():
             raise BadInput(
@@ -63,10 +104,23 @@ def _read_levels(file: Path) -> tuple[Hierarchy, dict[int, int]]:
             )
     if (fraction := curve["size_bytes"] % 1 != 0).any():
         raise BadInput(f"{file}, line {fraction.idxmax()}: size_bytes is not whole; give sizes in bytes")
-    return find_levels(curve["size_bytes"], curve["latency_ns"]), {}
+    in_cache = curve[curve["size_bytes"] <= 32 * KiB]
+    if (is_slow := in_cache["latency_ns"] > _SLOWEST_L1_NS).any():
+        raise BadInput(
+            f"{file}, line {is_slow.idxmax()}: latency_ns is far too high for so small a size; a spreadsheet "
+            "may have taken its dot for a thousands mark: mend it, or use the original file"
+        )
+    if others := [c for c in curve.columns if curve[c].dtype.kind == "O" and _tells_curves_apart(curve, c)]:
+        raise BadInput(f"{file} holds a curve for each {others[0]}: split it, and give one curve at a time")
+    return find_levels(curve["size_bytes"], curve["latency_ns"])
 
 
-def _levels_of_samples(samples: pd.DataFrame, file: Path) -> tuple[Hierarchy, dict[int, int]]:
+def _tells_curves_apart(table: pd.DataFrame, column: str) -> bool:
+    sizes = table.groupby(column)["size_bytes"].nunique()
+    return (sizes >= 4).sum() > 1 and sizes.sum() > table["size_bytes"].nunique()
+
+
+def _levels_of_samples(samples: pd.DataFrame, file: str) -> tuple[Hierarchy, dict[int, int]]:
     from membench.analysis.levels import find_levels
     from membench.analysis.reported_caches import reported_caches
     from membench.analysis.summary import summarize
@@ -88,11 +142,9 @@ def _levels_of_samples(samples: pd.DataFrame, file: Path) -> tuple[Hierarchy, di
     differing = [c for c in point_columns(summary) if c != "size_bytes" and summary[c].nunique() > 1]
     chosen = {column: curve[column].iloc[0] for column in differing}
     if chosen:
-        _note(
-            "Of several curves, read the one with " + ", ".join(f"{c}={v}" for c, v in chosen.items()) + "."
-        )
+        note("Of several curves, read the one with " + ", ".join(f"{c}={v}" for c, v in chosen.items()) + ".")
     if (warnings := join_warnings(curve["warnings"])) != "ok":
-        _note(f"Some sizes carry warnings: {warnings.replace(';', ', ')}.")
+        note(f"Some sizes carry warnings: {warnings.replace(';', ', ')}.")
     reported = reported_caches(where(chases, **chosen), samples.attrs.get("membench", {}))
     gpu = curve["experiment"].iloc[0] == "gpu-latency"
     return find_levels(curve["size_bytes"], curve["value"], reported=reported, gpu=gpu), reported

@@ -15,7 +15,10 @@ _FORMATS = ("png", "svg", "pdf")
 @click.option("-o", "--output", required=True, metavar="OUT", help="A .png, .svg or .pdf file.")
 @click.option("--force", is_flag=True, help="Replace an existing file.")
 def command(files: tuple[str, ...], output: str, force: bool) -> None:
-    """Draw the figure of saved samples."""
+    """Draw the figure of saved samples.
+
+    FILE is a CSV of samples, a survey's folder, or a matrix from core-to-core-latency. '-' is standard input.
+    """
     from membench.api import plot
     from membench.storage.destinations import check_writable, expand_path, write_files
     from membench.storage.files import load_all

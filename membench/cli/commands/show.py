@@ -10,7 +10,10 @@ from membench.cli.reporting import note_pooled_runs, print_summary
 @click.argument("files", nargs=-1, required=True, metavar="FILE...")
 @format_option
 def command(files: tuple[str, ...], output_format: str) -> None:
-    """Print the summary of saved samples."""
+    """Print the summary of saved samples.
+
+    FILE is a CSV of samples, a survey's folder, or a matrix from core-to-core-latency. '-' is standard input.
+    """
     from membench.analysis.summary import summarize
     from membench.storage.files import load_all
 

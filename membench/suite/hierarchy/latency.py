@@ -67,7 +67,7 @@ def _meaning(summary: pd.DataFrame) -> str:
     hierarchy = measured_levels(rows)
     parts = [
         f"{level.latency_ns:.1f} ns from {level.name}"
-        + (f" (up to about {format_size(level.size_bytes)})" if level.size_bytes else "")
+        + (f" ({level.size_text})" if level.size_high_bytes else "")
         for level in hierarchy.levels
     ]
     if not parts:
@@ -82,7 +82,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
             text = f"{level.name}: {level.latency_ns:.3g} ns"
             if level.size_bytes and level.size_low_bytes and level.size_high_bytes:
                 axes.axvspan(level.size_low_bytes, level.size_high_bytes, color="#E69F00", alpha=0.18, lw=0)
-                text += f"\nto {format_size(level.size_bytes)}"
+                text += f"\n{level.size_text}"
             middle = (level.first_bytes * level.last_bytes) ** 0.5
             annotate_at(axes, text, (middle, level.latency_ns), (0, 12), ha="center", va="bottom")
         if axes.patches:

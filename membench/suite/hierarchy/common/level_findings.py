@@ -113,13 +113,11 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
     finding.mark(marked)
 
     if level.size_bytes:
-        answer.insert(
-            0, format_size(level.size_bytes) + (f" (reported {format_size(reported)})" if reported else "")
-        )
+        answer.insert(0, level.size_text + (f" (reported {format_size(reported)})" if reported else ""))
         detail.insert(
             0, f"Latency leaves its plateau between {' and '.join(map(format_size, marked))}. {says}"
         )
-        if reported and 2 * level.size_bytes < reported and not device.is_gpu:
+        if reported and 2 * level.size_bytes < reported and marked[1] < reported and not device.is_gpu:
             detail.insert(1, "One thread gets much less than that, as happens when others share the cache.")
         sizes = {"size_bytes": level.size_bytes, "size_low_bytes": marked[0], "size_high_bytes": marked[1]}
         values = {**sizes, "reported_bytes": reported, **values}  # type: ignore[dict-item]
@@ -160,9 +158,9 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
             raise _curve_too_short(
                 f"The curve ends inside it, at {format_size(level.last_bytes)}. {says}", curve
             )
-        if level.size_high_bytes > WIDEST_SIZE_RANGE * level.size_low_bytes:
+        if not level.size_bytes or level.size_high_bytes > WIDEST_SIZE_RANGE * level.size_low_bytes:
             span = f"{format_size(level.size_low_bytes)} to {format_size(level.size_high_bytes)}"
-            raise _no_clear_plateau(f"Latency climbs gradually from {span}, with no clear end. {says}", curve)
+            raise _no_clear_plateau(f"Latency climbs from {span}, with no clear end. {says}", curve)
     return level
 
 

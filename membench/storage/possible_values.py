@@ -1,0 +1,65 @@
+"""Refuses samples with a number that no measurement gives, before anything is computed from it."""
+
+from __future__ import annotations
+
+import math
+
+from membench.counters.names import counter_columns
+from membench.errors import BadInput
+from membench.lazy import np, pd
+from membench.schema.columns import metric_columns
+
+_COUNTS = (
+    *("schema", "method", "round_id", "sample_id", "thread", "threads", "size_bytes"),
+    *("cpu", "from_cpu", "to_cpu", "cpu_node", "memory_node"),
+)
+# The greatest value of each column that cannot be negative. Those of measurements leave room for a
+# disturbed sample, and still catch a value that is a thousand times too large. None has a least value
+# above 0, because an emulator is as slow as it likes.
+_MOST = {
+    **dict.fromkeys((*_COUNTS, "time_ns", "bytes", "ops"), math.inf),
+    "resident": 1,
+    "huge_share": 1,
+    "measured_ghz": 10,
+    "core_width": 20,
+    "crossing_ns": 1e10,
+    "load_gb_per_s": 1e5,
+    "share_of_rated": 50,
+    "sm_mhz": 50_000,
+    "cycles_per_load": 1e9,
+    "calls_per_s": 1e13,
+    "memory_bound": math.inf,
+}
+_LOST_DOT = (
+    "a spreadsheet probably took its decimal point for a thousands mark; "
+    "use the original file, or import it with English number formats"
+)
+
+
+def require_possible(samples: pd.DataFrame, name: str) -> None:
+    """`samples` are indexed by line number."""
+    most = dict.fromkeys(counter_columns(samples), math.inf) | _MOST
+    for column in dict.fromkeys([*most, *metric_columns(samples)]):
+        if column not in samples:
+            continue
+        values = pd.to_numeric(samples[column], errors="coerce").to_numpy(float, na_value=np.nan)
+        faults = {"not a plain number": samples[column].notna().to_numpy() & np.isnan(values)}
+        if column in most:
+            faults |= {"negative": values < 0, f"above {most[column]:g}": values > most[column]}
+        if column in _COUNTS:
+            faults["not a whole number"] = np.floor(values) < values
+        for fault, is_bad in faults.items():
+            if is_bad.any():
+                row = int(is_bad.argmax())
+                cell = samples[column].iloc[row]
+                shown = repr(cell[:40]) if isinstance(cell, str) else f"{cell:.12g}"
+                raise BadInput(
+                    f"{name}, line {samples.index[row]}: {column} is {shown}, which is {fault}: "
+                    + _likely_cause(values[row], most.get(column, math.inf))
+                )
+
+
+def _likely_cause(value: float, most: float) -> str:
+    if value.is_integer() and value > most:
+        return _LOST_DOT
+    return "it was probably edited, or reformatted by a spreadsheet; mend it, or use the original file"
