@@ -25,14 +25,26 @@ COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#33
 _MARKERS = "osD^vPX*"
 _DASHES = ("-", "--", ":", "-.")
 _MOST_PANELS = 12
+_MOST_TICKED_VALUES = 10
 _DPI = 110
 
 Decorate = Callable[["Axes", "pd.DataFrame"], None]  # called with each panel and its rows
 
 
 def plain(text: object) -> str:
-    """Text from a file stays text: matplotlib would read $...$ as mathematics."""
-    return "".join(c if c.isprintable() else "?" for c in str(text)).replace("$", r"\$")
+    """Text from a file stays text: no $...$ is mathematics, and what no font can draw is an escape."""
+    shown = (c if c.isprintable() and (c.isascii() or _has_glyph(c)) else ascii(c)[1:-1] for c in str(text))
+    return "".join(shown).replace("$", r"\$")
+
+
+def _has_glyph(character: str) -> bool:
+    """In the fonts that matplotlib's `font.family` lists."""
+    from matplotlib import font_manager, rcParams
+
+    files = (
+        font_manager.findfont(font_manager.FontProperties(family=[name])) for name in rcParams["font.family"]
+    )
+    return any(font_manager.get_font(file).get_char_index(ord(character)) for file in files)
 
 
 def new_figure(
@@ -77,15 +89,23 @@ def lines(
     log_y: bool = False,
     decorate: Decorate | None = None,
 ) -> Figure:
-    """`value` against `x`, with its interval as a band. Other varying columns join `hue`."""
+    """`value` against `x`, with its interval as a band. Other varying columns join `hue`.
+
+    A panel with a single value of `x` has no line to draw, and gets bars.
+    """
     parts, series = split(summary, x, hue, panels)
     figure, cells = new_figure(summary, title, len(parts), sharey=summary["unit"].nunique() == 1)
     styles = series_styles(summary, series)
+    swept = []
     for axes, (name, part) in zip(cells, parts, strict=True):
-        draw_lines(axes, part, x, series, styles)
-        scale_axes(axes, part, x, log_x, log_y)
+        if part[x].nunique() == 1:
+            _draw_bars(axes, part, x, series, styles, len(parts))
+        else:
+            draw_lines(axes, part, x, series, styles)
+            scale_axes(axes, part, x, log_x, log_y)
+            swept.append((axes, part))
         label_axes(axes, part, name, xlabel or x.removesuffix("_bytes").replace("_", " "), ylabel)
-    for axes, (_, part) in zip(cells, parts, strict=True):
+    for axes, part in swept:
         if not log_y:
             axes.set_ylim(bottom=0)
         if decorate:
@@ -124,26 +144,34 @@ def draw_lines(
 def scale_axes(axes: Axes, rows: pd.DataFrame, x: str, log_x: bool = True, log_y: bool = False) -> None:
     from matplotlib import ticker
 
+    from membench.present.ticks import set_roomy_xticks
+
     xs = sorted(rows[x].dropna().unique().tolist())
     if log_x and xs and xs[0] > 0:
         axes.set_xscale("log", base=2)
     elif log_x and len(xs) > 1:
         axes.set_xscale("symlog", base=2, linthresh=xs[1], linscale=0.5)
-    if len(xs) <= 8 or (xs[0] <= 0 and len(xs) <= 12):
-        axes.set_xticks(xs)
-    elif log_x and xs[0] > 0:
-        first, last = math.ceil(math.log2(xs[0])), math.floor(math.log2(xs[-1]))
-        if last - first >= 2:
-            axes.set_xticks([2**power for power in range(first, last + 1, (last - first) // 9 + 1)])
-    text = format_size if x.endswith("_bytes") else "{:g}".format
-    axes.xaxis.set_major_formatter(lambda value, _: text(value))
-    axes.xaxis.set_minor_locator(ticker.NullLocator())
-    axes.tick_params(axis="x", labelsize=8.5, labelrotation=30 if x.endswith("_bytes") else 0)
+    is_size = x.endswith("_bytes")
+    labels = {place: format_size(place) if is_size else f"{place:.10g}" for place in _tick_places(xs, log_x)}
+    set_roomy_xticks(axes, labels, 8.5, rotation=30 if is_size else 0)
     if log_y and (rows["value"] > 0).any():
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
         axes.yaxis.set_major_formatter("{x:g}")
         axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+
+
+def _tick_places(xs: Sequence[float], log_x: bool) -> Sequence[float]:
+    """The measured values, or round ones for a long sweep."""
+    from matplotlib.ticker import MaxNLocator
+
+    if len(xs) <= _MOST_TICKED_VALUES:
+        return xs
+    if log_x and xs[0] >= 0 and xs[-1] >= 8 * (least := xs[0] or xs[1]):
+        first, last = math.ceil(math.log2(least)), math.floor(math.log2(xs[-1]))
+        return [0] * (xs[0] == 0) + [2**power for power in range(first, last + 1, (last - first) // 9 + 1)]
+    rounded = MaxNLocator(8, integer=all(x % 1 == 0 for x in xs)).tick_values(xs[0], xs[-1])
+    return [place for place in rounded if xs[0] <= place <= xs[-1]]
 
 
 def bars(
@@ -163,31 +191,47 @@ def bars(
     figure, cells = new_figure(summary, title, len(parts), sharey=summary["unit"].nunique() == 1)
     styles = series_styles(summary, series)
     for axes, (name, part) in zip(cells, parts, strict=True):
-        places = {value: index for index, value in enumerate(part[x].drop_duplicates().tolist())}
-        sets = list(groups(part, series))
-        width = min(0.8 / len(sets), 0.6)
-        for index, (label, rows) in enumerate(sets):
-            at = rows[x].map(places).to_numpy(float) + (index - (len(sets) - 1) / 2) * width
-            value, low, high = (rows[column].to_numpy(float) for column in ("value", "low", "high"))
-            color = _lighter(styles[label]["color"], _DASHES.index(styles[label]["linestyle"]))
-            axes.fill([], [], color=color, label=plain(label) or None)
-            drawn = axes.bar(at, value, width * 0.92, color=color, edgecolor="white", log=log_y)
-            for bar in itertools.compress(drawn, _warned(rows)):
-                bar.set_hatch("//")
-            axes.errorbar(at, value, (value - low, high - value), fmt="none", ecolor="#222222", capsize=2.5)
-            if len(part) <= 18:
-                _write_values(axes, at, value, high)
-        names = [describe(x, value).removeprefix(x.removesuffix("_bytes") + " ") for value in places]
-        crowded = sum(map(len, names)) > 90 / min(len(parts), 3)
-        slant: dict[str, Any] = {"rotation": 30, "ha": "right"} if crowded else {}
-        axes.set_xticks(range(len(places)), list(map(plain, names)), **slant)
-        axes.grid(False, axis="x")
-        axes.margins(y=0.1)
+        _draw_bars(axes, part, x, series, styles, len(parts), log_y)
         label_axes(axes, part, name, xlabel, ylabel)
         if decorate:
             decorate(axes, part)
     add_legend(figure)
     return figure
+
+
+def _draw_bars(
+    axes: Axes,
+    part: pd.DataFrame,
+    x: str,
+    series: Sequence[str],
+    styles: dict[str, Any],
+    panels: int,
+    log_y: bool = False,
+) -> None:
+    from membench.present.ticks import set_roomy_xticks
+
+    places = {value: index for index, value in enumerate(part[x].drop_duplicates().tolist())}
+    sets = list(groups(part, series))
+    width = min(0.8 / len(sets), 0.6)
+    for index, (label, rows) in enumerate(sets):
+        at = rows[x].map(places).to_numpy(float) + (index - (len(sets) - 1) / 2) * width
+        value, low, high = (rows[column].to_numpy(float) for column in ("value", "low", "high"))
+        color = _lighter(styles[label]["color"], _DASHES.index(styles[label]["linestyle"]))
+        axes.fill([], [], color=color, label=plain(label) or None)
+        drawn = axes.bar(at, value, width * 0.92, color=color, edgecolor="white", log=log_y)
+        for bar in itertools.compress(drawn, _warned(rows)):
+            bar.set_hatch("//")
+        axes.errorbar(at, value, (value - low, high - value), fmt="none", ecolor="#222222", capsize=2.5)
+        if len(part) <= 18:
+            _write_values(axes, at, value, high)
+    names = [describe(x, value).removeprefix(x.removesuffix("_bytes") + " ") for value in places]
+    crowded = (max(map(len, names)) + 1) * len(names) > 80 / min(panels, 3)
+    set_roomy_xticks(axes, dict(enumerate(map(plain, names))), 10, rotation=30 if crowded else 0)
+    if crowded:
+        for text in axes.get_xticklabels():
+            text.set(ha="right", rotation_mode="anchor")
+    axes.grid(False, axis="x")
+    axes.margins(y=0.1)
 
 
 def _lighter(color: str, steps: int) -> tuple[float, ...]:
@@ -213,6 +257,8 @@ def heat_map(axes: Axes, matrix: pd.DataFrame, label: str, bright_is_high: bool 
     for set_ticks, names in ((axes.set_xticks, matrix.columns), (axes.set_yticks, matrix.index)):
         shown = range(0, len(names), math.ceil(len(names) / 16))
         set_ticks(list(shown), [plain(names[index]) for index in shown], fontsize=8)
+    if min(len(matrix.columns), 16) * max(len(str(name)) for name in matrix.columns) > 32:
+        axes.tick_params(axis="x", labelrotation=90)
     if max(values.shape) <= 8:
         for row, column in itertools.product(*map(range, values.shape)):
             if math.isfinite(value := values[row, column]):

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
 from membench.analysis.clusters import find_clusters
 from membench.analysis.finding import BETWEEN_CORES, Finding, Unresolved, rounded
@@ -15,6 +16,7 @@ from membench.engine.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
 from membench.lazy import pd
 from membench.present import figures
+from membench.present.naming import groups
 from membench.schema.columns import point_columns
 from membench.schema.units import format_cpus
 from membench.schema.warnings import join_warnings
@@ -25,6 +27,9 @@ from membench.suite.surveying import SurveyPart
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    _Cpus = tuple[int, ...]
+    _Row = tuple[dict[str, Any], dict[str, float], pd.DataFrame]  # its name, its times, the pairs behind them
+
 SAMPLED_CPUS = 64
 _SMOKE_CPUS = 8
 _LINES = 32
@@ -34,7 +39,8 @@ _SAMPLES = 5
 _KEPT_BYTES_A_PAIR = 40_000  # the rows of both cases and all rounds, roughly
 _MOST_ROWS_PER_ROUND = 20_000  # larger matrices get fewer samples
 _NAMED_CLUSTERS = 4
-_MOST_LISTED_CPUS = 8
+_WIDEST_MATRIX = 16
+_ALIKE = 1.1  # times that one figure can stand for
 LEAST_CPUS_TO_CLUSTER = 4
 EVEN_SPREAD = 1.6  # slow pairs over fast ones on one mesh or ring
 
@@ -73,50 +79,104 @@ def _plan(point: Point) -> Plan:
 
 
 def _table(summary: pd.DataFrame) -> pd.DataFrame:
-    """For many CPUs, a row for each and not for each pair: its median, nearest and farthest partner."""
-    if summary["from_cpu"].nunique() <= _MOST_LISTED_CPUS:
+    """A matrix for each configuration or, where that would be too wide, a row for each cluster."""
+    cpus = len({*summary["from_cpu"], *summary["to_cpu"]})
+    if cpus <= 2:
         return summary
-    keys = [column for column in point_columns(summary) if column != "to_cpu"]
-    by_cpu = summary.sort_values("from_cpu", kind="stable").groupby(keys, sort=False, dropna=False)
-    return by_cpu.agg(
-        rounds=("rounds", "min"),
-        value=("value", "median"),
-        nearest=("value", "min"),
-        farthest=("value", "max"),
-        unit=("unit", "first"),
-        warnings=("warnings", join_warnings),
-    ).reset_index()
+    rows_of = _matrix_rows if cpus <= _WIDEST_MATRIX else _cluster_rows
+    keys = [column for column in point_columns(summary) if column not in ("from_cpu", "to_cpu")]
+    rows = [
+        {key: pairs[key].iloc[0] for key in keys}
+        | name
+        | {"rounds": behind["rounds"].min(), **times, "warnings": join_warnings(behind["warnings"])}
+        for _, pairs in groups(summary, keys)
+        for name, times, behind in rows_of(pairs)
+    ]
+    table = pd.DataFrame(rows)
+    return table[[*table.columns.drop("warnings"), "warnings"]]
+
+
+def _matrix_rows(pairs: pd.DataFrame) -> Iterator[_Row]:
+    for cpu, times in _matrix(pairs).iterrows():
+        behind = pairs[pairs["from_cpu"] == cpu]
+        yield (
+            {"ns from CPU": cpu},
+            {f"to {other}": ns for other, ns in times.items()},
+            behind if len(behind) else pairs[pairs["to_cpu"] == cpu],
+        )
+
+
+def _cluster_rows(pairs: pd.DataFrame) -> Iterator[_Row]:
+    """The pairs inside each cluster, and the medians to the nearest and the farthest other one."""
+    matrix = _matrix(pairs)
+    clusters = find_clusters(matrix)
+    for group in [*filter(None, [*clusters.groups, clusters.unplaced])] or [tuple(matrix.index)]:
+        inside = _times(matrix, group, group)
+        outside = pd.Series(_medians_to_others(matrix, group, clusters.groups), dtype=float)
+        times = {"ns inside": inside.median(), "fastest": inside.min(), "slowest": inside.max()}
+        times |= {"to nearest": outside.min(), "to farthest": outside.max()}
+        name = format_cpus(group) + (" (in no cluster)" if group == clusters.unplaced else "")
+        yield {"CPUs": name}, times, pairs[pairs["from_cpu"].isin(group) | pairs["to_cpu"].isin(group)]
+
+
+def _times(matrix: pd.DataFrame, senders: Sequence[int], receivers: Sequence[int]) -> pd.Series:
+    return pd.Series(matrix.loc[list(senders), list(receivers)].to_numpy().ravel()).dropna()
+
+
+def _medians_to_others(matrix: pd.DataFrame, group: _Cpus, clusters: Sequence[_Cpus]) -> list[float]:
+    return [_times(matrix, group, other).median() for other in clusters if other != group]
+
+
+def _inside_and_between(matrix: pd.DataFrame, clusters: Sequence[_Cpus]) -> tuple[str, str]:
+    """In ns. Each is a range where the clusters differ, as a hybrid CPU's do."""
+
+    def span(medians: Sequence[float]) -> str:
+        times = pd.Series(medians)
+        if times.max() <= _ALIKE * times.min():
+            return f"{times.median():.0f}"
+        return f"{times.min():.0f} to {times.max():.0f}"
+
+    inside = [_times(matrix, group, group).median() for group in clusters]
+    between = [ns for group in clusters for ns in _medians_to_others(matrix, group, clusters)]
+    return span(inside), span(between)
+
+
+def _matrix(pairs: pd.DataFrame) -> pd.DataFrame:
+    """A pair that was measured in one direction only has that time in both."""
+    measured = pairs.pivot(index="from_cpu", columns="to_cpu", values="value")
+    return measured.combine_first(measured.T).rename(index=int, columns=int).sort_index().sort_index(axis=1)
 
 
 def _meaning(summary: pd.DataFrame) -> str:
     rows = first_configuration(summary, "from_cpu", "to_cpu")
     times, cpus = rows["value"], {*rows["from_cpu"], *rows["to_cpu"]}
-    spread = f" ({times.min():.0f} to {times.max():.0f})" if len(cpus) > 2 else ""
-    case = rows["case"].iloc[0]
-    cost = f"Moving a line by {case} takes {times.median():.0f} ns{spread} among {len(cpus)} CPUs."
-    clusters = find_clusters(rows.pivot(index="from_cpu", columns="to_cpu", values="value"))
+    spread = f" for the median pair ({times.min():.0f} to {times.max():.0f})" if len(cpus) > 2 else ""
+    how = f" by {case}" if (case := rows["case"].iloc[0]) in EXPERIMENT.cases else ""
+    cost = f"Moving a line{how} takes {times.median():.0f} ns{spread} among {len(cpus)} CPUs."
+    clusters = find_clusters(matrix := _matrix(rows))
     if not clusters.groups:
         return cost + (" They form no clusters." if len(cpus) >= 4 else "")
     named = "; ".join(format_cpus(group) for group in clusters.groups[:_NAMED_CLUSTERS])
     named += "; ..." if len(clusters.groups) > _NAMED_CLUSTERS else ""
+    inside, between = _inside_and_between(matrix, clusters.groups)
     return (
         f"{cost} They form {len(clusters.groups)} clusters ({named}): "
-        f"{clusters.within_ns:.0f} ns within one, {clusters.between_ns:.0f} ns between two."
+        f"{inside} ns within one, {between} ns between two."
     )
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
     figure, panels = matrix_panels(summary, "One-way latency between CPUs", "from_cpu", "to_cpu")
-    for axes, rows, matrix in panels:
-        clusters = find_clusters(matrix)
+    for axes, rows, _ in panels:
+        clusters = find_clusters(matrix := _matrix(rows))
         order = list(clusters.order)
         figures.heat_map(axes, matrix.reindex(index=order, columns=order), rows["unit"].iloc[0])
         for group in clusters.groups:
             low, high = min(map(order.index, group)) - 0.5, max(map(order.index, group)) + 0.5
             axes.fill([low, high, high, low], [low, low, high, high], fill=False, edgecolor="#D55E00", lw=1.6)
         if clusters.groups:
-            found = f"{len(clusters.groups)} clusters: "
-            found += f"{clusters.within_ns:.0f} ns within, {clusters.between_ns:.0f} between"
+            inside, between = _inside_and_between(matrix, clusters.groups)
+            found = f"{len(clusters.groups)} clusters: {inside} ns within, {between} between"
             axes.set_title(f"{axes.get_title()}\n{found}".strip(), fontsize=10)
         axes.set(xlabel="to CPU", ylabel="from CPU")
     return figure
@@ -141,12 +201,22 @@ def _spread(pairs: pd.DataFrame) -> pd.DataFrame:
     return pairs.iloc[sorted({round(tenth * (len(pairs) - 1) / 10) for tenth in range(11)})]
 
 
+def _between_cores(pairs: pd.DataFrame) -> pd.DataFrame:
+    """A host may put two of a guest's CPUs on one core for a round or two, which hardly moves a median."""
+    return pairs[["smt-siblings" not in names for names in pairs["biases"]]]
+
+
 def _line_transfer(finding: Finding, results: Results) -> None:
     pairs = _pairs(results)
     finding.rests_on(_spread(pairs))
-    pairs = pairs[~pairs["warnings"].str.contains("smt-siblings")]
+    pairs = _between_cores(pairs)
     if pairs.empty:
-        raise Unresolved("The CPUs are hardware threads of one core, so no line has to move.")
+        share = results.samples["core-to-core"]["warnings"].str.contains("smt-siblings").mean()
+        raise Unresolved(
+            f"The two threads shared one core in {share:.0%} of the samples (smt-siblings), "
+            "which leaves too few rounds in which a line moved between cores.",
+            "Allow CPUs of different cores. In a guest the host places them, so try again later.",
+        )
     require_trusted(pairs, share=0.75)
     typical = Estimate(*(float(pairs[column].median()) for column in ("value", "low", "high")))
     require_narrow("The time", typical, "ns")
@@ -174,7 +244,7 @@ def _clusters(finding: Finding, results: Results) -> None:
     require_trusted(pairs, share=0.75)
     found = find_clusters(pairs.pivot_table("value", "from_cpu", "to_cpu"))
     if not found.groups or found.within_ns is None or found.between_ns is None:
-        apart = pairs[~pairs["warnings"].str.contains("smt-siblings")]["value"]
+        apart = _between_cores(pairs)["value"]
         fast, slow = apart.quantile([0.15, 0.9])
         span = f"{rounded(fast)} to {rounded(slow)} ns"
         if not slow <= EVEN_SPREAD * fast:
@@ -188,8 +258,9 @@ def _clusters(finding: Finding, results: Results) -> None:
     nearer, farther = (inside, ~inside) if found.within_ns < found.between_ns else (~inside, inside)
     if pairs["high"][nearer].median() >= pairs["low"][farther].median():
         raise Unresolved("The pairs suggest groups, but the intervals inside and between them overlap.")
+    inside_ns, between_ns = _inside_and_between(_matrix(pairs), found.groups)
     finding.resolve(
-        f"{len(found.groups)}: {rounded(found.within_ns)} ns inside, {rounded(found.between_ns)} ns between",
+        f"{len(found.groups)}: {inside_ns} ns inside, {between_ns} ns between",
         f"Of the {cpus} CPUs measured, these form groups: {' | '.join(map(format_cpus, found.groups))}.",
         groups=[list(group) for group in found.groups],
         within_ns=found.within_ns,

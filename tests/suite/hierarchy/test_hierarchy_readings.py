@@ -160,12 +160,28 @@ def test_interleaved_clusters_are_named_and_drawn_as_blocks():
     assert [label.get_text() for label in labels] == list("02461357")
 
 
-def test_many_cpus_are_listed_one_to_a_row(capsys):
-    ids = np.arange(12)
-    print_summary(pairs(10.0 + np.abs(ids[:, None] - ids)), "table")
-    rows = [line.split() for line in capsys.readouterr().out.splitlines() if line.startswith("cas ")]
-    assert len(rows) == 12
-    assert list(map(float, rows[0][1:5])) == [0, 16, 11, 21]
+def printed_rows(capsys, matrix):
+    print_summary(pairs(matrix).sample(frac=1, random_state=0), "table")
+    return [line.split()[1:-1] for line in capsys.readouterr().out.splitlines() if line.startswith("cas ")]
+
+
+def test_a_few_cpus_are_printed_as_a_matrix_in_order(capsys):
+    ids = np.arange(8)
+    rows = printed_rows(capsys, 100.0 + 10 * ids[:, None] + ids)
+    assert rows == [[str(a), *(f"1{a}{b}" for b in ids if b != a)] for a in ids]
+
+
+def test_many_cpus_are_printed_as_their_clusters(capsys):
+    die = np.arange(192) // 24
+    matrix = np.select([die[:, None] == die, die[:, None] // 4 == die // 4], [25.0, 100.0], 200.0)
+    times = ["25", "25", "25", "100", "200"]
+    assert printed_rows(capsys, matrix) == [[f"{first}-{first + 23}", *times] for first in range(0, 192, 24)]
+
+
+def test_clusters_that_differ_get_a_range():
+    die = np.arange(12) // 4
+    sentence, _ = shown(pairs(np.where(die[:, None] == die, 20.0 + 2 * die, 80.0)))
+    assert "20 to 24 ns within one, 80 ns between two" in sentence
 
 
 @pytest.mark.skipif(not MATRICES.exists(), reason="needs the real matrices")
