@@ -6,19 +6,14 @@
 
 #include "membench.h"
 
-#if DNNL_VERSION_MAJOR < 3
-#error "oneDNN 3.0 or later is needed"
-#endif
-
+/* suite/gemm/common/libraries.py admits only OpenMP and sequential builds. */
 #if DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_OMP
 /* Weak, so that they come from whichever OpenMP library oneDNN brought. */
 extern void omp_set_num_threads(int) __attribute__((weak));
 extern int omp_get_max_threads(void) __attribute__((weak));
-#elif DNNL_CPU_THREADING_RUNTIME == DNNL_RUNTIME_SEQ
+#else
 static void omp_set_num_threads(int threads) { (void)threads; }
 static int omp_get_max_threads(void) { return 1; }
-#else
-#error "only a sequential or OpenMP build of oneDNN can be kept to one pinned thread"
 #endif
 
 enum { A, B, C, SCRATCH, UNPACKED_B, MEMORIES, HUGE_PAGE = 2 << 20 };
@@ -42,7 +37,7 @@ typedef struct {
 #define TRY(call) \
     for (dnnl_status_t status = (call); status != dnnl_success;) return status
 
-/* Returns how many threads the caller had. See membench/engine/isolated.py: there the count is 1 already, so
+/* Returns how many threads the caller had. See suite/gemm/common/isolated.py: there the count is 1 already, so
  * OpenMP sets no pthread key, and the C library has not seen this thread, which lacks its locale tables. */
 static int keep_to_this_thread(void) {
     const int threads = omp_get_max_threads();

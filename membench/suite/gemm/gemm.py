@@ -154,7 +154,7 @@ def _own(point: Point, operands: _Operands, steps: list[Step]) -> Plan:
 
 
 def _onednn(point: Point, operands: _Operands, steps: list[Step]) -> Plan:
-    onednn.require_bf16(point.machine)
+    onednn.require_fair_race(point.machine, point.isa)
     matmuls = [
         onednn.Matmul(operands.a, b, operands.c_of(thread), point.n * point.threads)
         for thread, b in enumerate(operands.b)

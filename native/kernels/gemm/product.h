@@ -1,4 +1,4 @@
-/* One thread's part of C = initial + A B. membench/engine/gemm_kernels.py mirrors these declarations. */
+/* One thread's part of C = initial + A B. suite/gemm/common/gemm_kernels.py mirrors these declarations. */
 #ifndef MB_GEMM_PRODUCT_H
 #define MB_GEMM_PRODUCT_H
 

@@ -10,12 +10,14 @@ import pytest
 import membench
 from membench.engine.request import make_request
 from membench.errors import CheckFailed
+from membench.schema.isas import MATRIX_ISAS
 from membench.suite.gemm import gemm, tile_gemm
 from membench.suite.gemm.common import gemm_kernels, matrices
 from membench.suite.gemm.common.ceilings import gemm_figure, gemm_meaning, gemm_table
 from membench.suite.gemm.common.distance import distance_figure, distance_meaning
+from membench.suite.gemm.common.gemm_kernels import BACK_ENDS
 from membench.suite.gemm.common.libraries import ONEDNN
-from membench.suite.gemm.common.onednn import require_bf16
+from membench.suite.gemm.common.onednn import require_fair_race
 
 ONCE = {"smoke": True, "rounds": 1, "counters": "none"}
 
@@ -66,7 +68,9 @@ def test_gemm_at_odd_shapes_in_every_cache_state(two_cpus):
 def test_onednn_passes_the_same_check(machine):
     try:
         ONEDNN.find()
-        require_bf16(machine)
+        require_fair_race(
+            machine, next(isa for isa, needs in BACK_ENDS.items() if machine.features >= set(needs))
+        )
     except membench.Unavailable as reason:
         pytest.skip(str(reason))
     threads = min(2, machine.usable_cpu_count)
@@ -77,10 +81,52 @@ def test_onednn_passes_the_same_check(machine):
 
 def test_without_onednn_its_case_is_skipped_or_refused(cli, monkeypatch):
     monkeypatch.setattr(type(ONEDNN), "_prefixes", lambda self: iter(()))
-    monkeypatch.setattr("membench.suite.gemm.common.onednn.require_bf16", lambda machine: None)
+    monkeypatch.setattr("membench.suite.gemm.common.onednn.require_fair_race", lambda machine, isa: None)
     for cases, status in (([], 0), (["--case", "onednn"], 3)):
         done = cli("gemm", "--dry-run", *cases)
         assert (done.returncode, ONEDNN.install in done.stderr) == (status, True)
+
+
+def installed_onednn(prefix, major=3, runtime="OMP"):
+    """The files by which an installation is judged."""
+    headers = prefix / "include/oneapi/dnnl"
+    headers.mkdir(parents=True)
+    (headers / "dnnl_version.h").write_text(f"#define DNNL_VERSION_MAJOR {major}\n")
+    (headers / "dnnl_config.h").write_text(f"#define DNNL_CPU_RUNTIME DNNL_RUNTIME_{runtime}\n")
+    (prefix / "lib").mkdir()
+    for name in ("include/dnnl.h", "lib/libdnnl.so"):
+        (prefix / name).touch()
+    return prefix
+
+
+@pytest.fixture
+def with_avx512(larger_machine):
+    return larger_machine(1, features=frozenset([*MATRIX_ISAS["avx512"], *MATRIX_ISAS["avx2"]]))
+
+
+@pytest.mark.skipif("avx512" not in BACK_ENDS, reason="plans for an x86 CPU")
+@pytest.mark.parametrize(
+    ("build", "said"),
+    [({"runtime": "SYCL"}, "for SYCL"), ({"runtime": "TBB"}, "for TBB"), ({"major": 2}, "older")],
+)
+def test_an_unusable_onednn_gives_way_to_the_next_or_skips_its_case(
+    build, said, tmp_path, monkeypatch, with_avx512
+):
+    prefixes = [installed_onednn(tmp_path / "unusable", **build)]
+    monkeypatch.setattr(type(ONEDNN), "_prefixes", lambda self: iter(prefixes))
+    request = make_request(gemm.EXPERIMENT, {"m": 8}, with_avx512)
+    assert {"plain", "onednn"} & {planned.point.case for planned in request.points} == {"plain"}
+    assert any(said in note and str(prefixes[0]) in note for note in request.notes)
+    prefixes.append(installed_onednn(tmp_path / "usable"))
+    assert ONEDNN.find().include_dir == tmp_path / "usable/include"
+
+
+@pytest.mark.skipif("avx512" not in BACK_ENDS, reason="plans for an x86 CPU")
+def test_onednn_is_not_set_beside_a_narrower_instruction_set(tmp_path, monkeypatch, with_avx512):
+    monkeypatch.setenv("CMAKE_PREFIX_PATH", str(installed_onednn(tmp_path)))
+    request = make_request(gemm.EXPERIMENT, {"m": 8, "isa": "avx2,avx512"}, with_avx512)
+    assert {planned.point.isa for planned in request.points if planned.point.case == "onednn"} == {"avx512"}
+    assert any("only with --isa avx512" in note for note in request.notes)
 
 
 def test_upfront_names_a_k_that_fits(larger_machine):

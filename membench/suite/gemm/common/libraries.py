@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import os
 import platform
+import re
 import site
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -42,19 +43,23 @@ class OptionalLibrary:
     root_variable: str  # set by the maker's own environment script
     own_prefixes: Sequence[str] = ()
     architectures: Sequence[str] = ("x86_64", "aarch64")
+    objection: Callable[[Path], str | None] = lambda include_dir: None  # why an installation cannot serve
 
     def find(self) -> Installation:
-        """Looks at file names only, so it is quick enough for planning. Raises Unavailable."""
+        """The first installation that can serve. It compiles nothing, so planning may ask. Raises Unavailable."""
         if platform.machine() not in self.architectures:
             raise Unavailable(f"{self.title} is not supported on {platform.machine()}")
+        problem = "was not found"
         for prefix in self._prefixes():
             includes = (prefix / "include", prefix / "include" / self.header.removesuffix(".h"))
             include_dir = next((path for path in includes if os.path.isfile(path / self.header)), None)
             binaries = [path for name in self.binaries if (path := _binary_under(prefix, name))]
             if include_dir and len(binaries) == len(self.binaries):
-                return Installation(include_dir, binaries)
+                if not (objection := self.objection(include_dir)):
+                    return Installation(include_dir, binaries)
+                problem = f"in {prefix} {objection}"
         raise Unavailable(
-            f"{self.title} was not found: run '{self.install}', or add its prefix to CMAKE_PREFIX_PATH"
+            f"{self.title} {problem}: run '{self.install}', or add its prefix to CMAKE_PREFIX_PATH"
         )
 
     def adapter(self, file_name: str, flags: Sequence[str] = ()) -> Source:
@@ -96,6 +101,18 @@ def _binary_under(prefix: Path, name: str) -> Path | None:
     return None
 
 
+def _onednn_objection(include_dir: Path) -> str | None:
+    """Intel's oneAPI builds run on TBB or SYCL, whose threads cannot be kept to one pinned worker."""
+    headers = (include_dir / "oneapi/dnnl" / name for name in ("dnnl_version.h", "dnnl_config.h"))
+    text = "".join(path.read_text(errors="replace") for path in headers if os.access(path, os.R_OK))
+    defined = dict(re.findall(r"^#define DNNL_(\w+) +(?:DNNL_RUNTIME_)?(\w+)", text, re.MULTILINE))
+    if int(defined.get("VERSION_MAJOR", 0)) < 3:
+        return "is older than version 3"
+    if (runtime := defined.get("CPU_RUNTIME")) not in ("OMP", "SEQ"):
+        return f"is built for {runtime}, and only an OpenMP or sequential build stays on one pinned thread"
+    return None
+
+
 ONEDNN = OptionalLibrary(
     "oneDNN",
     header="dnnl.h",
@@ -103,6 +120,7 @@ ONEDNN = OptionalLibrary(
     install="conda install -c conda-forge onednn",
     root_variable="DNNLROOT",
     own_prefixes=("/opt/intel/oneapi/dnnl/latest",),
+    objection=_onednn_objection,
 )
 LIBXSMM = OptionalLibrary(
     "LIBXSMM",

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from membench.engine.steps import Memory
 from membench.errors import Unavailable
+from membench.schema.isas import MATRIX_ISAS
 from membench.suite.gemm.common.isolated import load_isolated
 from membench.suite.gemm.common.libraries import ONEDNN
 from membench.suite.user.compiling import Source
@@ -27,10 +28,16 @@ def packed_bytes(k: int, n: int) -> int:
     return 2 * (k + -k % _PADDING) * (n + -n % _PADDING)
 
 
-def require_bf16(machine: Machine) -> None:
-    """Elsewhere oneDNN has no bf16 matmul, or only a reference loop that is no fair rival."""
+def require_fair_race(machine: Machine, isa: str) -> None:
+    """oneDNN's limit on instructions can be set only once in a process, so it cannot follow `--isa`."""
+    # Elsewhere it has no bf16 matmul, or only a reference loop.
     if not machine.features & {"avx512bw", "bf16"}:
         raise Unavailable("oneDNN multiplies bf16 only on CPUs with AVX-512 or Arm BF16")
+    best = next(name for name, needs in MATRIX_ISAS.items() if machine.features.issuperset(needs))
+    if isa != best:
+        raise Unavailable(
+            f"oneDNN always uses this CPU's best instructions, so it runs only with --isa {best}"
+        )
 
 
 def _loaded(adapter: Source) -> ctypes.CDLL:
