@@ -192,6 +192,7 @@ EXPERIMENT = Experiment(
     isas={},
     counters=COHERENCE_COUNTERS,
     effort=Effort(most_samples=7),
+    method=2,  # in method 1, the bytes of `load` were scaled by the share that stayed resident
     baseline={"case": "load"},
     figure=figure,
     meaning=meaning,

@@ -146,3 +146,5 @@ def test_real_loads_count_every_byte_whatever_the_probe_finds_afterwards(machine
     times = zip(probes, (5000, 1000, 9000), strict=True)
     derived = plan.derive({(phase, 0): replace(blank, time_ns=np.full(1, ns)) for phase, ns in times}, 0)
     assert derived.keys() == {"resident"} and derived["resident"][0] == 0.5
+    assert [step.bytes for _, _, step in plan.timed_steps()] == [65536]
+    assert suite.named("prefetch").method > 1  # so that `compare` warns of files with scaled loads
