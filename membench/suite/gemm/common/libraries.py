@@ -46,7 +46,7 @@ class OptionalLibrary:
     objection: Callable[[Path], str | None] = lambda include_dir: None  # why an installation cannot serve
 
     def find(self) -> Installation:
-        """The first installation that can serve. It compiles nothing, so planning may ask. Raises Unavailable."""
+        """The first usable installation. It compiles nothing, so planning may ask. Raises Unavailable."""
         if platform.machine() not in self.architectures:
             raise Unavailable(f"{self.title} is not supported on {platform.machine()}")
         problem = "was not found"
