@@ -120,7 +120,7 @@ def _prefetcher_control(machine: Machine) -> dict[str, Any]:
         if machine.live:
             prefetchers.require_control(machine, machine.allowed_cpus)
         else:
-            prefetchers.control(machine, machine.allowed_cpus[0])
+            prefetchers.controls(machine, machine.allowed_cpus[0])
     except Unavailable as error:
         return {"available": False, "reason": str(error)}
     return {"available": True, "reason": None}

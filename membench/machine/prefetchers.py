@@ -7,7 +7,7 @@ import json
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -26,22 +26,38 @@ _FATAL_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1"
 
 @dataclass(frozen=True)
 class Control:
+    """The prefetchers of one register. A set bit turns one off."""
+
     register: int
-    bits: int  # a set bit turns one prefetcher off
+    usual: int = 0  # the bits of those that `on` turns on
+    optional: int = 0  # of those that `on` leaves as the firmware set them
+
+    @property
+    def bits(self) -> int:
+        return self.usual | self.optional
 
 
-_INTEL_CORE = Control(0x1A4, 0b1111)
-_INTEL_GOLDEN_COVE = Control(0x1A4, 0b10_1111)
-_INTEL_GRACEMONT = Control(0x1A4, 0b11_1101)
-_INTEL_GOLDMONT = Control(0x1A4, 0b101)
-_AMD_ZEN = Control(0xC0000108, 0b10_1111)
+# docs/prefetchers.md names each bit and its source.
+_INTEL_CORE = (Control(0x1A4, 0b1111),)
+_INTEL_GOLDEN_COVE = (Control(0x1A4, 0b10_1111),)
+_XEON_HOMELESS_AND_LLC = Control(0x6D, optional=1 << 14 | 1 << 42)
+_INTEL_SAPPHIRE_RAPIDS = (*_INTEL_GOLDEN_COVE, _XEON_HOMELESS_AND_LLC)
+_INTEL_GRANITE_RAPIDS = (Control(0x1A4, 0b10_1111, optional=0b1100_0000), _XEON_HOMELESS_AND_LLC)
+_INTEL_GRACEMONT = (
+    Control(0x1A4, 0b11_1101),
+    Control(0x1320, optional=1 << 43),
+    Control(0x1321, optional=1 << 40),
+)
+_INTEL_GOLDMONT = (Control(0x1A4, 0b101),)
+_AMD_ZEN = (Control(0xC0000108, 0b10_1111),)
 
 _NEHALEM_TO_BROADWELL = bytes.fromhex("1a 1e 1f 2e 25 2c 2f 2a 2d 3a 3e 3c 3f 45 46 3d 47 4f 56")
 _SKYLAKE_TO_ROCKET_LAKE = bytes.fromhex("4e 5e 55 8e 9e a5 a6 66 6a 6c 7d 7e 8c 8d a7")
 _ALDER_AND_RAPTOR_LAKE = bytes.fromhex("97 9a b7 ba bf")
-_INTEL_MODELS = {
+_INTEL_MODELS: dict[int, Sequence[Control]] = {
     **dict.fromkeys(_NEHALEM_TO_BROADWELL + _SKYLAKE_TO_ROCKET_LAKE, _INTEL_CORE),
-    **dict.fromkeys(bytes.fromhex("8f cf ad ae"), _INTEL_GOLDEN_COVE),
+    **dict.fromkeys(bytes.fromhex("8f cf"), _INTEL_SAPPHIRE_RAPIDS),
+    **dict.fromkeys(bytes.fromhex("ad ae"), _INTEL_GRANITE_RAPIDS),
     **dict.fromkeys(bytes.fromhex("5c 5f 7a 86 96 9c"), _INTEL_GOLDMONT),
     0xBE: _INTEL_GRACEMONT,
 }
@@ -50,7 +66,7 @@ _INTEL_MODELS = {
 def require_control(machine: Machine, cpus: Iterable[int]) -> None:
     """Raises Unavailable, with the fix, unless `switched` can be expected to work. It changes nothing."""
     for cpu in cpus:
-        _read(machine, cpu)
+        _read_all(machine, cpu)
     if read_text(machine.root / "sys/module/msr/parameters/allow_writes") == "off":
         raise Unavailable("the msr driver forbids writes: reload it with 'sudo modprobe msr allow_writes=on'")
     lockdown = read_text(machine.root / "sys/kernel/security/lockdown")
@@ -62,18 +78,19 @@ def require_control(machine: Machine, cpus: Iterable[int]) -> None:
 
 @contextlib.contextmanager
 def switched(machine: Machine, cpus: Iterable[int], state: str) -> Iterator[None]:
-    """Inside the block every known prefetcher of these CPUs is "on", or "off"."""
+    """Inside the block the usual prefetchers of these CPUs are "on", or all known ones are "off"."""
     if state not in ("on", "off"):
         raise BadInput(f"prefetchers cannot be {state!r}: choose on or off")
     cpus = sorted(set(cpus))
     require_control(machine, cpus)
     with _sole_owner(machine.root):
         # Siblings share one register, so every value is saved before any is changed.
-        saved = {cpu: _read(machine, cpu) for cpu in cpus}
+        saved = {cpu: _read_all(machine, cpu) for cpu in cpus}
         with _also_on_signals(lambda: _restore(machine, saved)):
             _write_record(machine.root, saved)
             for cpu in cpus:
-                _set_bits(machine, cpu, -1 if state == "off" else 0)
+                for control, value in zip(controls(machine, cpu), saved[cpu], strict=True):
+                    _set_bits(machine, cpu, control, -1 if state == "off" else value & ~control.usual)
             yield
 
 
@@ -93,14 +110,14 @@ def restore_leftover(machine: Machine) -> list[int]:
     with _sole_owner(machine.root):
         saved = _read_record(machine.root)
         for cpu in saved:
-            _read(machine, cpu)
+            _read_all(machine, cpu)
         _restore(machine, saved)
     return sorted(saved)
 
 
-def control(machine: Machine, cpu: int) -> Control:
+def controls(machine: Machine, cpu: int) -> Sequence[Control]:
     signature = machine.signature(cpu)
-    found = None
+    found: Sequence[Control] | None = None
     if (signature.vendor, signature.family) == ("intel", 6):
         by_kind = {"cpu_core": _INTEL_GOLDEN_COVE, "cpu_atom": _INTEL_GRACEMONT}
         hybrid = signature.model in _ALDER_AND_RAPTOR_LAKE
@@ -138,34 +155,38 @@ def _device(machine: Machine, cpu: int) -> Iterator[int]:
         ) from None
 
 
-def _read(machine: Machine, cpu: int) -> int:
-    register = control(machine, cpu).register
+def _read_all(machine: Machine, cpu: int) -> list[int]:
+    return [_read(machine, cpu, control) for control in controls(machine, cpu)]
+
+
+def _read(machine: Machine, cpu: int, control: Control) -> int:
     with _device(machine, cpu) as device:
-        value = os.pread(device, 8, register)
+        value = os.pread(device, 8, control.register)
         if len(value) != 8:
             raise OSError(errno.EIO, os.strerror(errno.EIO))
     return int.from_bytes(value, "little")
 
 
-def _set_bits(machine: Machine, cpu: int, wanted: int) -> None:
+def _set_bits(machine: Machine, cpu: int, control: Control, wanted: int) -> None:
     """Gives the prefetchers' bits the values that they have in `wanted`, and keeps all others."""
-    known = control(machine, cpu)
-    before = _read(machine, cpu)
-    after = before & ~known.bits | wanted & known.bits
+    before = _read(machine, cpu, control)
+    after = before & ~control.bits | wanted & control.bits
     if after == before:
         return
     with _device(machine, cpu) as device:
-        os.pwrite(device, after.to_bytes(8, "little"), known.register)
-    if (_read(machine, cpu) ^ after) & known.bits:
+        os.pwrite(device, after.to_bytes(8, "little"), control.register)
+    if (_read(machine, cpu, control) ^ after) & control.bits:
         raise Unavailable(f"CPU {cpu} ignored the prefetcher setting, as guests do: run on bare metal")
 
 
-def _restore(machine: Machine, saved: Mapping[int, int]) -> None:
+def _restore(machine: Machine, saved: Mapping[int, Sequence[int]]) -> None:
     """Safe to repeat, and to call again from a signal that interrupts it."""
     failures = {}
-    for cpu, value in saved.items():
+    for cpu, values in saved.items():
         try:
-            _set_bits(machine, cpu, value)
+            # Not strict: a record of version 0.1.0 has only the first register.
+            for control, value in zip(controls(machine, cpu), values, strict=False):
+                _set_bits(machine, cpu, control, value)
         except Unavailable as error:
             failures[cpu] = error
     if failures:
@@ -177,7 +198,7 @@ def _restore(machine: Machine, saved: Mapping[int, int]) -> None:
         (machine.root / RECORD).unlink()
 
 
-def _write_record(root: Path, saved: Mapping[int, int]) -> None:
+def _write_record(root: Path, saved: Mapping[int, Sequence[int]]) -> None:
     draft = (root / RECORD).with_suffix(".new")
     try:
         draft.write_text(json.dumps({"boot": read_text(root / _BOOT_ID), "saved": saved}), "utf-8")
@@ -187,10 +208,13 @@ def _write_record(root: Path, saved: Mapping[int, int]) -> None:
         raise _cannot_record(root, error) from None
 
 
-def _read_record(root: Path) -> dict[int, int]:
+def _read_record(root: Path) -> dict[int, list[int]]:
     try:
         record = json.loads(read_text(root / RECORD))
-        saved = {int(cpu): int(value) for cpu, value in record["saved"].items()}
+        saved = {
+            int(cpu): list(map(int, values if isinstance(values, list) else [values]))
+            for cpu, values in record["saved"].items()
+        }
         return saved if record["boot"] == read_text(root / _BOOT_ID) else {}
     except (ValueError, LookupError, TypeError, AttributeError):
         return {}

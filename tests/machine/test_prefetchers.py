@@ -27,6 +27,7 @@ class Registers:
         for path, value in zip(self.paths, values, strict=True):
             path.parent.mkdir(parents=True)
             with open(path, "wb") as device:
+                device.truncate(0x2000)  # so that Intel's further registers can be read
                 os.pwrite(device.fileno(), value.to_bytes(8, "little"), register)
 
     @property
@@ -36,6 +37,21 @@ class Registers:
             with open(path, "rb") as device:
                 found.append(int.from_bytes(os.pread(device.fileno(), 8, self.register), "little"))
         return found
+
+
+@pytest.fixture
+def one_cpu(tmp_path, monkeypatch):
+    """one_cpu(model, {register: value}). A mapping stands in, since in a file 0x1320 and 0x1321 overlap."""
+
+    def build(model, registers):
+        def write(_, data, register):
+            registers[register] = int.from_bytes(data, "little")
+
+        monkeypatch.setattr(os, "pread", lambda _, size, at: registers[at].to_bytes(size, "little"))
+        monkeypatch.setattr(os, "pwrite", write)
+        return Sysroot(tmp_path).core([0], identity=x86(model=model)).write({"dev/cpu/0/msr": ""}).read()
+
+    return build
 
 
 @pytest.fixture
@@ -69,6 +85,32 @@ def test_each_kind_of_hybrid_core_has_its_own_bits(tmp_path):
     registers = Registers(hybrid(tmp_path), INTEL, [0] * 5)
     with prefetchers.switched(registers.machine, [0, 4], "off"):
         assert registers.values == [0x2F, 0, 0, 0, 0x3D]
+
+
+@pytest.mark.parametrize(
+    ("model", "before", "off"),
+    [
+        (0xCF, {INTEL: 1, 0x6D: 1 << 42 | 8}, {INTEL: 0x2F, 0x6D: 1 << 42 | 1 << 14 | 8}),
+        (0xAD, {INTEL: 0x41, 0x6D: 8}, {INTEL: 0xEF, 0x6D: 1 << 42 | 1 << 14 | 8}),
+        (0xBE, {INTEL: 1, 0x1320: 4, 0x1321: 0}, {INTEL: 0x3D, 0x1320: 1 << 43 | 4, 0x1321: 1 << 40}),
+    ],
+    ids=["emerald rapids", "granite rapids", "gracemont"],
+)
+def test_off_reaches_the_further_prefetchers_and_on_leaves_them_as_they_were(one_cpu, model, before, off):
+    registers = dict(before)
+    machine = one_cpu(model, registers)
+    for state, switched in (("off", off), ("on", before | {INTEL: before[INTEL] - 1})):
+        with prefetchers.switched(machine, [0], state):
+            assert registers == switched
+        assert registers == before
+
+
+def test_a_record_with_one_register_for_each_cpu_is_restored(one_cpu, tmp_path):
+    registers = {INTEL: 0x2F, 0x6D: 1 << 42}
+    machine = one_cpu(0x8F, registers)
+    Sysroot(tmp_path).write({prefetchers.RECORD: '{"boot": "", "saved": {"0": 2}}'})
+    assert prefetchers.restore_leftover(machine) == [0]
+    assert registers == {INTEL: 2, 0x6D: 1 << 42}
 
 
 def test_siblings_that_share_a_register_get_the_original_back(skylake):
