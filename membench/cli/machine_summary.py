@@ -16,6 +16,7 @@ from membench.counters.names import SOFTWARE
 from membench.errors import Unavailable
 from membench.lazy import pd
 from membench.machine import Machine, prefetchers
+from membench.machine.reserved_pages import free_reserved_pages
 from membench.native_library import library
 from membench.schema.isas import VECTOR_ISAS
 from membench.schema.units import counted, format_cpus, format_size
@@ -74,6 +75,11 @@ def print_overview(machine: Machine) -> None:
         for node in machine.nodes
     ]
     print_frame(pd.DataFrame(nodes), "table")
+    for node in machine.nodes:
+        if node.side_cache_bytes:
+            _print_line(
+                f"Node {node.id} lies behind a memory-side cache of {format_size(node.side_cache_bytes)}."
+            )
     for kind in list_counters(machine):
         click.echo()
         _print_counters(kind)
@@ -96,7 +102,13 @@ def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
     room = f"{format_size(machine.memory_bytes)}, limited by {machine.memory_limited_by}"
     yield "Memory", "unknown" if summary["memory_bytes"] is None else room
     huge = format_size(machine.huge_page_bytes) if machine.huge_page_bytes else "off"
-    yield "Pages", f"{format_size(machine.page_bytes)}; transparent huge pages {huge}"
+    pools = free_reserved_pages(machine)
+    reserved = "".join(
+        f"; {free} reserved of {format_size(size)} free" for size, free in pools.items() if free
+    )
+    yield "Pages", f"{format_size(machine.page_bytes)}; transparent huge pages {huge}{reserved}"
+    if machine.memory_policy:
+        yield "NUMA policy", machine.memory_policy
     yield "Vector ISAs", " ".join(_isas(machine)) or "none"
     if further := [name for name in (*_MATRIX_FEATURES, *_LINE_FEATURES) if name in machine.features]:
         yield "Also", " ".join(further)

@@ -48,7 +48,8 @@ def _mounts(root: Path) -> Iterator[_Mount]:
     # For captures without a mount table.
     yield _Mount(PurePosixPath("/"), "/sys/fs/cgroup", "cgroup2", [])
     for controller in ("cpu", "cpuset", "memory", "hugetlb"):
-        yield _Mount(PurePosixPath("/"), f"/sys/fs/cgroup/{controller}", "cgroup", [controller])
+        if (root / "sys/fs/cgroup" / controller).is_dir():
+            yield _Mount(PurePosixPath("/"), f"/sys/fs/cgroup/{controller}", "cgroup", [controller])
 
 
 def cgroup_folders(root: Path, controller: str) -> list[Path]:
@@ -58,11 +59,13 @@ def cgroup_folders(root: Path, controller: str) -> list[Path]:
         for names, path in re.findall(r"^\d+:([^:\n]*):(.*?)\r?$", read_text(root / "proc/self/cgroup"), re.M)
         for name in names.split(",")
     }
-    if controller == "cpuset" and (legacy := read_text(root / "proc/self/cpuset")) and not groups:
-        groups = {controller: PurePosixPath(legacy)}
-    version_1 = controller in groups
+    if not groups and (cpuset := read_text(root / "proc/self/cpuset")):
+        # Some captures have only this file, which does not say in which version's hierarchy its path is.
+        groups = dict.fromkeys(["cpuset", ""], PurePosixPath(cpuset))
+    mounts = list(_mounts(root))
+    version_1 = controller in groups and any(controller in mount.options for mount in mounts)
     group = groups.get(controller if version_1 else "", PurePosixPath("/"))
-    for mount in _mounts(root):
+    for mount in mounts:
         if controller in mount.options if version_1 else mount.kind == "cgroup2":
             visible = group.is_relative_to(mount.subtree) and ".." not in group.parts
             inside = group.relative_to(mount.subtree) if visible else PurePosixPath()

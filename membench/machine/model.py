@@ -132,6 +132,7 @@ class Machine:
             ],
             "nodes": [
                 {"id": node.id, "cpus": format_cpus(node.cpus), "memory_bytes": node.memory_bytes}
+                | ({"side_cache_bytes": node.side_cache_bytes} if node.side_cache_bytes else {})
                 for node in self.nodes
             ],
             "cpu_quota": self.cpu_quota,

@@ -19,6 +19,7 @@ _ARM_PARTS = {
     (0x41, 0xD40): "Neoverse V1",
     (0x41, 0xD49): "Neoverse N2",
     (0x41, 0xD4F): "Neoverse V2",
+    (0x41, 0xD84): "Neoverse V3",
     (0x48, 0xD01): "Kunpeng 920",
 }
 
@@ -56,9 +57,15 @@ def read_cpuinfo(root: Path) -> CpuInfo:
     flags = {block.get("flags") or block.get("Features", "") for block in blocks} - {""}
     features = frozenset.intersection(*(frozenset(each.split()) for each in flags)) if flags else frozenset()
     names = dict.fromkeys(_model_name(block, signatures[cpu]) for cpu, block in cpus.items())
-    keys = {key for block in blocks for key in block}
-    arch = "aarch64" if "CPU implementer" in keys else "x86_64" if "cpu family" in keys else "unknown"
-    return CpuInfo(arch, " + ".join(names) or "unknown", signatures, features)
+    return CpuInfo(_arch(blocks), " + ".join(names) or "unknown", signatures, features)
+
+
+def _arch(blocks: list[dict[str, str]]) -> str:
+    fields = {key: value for block in blocks for key, value in block.items()}
+    if "CPU implementer" in fields:
+        version = fields.get("CPU architecture", "8")
+        return "aarch64" if version in ("8", "AArch64") else f"armv{version[:1]}"
+    return "x86_64" if "cpu family" in fields else "unknown"
 
 
 def _signature(block: dict[str, str]) -> Signature:

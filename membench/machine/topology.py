@@ -18,6 +18,8 @@ from membench.machine.sysfs import (
 )
 
 _FULL_CAPACITY = 1024
+# For kernels that give Intel's small cores full capacity. Only the order matters.
+_CAPACITY_BY_PMU = {"cpu_atom": 512, "cpu_lowpower": 256}
 _SAME_KIND = 0.9  # cores of one kind differ this much in capacity, by their highest clocks
 
 
@@ -46,6 +48,7 @@ class Node:
     cpus: tuple[int, ...]
     memory_bytes: int | None  # installed
     free_bytes: int | None = None
+    side_cache_bytes: int | None = None  # faster memory in front of it, such as HBM in cache mode
 
 
 def online_cpus(root: Path) -> frozenset[int]:
@@ -64,6 +67,7 @@ def read_nodes(root: Path, online: frozenset[int]) -> tuple[Node, ...]:
             tuple(sorted(read_cpu_set(folder, "cpulist", "cpumap") & online)),
             meminfo.get("MemTotal"),
             reclaimable(meminfo) if "MemFree" in meminfo else None,
+            max(filter(None, map(read_int, folder.glob("memory_side_cache/index*/size"))), default=None),
         )
         for node, folder in numbered(root / NODE_DIR, "node").items()
         for meminfo in [read_amounts(folder / "meminfo")]
@@ -74,7 +78,11 @@ def read_nodes(root: Path, online: frozenset[int]) -> tuple[Node, ...]:
 
 def read_cpus(root: Path, online: frozenset[int], nodes: tuple[Node, ...]) -> tuple[Cpu, ...]:
     node_of = {cpu: node.id for node in reversed(nodes) for cpu in node.cpus}
-    small_cores = read_list(root / "sys/bus/event_source/devices/cpu_atom/cpus")
+    by_pmu = {
+        cpu: capacity
+        for pmu, capacity in _CAPACITY_BY_PMU.items()
+        for cpu in read_list(root / "sys/bus/event_source/devices" / pmu / "cpus")
+    }
     cores: dict[Hashable, int] = {}
     unnumbered_packages: dict[Hashable, int] = {}
     cpus = []
@@ -87,8 +95,8 @@ def read_cpus(root: Path, online: frozenset[int], nodes: tuple[Node, ...]) -> tu
             package = unnumbered_packages.setdefault(members, len(unnumbered_packages))
         core = cores.setdefault(_core_key(topology, cpu, package, online), len(cores))
         capacity = read_int(folder / "cpu_capacity") or _FULL_CAPACITY
-        if cpu in small_cores and capacity == _FULL_CAPACITY:
-            capacity //= 2
+        if capacity == _FULL_CAPACITY:
+            capacity = by_pmu.get(cpu, capacity)
         cpus.append(Cpu(cpu, core, package, node_of.get(cpu), capacity))
     return _with_one_capacity_a_kind(cpus)
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 from places import SHARED
-from sysroots import Sysroot, hybrid, x86
+from sysroots import NODE, Sysroot, hybrid, x86
 
 from membench.machine import prefetchers
 
@@ -49,6 +49,17 @@ def test_each_format_of_a_hybrid(cli, tmp_path):
     table = cli("info", "--sysroot", root).stdout
     assert "8 online (0-7), 6 cores in 1 package" in table
     assert "Counters on CPU 4-7 (event table alderlake-e)" in table
+
+
+def test_a_memory_side_cache_and_reserved_pages_are_shown(cli, tmp_path):
+    tree = Sysroot(tmp_path / "capture").cores([0, 1]).node(0, [0]).node(1, [1])
+    tree.write({f"{NODE}/node1/memory_side_cache/index1/size": 1 << 30})
+    root = tree.write({"sys/kernel/mm/hugepages/hugepages-2048kB/free_hugepages": 3}).finish()
+    nodes = as_json(cli("info", "--sysroot", root, "--format", "json"))["node_details"]
+    assert [node["side_cache_bytes"] for node in nodes] == [None, 1 << 30]
+    table = cli("info", "--sysroot", root).stdout
+    assert "Node 1 lies behind a memory-side cache of 1 GiB" in table
+    assert "3 reserved of 2 MiB free" in table
 
 
 def test_what_a_capture_lacks_is_shown_as_unknown_and_its_text_stays_text(cli, tmp_path):

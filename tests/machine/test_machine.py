@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 import pytest
-from sysroots import CPU, Sysroot, arm, hybrid, x86
+from sysroots import CPU, PMUS, Sysroot, arm, hybrid, x86
 
 from membench.errors import BadInput, Unavailable
 from membench.machine import processor, read_machine
@@ -79,6 +79,18 @@ def test_big_cores_come_first_whatever_their_ids(tmp_path):
     tree = Sysroot(tmp_path).cores(range(4), identity=arm())
     tree.write({f"{CPU}/cpu{cpu}/cpu_capacity": 400 if cpu < 2 else 1024 for cpu in range(4)})
     assert tree.read().choose_cpus(2) == (2, 3)
+
+
+def test_low_power_cores_come_last_and_are_a_kind_of_their_own(tmp_path):
+    pmus = {f"{PMUS}/cpu_{kind}/cpus": cpu for cpu, kind in enumerate(["lowpower", "atom", "core"])}
+    machine = Sysroot(tmp_path).cores(range(3)).write(pmus).read()
+    assert machine.choose_cpus(3) == (2, 1, 0)
+    assert machine.mixes_core_kinds([0, 1]) and machine.mixes_core_kinds([0, 2])
+
+
+@pytest.mark.parametrize(("version", "arch"), [("7", "armv7"), ("8", "aarch64"), ("AArch64", "aarch64")])
+def test_arm_architectures(tmp_path, version, arch):
+    assert Sysroot(tmp_path).core([0], identity=f"{arm()}CPU architecture: {version}\n").read().arch == arch
 
 
 def test_two_cpus_share_l3_but_not_l2(tmp_path):
@@ -164,6 +176,14 @@ def test_a_cpuset_from_before_cgroups(tmp_path):
         "dev/cpuset/a/cpus": "1",
     }
     assert Sysroot(tmp_path).cores(range(2)).write(files).read().allowed_cpus == (1,)
+
+
+@pytest.mark.parametrize("mounts", [{"proc/mounts": "none /sys/fs/cgroup cgroup2 rw 0 0"}, {}])
+def test_a_cgroup_2_cpuset_that_only_the_cpuset_file_names(tmp_path, mounts):
+    files = {"proc/self/cpuset": "/job/step", "sys/fs/cgroup/cpuset.cpus.effective": "0-2"}
+    files |= {"sys/fs/cgroup/job/step/cpuset.cpus.effective": "1-2", "sys/fs/cgroup/job/memory.max": GiB}
+    machine = Sysroot(tmp_path).cores(range(3)).write(files | mounts).read()
+    assert (machine.allowed_cpus, machine.memory_bytes) == ((1, 2), GiB)
 
 
 def test_memory_is_limited_to_the_allowed_nodes(tmp_path):
