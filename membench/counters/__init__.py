@@ -2,6 +2,14 @@
 
 from membench.counters.group import Group, NativeCounters
 from membench.counters.names import is_counter_name, watchpoint
-from membench.counters.plan import CounterPlan, plan_counters
+from membench.counters.plan import CounterPlan, plan_counters, pmu_held_open
 
-__all__ = ["CounterPlan", "Group", "NativeCounters", "is_counter_name", "plan_counters", "watchpoint"]
+__all__ = [
+    "CounterPlan",
+    "Group",
+    "NativeCounters",
+    "is_counter_name",
+    "plan_counters",
+    "pmu_held_open",
+    "watchpoint",
+]

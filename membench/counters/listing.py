@@ -33,7 +33,7 @@ def _describe(name: str, pmu: Pmu, machine: Machine) -> dict[str, Any]:
         "counts_instead": counter.approximate if counter else None,
         "event": entry.event if entry else None,
         "code": "+".join(f"r{code:04x}" for code in entry.codes) if entry else None,
-        "offcore": f"{entry.offcore:#x}" if entry and entry.offcore else None,
+        "offcore": f"{counter.events[0].config1:#x}" if counter and entry and entry.offcore else None,
         # A capture cannot say whether an event would open.
         "available": False if reason else machine.live or None,
         "reason": reason,

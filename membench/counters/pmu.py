@@ -1,14 +1,16 @@
 """The PMU of one kind of core: what a counter's name means there, and what fits on it at once."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from membench.counters import names, syscall
 from membench.counters.syscall import Event
 from membench.counters.table import Model, find_model
 from membench.machine import Machine
 from membench.machine.processor import Signature
-from membench.machine.sysfs import read_int, read_list
+from membench.machine.sysfs import read_int, read_list, read_text
 
 DEVICES_DIR = "sys/bus/event_source/devices"
 MAX_EVENTS = 16  # MB_MAX_EVENTS in counters.h
@@ -19,6 +21,7 @@ _WATCH_TYPES = {"w": 2, "rw": 3}
 _SELECT_BITS = {"intel": 8, "amd": 12, "arm": 16}
 _ARM_USER_ACCESS = 0b10
 _ARM_CYCLES = 0x11  # the same on every Arm core
+_ARM_COMMON_EVENTS = range(0x01, 0x40)
 
 
 @dataclass(frozen=True)
@@ -38,9 +41,23 @@ class Pmu:
     hybrid: bool
     watchdog: bool  # the NMI watchdog keeps one cycle counter for itself
     config1: int
+    several_nodes: bool  # a line may come from another socket or sub-NUMA cluster
+    common_events: frozenset[int]  # the codes that an Arm PMU reports; empty where that is unknown
 
     def counter(self, name: str) -> Counter | None:
-        """None where this CPU has no event for a role."""
+        """None where this CPU has no event for a name."""
+        return None if self._lacks(name) else self._encode(name)
+
+    def _lacks(self, name: str) -> bool:
+        """Arm's driver opens any raw code, and one that the PMU lacks counts 0."""
+        counter = self._encode(name) if self.common_events else None
+        if not counter or counter.events[0].type != self.raw_type:
+            return False
+        entry = self.model.events.get(name) if self.model else None
+        code = (entry and entry.part_of) or counter.events[0].config
+        return code in _ARM_COMMON_EVENTS and code not in self.common_events
+
+    def _encode(self, name: str) -> Counter | None:
         if name in names.SOFTWARE:
             in_kernel = name in ("context-switches", "cpu-migrations")
             return Counter((Event(syscall.SOFTWARE, names.SOFTWARE[name], in_kernel=in_kernel),))
@@ -57,7 +74,7 @@ class Pmu:
                 Event(
                     self.raw_type,
                     code,
-                    entry.offcore | self.config1,
+                    entry.offcore | (entry.distant if self.several_nodes else 0) | self.config1,
                     is_cycles=is_cycles,
                     offcore=bool(entry.offcore),
                     any_counter=is_cycles or entry.any_counter,
@@ -95,6 +112,8 @@ class Pmu:
         return Counter((Event(self.raw_type, config, offcore_rsp, offcore=bool(offcore_rsp)),))
 
     def why_not(self, name: str) -> str:
+        if self._lacks(name):
+            return "this PMU lacks the event, as in guests that are given only some: run on bare metal"
         if names.FIELDS.fullmatch(name):
             return f"this CPU ({self.signature}) has no such fields: check the event against its manual"
         if self.model:
@@ -120,25 +139,31 @@ def find_pmus(machine: Machine, cpus: Iterable[int]) -> list[Pmu]:
     """One for each kind of core among `cpus`."""
     # A PMU that serves only some cores lists them in `cpus`; x86's usual single one does not.
     listed = {path.parent: read_list(path) for path in (machine.root / DEVICES_DIR).glob("*/cpus")}
-    kinds: dict[tuple[Signature, str | None, int], list[int]] = {}
+    kinds: dict[tuple[Signature, str | None, Path | None], list[int]] = {}
     for cpu in cpus:
         device = next((folder for folder, members in listed.items() if cpu in members), None)
         core_kind = device.name if device else machine.core_kind(cpu)
-        raw_type = (device and read_int(device / "type")) or syscall.RAW
-        kinds.setdefault((machine.signature(cpu), core_kind, raw_type), []).append(cpu)
+        kinds.setdefault((machine.signature(cpu), core_kind, device), []).append(cpu)
     settings = machine.root / "proc/sys/kernel"
     return [
         Pmu(
             tuple(members),
             signature,
             find_model(signature, core_kind),
-            raw_type,
+            raw_type=(device and read_int(device / "type")) or syscall.RAW,
             hybrid=len(listed) > 1,
             watchdog=bool(read_int(settings / "nmi_watchdog")),
             config1=_ARM_USER_ACCESS if read_int(settings / "perf_user_access") else 0,
+            several_nodes=len({(cpu.package, cpu.node) for cpu in machine.cpus}) > 1,
+            common_events=_common_events(device) if device and signature.vendor == "arm" else frozenset(),
         )
-        for (signature, core_kind, raw_type), members in kinds.items()
+        for (signature, core_kind, device), members in kinds.items()
     ]
+
+
+def _common_events(device: Path) -> frozenset[int]:
+    found = (re.fullmatch(r"event=(0x[0-9a-f]+)", read_text(path)) for path in device.glob("events/*"))
+    return frozenset(int(match[1], 16) for match in found if match)
 
 
 def has_pmu(machine: Machine) -> bool | None:

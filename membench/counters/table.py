@@ -9,8 +9,12 @@ A section is a model. It takes everything but `models`, `steppings` and `core_ki
     low_counters                how many of them an event can use, unless it is marked `any_counter`
     cycle_counter               whether cycles have a counter of their own
 
-An event has a `code` (several are added up), the vendor's name, perhaps an `offcore` response mask and,
-if it does not quite answer its role, what it counts instead (`approximate`).
+An event has a `code` (several are added up) and the vendor's name, and perhaps:
+
+    approximate   what it counts instead, if it does not quite answer its role
+    offcore       Intel's response mask
+    distant       further suppliers for that mask: the caches of other sockets and sub-NUMA clusters
+    part_of       on Arm, the common event whose presence stands for this one's, which a PMU cannot report
 """
 
 import functools
@@ -29,6 +33,8 @@ class Entry:
     codes: tuple[int, ...]
     event: str
     offcore: int = 0
+    distant: int = 0
+    part_of: int | None = None
     any_counter: bool = False
     approximate: str | None = None
 

@@ -1,6 +1,8 @@
 """The event table and the planning of groups, on generated machines of every listed model."""
 
 import csv
+import functools
+import operator
 import random
 
 import pytest
@@ -21,6 +23,7 @@ IDENTITIES = {
     "emeraldrapids": x86(model=0xCF),
     "graniterapids": x86(model=0xAD),
     "alderlake-p": x86(model=0x97),
+    "meteorlake-p": x86(model=0xAA),
     "alderlake-e": x86(model=0x97),
     "alderlake-n": x86(model=0xBE),
     "zen2": amd(23, 0x31),
@@ -30,11 +33,19 @@ IDENTITIES = {
     "neoverse-n1": arm(0xD0C),
     "neoverse-v1": arm(0xD40),
     "neoverse-v2": arm(0xD4F),
+    "neoverse-n2": arm(0xD49),
+    "neoverse-v3": arm(0xD84),
+}
+IN_REFERENCE_AS = {
+    "alderlake-n": "alderlake-e",
+    "meteorlake-p": "alderlake-p",
+    "neoverse-n2": "neoverse-n1",
+    "neoverse-v3": "neoverse-n1",
 }
 
 
 def machine_of(root, model, watchdog=0):
-    tree = Sysroot(root).core([0], l1="48K" if model == "alderlake-p" else "32K", identity=IDENTITIES[model])
+    tree = Sysroot(root).core([0], l1="48K" if model.endswith("-p") else "32K", identity=IDENTITIES[model])
     return tree.write({"proc/sys/kernel/nmi_watchdog": watchdog}).read()
 
 
@@ -76,7 +87,7 @@ def test_an_unlisted_cpu_gets_cycles_and_no_code_of_another(tmp_path, identity):
 def test_codes_match_the_reference_list(tmp_path, model):
     with open(SHARED / "facts/events.csv", encoding="utf-8") as file:
         rows = [
-            row for row in csv.DictReader(file) if row["uarch"] in ("any", model.replace("lake-n", "lake-e"))
+            row for row in csv.DictReader(file) if row["uarch"] in ("any", IN_REFERENCE_AS.get(model, model))
         ]
     assert {row["role"] for row in rows} == ROLES.keys()
     pmu = find_pmus(machine_of(tmp_path, model), [0])[0]
@@ -98,7 +109,7 @@ def test_any_list_is_split_into_groups_that_the_hardware_can_hold(tmp_path, mode
     names = random.Random(model).sample(list(events), len(events))
     plan = plan_counters(names, machine, [0])
     assert sorted(name for group in plan.groups for name in group) == sorted(names)
-    p_core = model.startswith(("sky", "casc", "ice", "sapph", "emer", "gran", "alderlake-p"))
+    p_core = model.startswith(("sky", "casc", "ice", "sapph", "emer", "gran", "alderlake-p", "meteor"))
     for group in plan.groups:
         constrained = [name for name in group if name != "cycles" and not events[name].any_counter]
         assert sum(len(events[name].codes) for name in constrained) <= (4 if p_core else 6)
@@ -164,6 +175,31 @@ def test_arm_uses_its_own_pmu_type_and_asks_for_user_access_where_allowed(tmp_pa
         machine = tree.write({"proc/sys/kernel/perf_user_access": allowed}).read()
         (event,) = find_pmus(machine, [0])[0].counter("cycles").events
         assert (event.type, event.config, event.config1) == (9, 0x11, config1)
+
+
+def test_arm_events_that_the_pmu_does_not_report_are_missing(tmp_path):
+    pmu = f"{PMUS}/armv8_pmuv3_0"
+    files = {f"{pmu}/type": 9, f"{pmu}/cpus": 0}
+    files |= {f"{pmu}/events/cpu_cycles": "event=0x0011", f"{pmu}/events/l1d_cache_refill": "event=0x0003"}
+    machine = Sysroot(tmp_path).core([0], identity=arm()).write(files).read()
+    plan = plan_counters(
+        "cycles,l1_miss,l2_miss,l3_miss,r03,r04,r4005,instructions,page-faults", machine, [0]
+    )
+    assert list(plan.missing) == ["l2_miss", "l3_miss", "r04"]
+    assert "this PMU lacks the event" in plan.notice
+
+
+@pytest.mark.parametrize(
+    ("model", "responses"),
+    [
+        ("skylake-sp", [0x10003C0002, 0x103FC00002]),  # L3_HIT.HITM_OTHER_CORE, L3_MISS.REMOTE_HITM
+        ("sapphirerapids", [0x10003C0002, 0x1008000002, 0x1030000002]),  # L3_HIT, SNC_CACHE, REMOTE_CACHE
+    ],
+)
+def test_lines_from_another_node_count_too(tmp_path, model, responses):
+    machine = Sysroot(tmp_path).cores([0, 1], identity=IDENTITIES[model]).node(0, [0]).node(1, [1]).read()
+    (event,) = find_pmus(machine, [0])[0].counter("rfo_hitm").events
+    assert event.config1 == functools.reduce(operator.or_, responses)
 
 
 @pytest.mark.parametrize(
