@@ -93,6 +93,12 @@ def cli(tmp_path, monkeypatch, capfd):
     return run
 
 
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Drawing takes most of a report's time."""
+    monkeypatch.setattr("membench.present.report_blocks.Block.draw", lambda *_: None)
+
+
 class _Arguments(ctypes.Structure):
     _fields_ = (("p", ctypes.c_void_p * 8), ("n", ctypes.c_int64 * 16), ("cancel", ctypes.c_void_p))
 

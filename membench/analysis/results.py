@@ -30,6 +30,7 @@ class Results:
 
     def __init__(self, samples: Mapping[str, pd.DataFrame], absent: Mapping[str, str] | None = None) -> None:
         self.samples, self.absent = dict(samples), dict(absent or {})
+        self._sidecars = {name: rows.attrs.get("sidecars") for name, rows in samples.items()}
         for name, rows in samples.items():
             self.samples[name] = rows.copy(deep=False)
             self.samples[name].attrs = {"membench": _Uncopied(rows.attrs.get("membench", {}))}
@@ -39,6 +40,10 @@ class Results:
 
     def sidecar(self, experiment: str) -> Mapping[str, Any]:
         return self.samples[experiment].attrs.get("membench", {})
+
+    def sidecars(self, experiment: str) -> Sequence[Mapping[str, Any]]:
+        """One for each file that was pooled; empty for a file that had none."""
+        return self._sidecars[experiment] or [self.sidecar(experiment)]
 
     def points(self, experiment: str) -> pd.DataFrame:
         """The summary, with `by_round`, a dict of round values, and `biases`, the warnings of many rounds."""

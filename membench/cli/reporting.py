@@ -7,7 +7,8 @@ import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -17,6 +18,10 @@ from membench.engine.experiment import Experiment
 from membench.lazy import pd
 from membench.present.readout import pools_runs, run_notes, summary_readout
 
+if TYPE_CHECKING:
+    from membench.present.report import Page
+
+PAGE_SUFFIXES = (".html", ".htm")
 _REDRAW_SECONDS = 0.1
 _TEXT_WIDTH = 100
 
@@ -51,6 +56,16 @@ def note_pooled_runs(samples: pd.DataFrame) -> pd.DataFrame:
     if pools_runs(samples):
         note("runs of the same point on one host are pooled; 'membench compare' sets them side by side")
     return samples
+
+
+def save_page(page: Page, path: Path, force: bool) -> None:
+    from membench.storage.destinations import write_files
+
+    write_files({path: page.html}, force)
+    for line in page.notes:
+        note(line)
+    note(f"saved the report as {path}")
+    page.require_whole()
 
 
 def print_evidence(sidecar: Mapping[str, Any], already_noted: Sequence[str] = ()) -> None:

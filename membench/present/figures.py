@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 # Okabe and Ito's colour-blind-safe palette; markers and dashes tell further series apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
+TEXT_FOR_A_BROWSER: dict[Any, str] = {"savefig.format": "svg", "svg.fonttype": "none"}
 _MARKERS = "osD^vPX*"
 _DASHES = ("-", "--", ":", "-.")
 _MOST_PANELS = 12
@@ -38,9 +39,11 @@ def plain(text: object) -> str:
 
 
 def _has_glyph(character: str) -> bool:
-    """In the fonts that matplotlib's `font.family` lists."""
+    """In the fonts that matplotlib's `font.family` lists, unless a browser will draw it with its own."""
     from matplotlib import font_manager, rcParams
 
+    if all(rcParams[name] == value for name, value in TEXT_FOR_A_BROWSER.items()):
+        return True
     files = (
         font_manager.findfont(font_manager.FontProperties(family=[name])) for name in rcParams["font.family"]
     )
@@ -99,7 +102,7 @@ def lines(
     swept = []
     for axes, (name, part) in zip(cells, parts, strict=True):
         if part[x].nunique() == 1:
-            _draw_bars(axes, part, x, series, styles, len(parts))
+            draw_bars(axes, part, x, series, styles, len(parts))
         else:
             draw_lines(axes, part, x, series, styles)
             scale_axes(axes, part, x, log_x, log_y)
@@ -191,7 +194,7 @@ def bars(
     figure, cells = new_figure(summary, title, len(parts), sharey=summary["unit"].nunique() == 1)
     styles = series_styles(summary, series)
     for axes, (name, part) in zip(cells, parts, strict=True):
-        _draw_bars(axes, part, x, series, styles, len(parts), log_y)
+        draw_bars(axes, part, x, series, styles, len(parts), log_y)
         label_axes(axes, part, name, xlabel, ylabel)
         if decorate:
             decorate(axes, part)
@@ -199,7 +202,7 @@ def bars(
     return figure
 
 
-def _draw_bars(
+def draw_bars(
     axes: Axes,
     part: pd.DataFrame,
     x: str,

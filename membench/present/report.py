@@ -2,11 +2,8 @@
 
 from __future__ import annotations
 
-import base64
-import io
-import numbers
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import suppress
+import string
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -14,194 +11,184 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from membench import __version__
-from membench.analysis.finding import Finding, rounded
+from membench.analysis.finding import SECTIONS, Finding
 from membench.analysis.results import Results
 from membench.engine.experiment import Experiment
+from membench.errors import MembenchError
 from membench.lazy import pd
-from membench.present import figures
-from membench.present.finding_figures import finding_figure
-from membench.present.tables import legend, terminal_table
+from membench.present import machine_facts
+from membench.present.figures import COLORS
+from membench.present.naming import plain_text
+from membench.present.readout import pools_runs, tally
+from membench.present.report_blocks import (
+    Block,
+    experiment_block,
+    finding_block,
+    finding_ratios,
+    overlay_block,
+    ratio_block,
+    ratios_by_experiment,
+)
 from membench.processes import in_parallel
-from membench.schema.columns import ORIGIN
-from membench.schema.units import format_size
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+    from membench.analysis.compare import Comparison
 
-MOST_ROWS = 200
+MOST_MACHINES = 6
 _MOST_DRAWING_PROCESSES = 8
-_EDITED = (AttributeError, KeyError, TypeError, ValueError)  # how a sidecar that someone changed fails
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A machine against the page's first."""
+
+    comparison: Comparison
+    remarks: Sequence[str]
+    threshold: float
 
 
 @dataclass(frozen=True)
 class Part:
-    """One host's share of the page."""
+    """One machine's share of the page."""
 
     results: Results
     findings: Sequence[Finding]
-    experiments: Mapping[str, Experiment]
+    paths: Sequence[str] = ()
+    compared: Compared | None = None  # None for the first machine, and for one with no point in common
 
 
 @dataclass(frozen=True)
-class Table:
-    heading: str
-    columns: Sequence[tuple[str, bool]]  # name, and whether it holds numbers
-    rows: Sequence[Sequence[str]]
-    total: int
-    legend: Sequence[str]
+class Page:
+    html: bytes
+    notes: Sequence[str]  # on what was pooled
+    errors: Sequence[str]  # each stands on the page too, in place of what could not be made
+
+    def require_whole(self) -> None:
+        if self.errors:
+            raise MembenchError(f"the report is incomplete: {'; '.join(self.errors)}")
 
 
-def render(parts: Sequence[Part]) -> str:
-    import matplotlib.backends.backend_svg
-    import matplotlib.figure  # noqa: F401  # once, before the processes part
+def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
+    by_letter = dict(zip(string.ascii_uppercase, parts, strict=False))
+    names = list(dict.fromkeys(name for part in parts for name in part.results.samples))
+    findings = _findings_by_id(by_letter)
+    blocks = _blocks(by_letter, names, findings, declared)
+    machines = _machines(by_letter)
+    # An id holds nothing that a file says, unless that is the name of a built-in experiment.
+    anchors = {name: f"experiment-{name if name in declared else n}" for n, name in enumerate(names, 1)}
+    html = _template().render(
+        machines=machines,
+        facts=_fact_rows(machines),
+        sections=_sections(findings),
+        experiments={name: declared.get(name) for name in names},
+        anchors=anchors,
+        blocks=blocks,
+        finding_ratios=finding_ratios,
+        colors=COLORS,
+        version=__version__,
+    )
+    notes = [machine["pooled"] for machine in machines.values() if machine["pooled"]]
+    return Page(html.encode(), notes, [error for block in blocks.values() for error in block.errors])
+
+
+def _template() -> jinja2.Template:
+    def printable(value: object) -> object:
+        is_own_markup = hasattr(value, "__html__")
+        return value if is_own_markup else plain_text(value)
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("membench.present"),
         autoescape=True,
+        finalize=jinja2.pass_context(lambda _, value: printable(value)),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    hosts = []
-    for index, part in enumerate(parts):
-        results = part.results
-        # A report on a few files says nothing of the experiments that nobody tried.
-        findings = [f for f in part.findings if f.experiment in {*results.samples, *results.absent}]
-        jobs = [partial(_experiment, part, name) for name in results.samples]
-        # Drawing takes several times as long as all the analysis, and one figure needs no other.
-        done = in_parallel([*jobs, *(partial(_evidence, f) for f in findings)], _MOST_DRAWING_PROCESSES)
-        sections: dict[str, list[dict[str, Any]]] = {}
-        for finding, evidence in zip(findings, done[len(jobs) :], strict=True):
-            sections.setdefault(finding.section, []).append({"finding": finding, **evidence})
-        prefix = f"host{index + 1}-" if index else ""
-        hosts.append(
-            _host(results) | {"prefix": prefix, "sections": sections, "experiments": done[: len(jobs)]}
-        )
-    return environment.get_template("report.html").render(hosts=hosts, version=__version__)
+    return environment.get_template("report.html")
 
 
-def _image(draw: Callable[[], Figure]) -> str | None:
-    """An image rather than inline markup, so that nothing in a label can become part of the page."""
-    import matplotlib
-
-    svg = io.BytesIO()
-    try:
-        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "membench"}):
-            figure = draw()
-            if layout := figure.get_layout_engine():
-                layout.execute(figure)  # left to savefig, this costs a second drawing of everything
-                figure.set_layout_engine(None)
-            figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    except Exception:  # the page says that the figure is missing, and keeps the table
-        return None
-    return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()
+def _findings_by_id(parts: Mapping[str, Part]) -> dict[str, dict[str, Finding]]:
+    """Then by machine. A report on a few files says nothing of the experiments that nobody tried."""
+    findings: dict[str, dict[str, Finding]] = {}
+    for letter, part in parts.items():
+        for finding in part.findings:
+            if finding.experiment in {*part.results.samples, *part.results.absent}:
+                findings.setdefault(finding.id, {})[letter] = finding
+    return findings
 
 
-def _host(results: Results) -> dict[str, Any]:
-    first = next(iter(results.samples.values()))
-    origin = {c: ", ".join(map(str, first[c].dropna().unique())) if c in first else "" for c in ORIGIN}
-    sidecars = [results.sidecar(name) for name in results.samples]
+def _sections(findings: Mapping[str, Mapping[str, Finding]]) -> dict[str, list[dict[str, Any]]]:
+    sections: dict[str, list[dict[str, Any]]] = {name: [] for name in SECTIONS}
+    for by_machine in findings.values():
+        first = next(iter(by_machine.values()))
+        sections[first.section].append({"id": first.id, "title": first.title, "by_machine": by_machine})
+    return {name: entries for name, entries in sections.items() if entries}
+
+
+def _blocks(
+    parts: Mapping[str, Part],
+    names: Sequence[str],
+    findings: Mapping[str, Mapping[str, Finding]],
+    declared: Mapping[str, Experiment],
+) -> dict[tuple[str, ...], Block]:
+    """By kind, name and machine. Drawing takes several times as long as all the analysis."""
+    import matplotlib.backends.backend_svg
+    import matplotlib.figure  # noqa: F401  # once, before the processes part
+
+    jobs: dict[tuple[str, ...], partial[Block]] = {}
+    for name in names:
+        summaries = {letter: p.results.summaries.get(name, pd.DataFrame()) for letter, p in parts.items()}
+        if sum(not summary.empty for summary in summaries.values()) > 1:
+            jobs["overlay", name] = partial(overlay_block, name, summaries)
+        for letter, part in parts.items():
+            if name in part.results.samples:
+                jobs["experiment", name, letter] = partial(experiment_block, name, part.results, declared)
+            if part.compared and name in set(part.compared.comparison.points["experiment"]):
+                jobs["ratios", name, letter] = partial(ratio_block, name, part.compared.comparison, letter)
+    for finding_id, by_machine in findings.items():
+        for letter, finding in by_machine.items():
+            results = parts[letter].results
+            jobs["finding", finding_id, letter] = partial(finding_block, finding, results, declared)
+    return dict(zip(jobs, in_parallel(list(jobs.values()), _MOST_DRAWING_PROCESSES), strict=True))
+
+
+def _machines(parts: Mapping[str, Part]) -> dict[str, dict[str, Any]]:
+    machines = {letter: _machine(part) for letter, part in parts.items()}
+    names = machine_facts.distinct_names([machine["identity"] for machine in machines.values()])
+    return {letter: machines[letter] | {"name": name} for letter, name in zip(parts, names, strict=True)}
+
+
+def _machine(part: Part) -> dict[str, Any]:
+    results, compared = part.results, part.compared
+    sidecars = [sidecar for name in results.samples for sidecar in results.sidecars(name)]
+    started = min((str(sidecar["started"]) for sidecar in sidecars if "started" in sidecar), default="")
     return {
-        "title": origin["cpu_model"] or "An unnamed machine",
-        "name": origin["host"],
-        "started": min((str(sidecar["started"]) for sidecar in sidecars if "started" in sidecar), default=""),
-        "measured": set(results.samples),
+        "identity": machine_facts.identity(next(iter(results.samples.values())), sidecars),
+        "setting": machine_facts.setting(sidecars),
+        "is_described": any(sidecars),
+        "started": started and f"{started[:16].replace('T', ' ')} UTC",
+        "paths": part.paths,
+        "pooled": _pooled(part),
         "absent": results.absent,
-        "machine": _machine_facts(sidecars),
+        "compared": compared,
+        "tally": compared and tally(compared.comparison, compared.threshold),
+        "ratios": compared and ratios_by_experiment(compared.comparison),
     }
 
 
-def _evidence(finding: Finding) -> dict[str, Any]:
-    chart = finding.chart
-    worth_drawing = chart and chart.points["low"].notna().sum() > 1
-    return {
-        "table": _table(finding.evidence, {}) if len(finding.evidence) else None,
-        "image": _image(lambda: finding_figure(chart)) if chart and worth_drawing else None,
-    }
-
-
-def _experiment(part: Part, name: str) -> dict[str, Any]:
-    summary, declared = part.results.summaries[name], part.experiments.get(name)
-    measured, meaning, shown = summary[summary["value"].notna()], "", summary
-    # An experiment's own wording expects its own columns, which an edited or older file may lack.
-    with suppress(*_EDITED, IndexError):
-        if declared and declared.table:
-            shown = declared.table(summary)
-        if declared and declared.meaning and len(measured) and not set(ORIGIN) & set(summary):
-            meaning = declared.meaning(measured)
-    draw = declared.figure if declared and declared.figure else figures.any_result
-    cases = declared.cases if declared else {}
-    notes = part.results.sidecar(name).get("notes")
-    return {
-        "name": name,
-        "question": declared.question if declared else "",
-        "cases": {case: cases[case] for case in summary["case"].unique() if case in cases},
-        "meaning": meaning,
-        "image": _image(lambda: draw(_size_sweeps(measured) if name == "bandwidth" else measured)),
-        "table": _table(shown, declared.baseline if declared else {}),
-        "notes": notes if isinstance(notes, list) else [],
-    }
-
-
-def _size_sweeps(summary: pd.DataFrame) -> pd.DataFrame:
-    """A survey measures only one size at most thread counts, and the finding on saturation draws those."""
-    swept = summary.groupby("threads")["size_bytes"].transform("nunique") > 1
-    return summary[swept] if swept.any() else summary
-
-
-def _table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> Table:
-    heading, table = terminal_table(summary.reset_index(drop=True), baseline)
-    table = table.dropna(axis=1, how="all")
-    columns = [(str(name).removesuffix("_bytes"), cells.dtype.kind in "iuf") for name, cells in table.items()]
-    rows = [list(map(_cell, table.columns, row)) for row in table.head(MOST_ROWS).itertuples(index=False)]
-    return Table(heading, columns, rows, len(table), legend(table))
-
-
-def _cell(column: str, value: Any) -> str:
-    if pd.isna(value):
+def _pooled(part: Part) -> str:
+    names = [name for name, samples in part.results.samples.items() if pools_runs(samples)]
+    if not names:
         return ""
-    if not isinstance(value, numbers.Real):
-        return str(value)
-    if column.endswith("_bytes"):
-        return format_size(float(value))
-    return f"{value:.0f}" if value % 1 == 0 else rounded(float(value))
+    where = f" in {', '.join(part.paths)}" if part.paths else ""
+    return (
+        f"Several runs of {', '.join(names)}{where} are pooled, since nothing tells their machines apart. "
+        "'membench compare BASE NEW -o FILE.html' sets runs side by side."
+    )
 
 
-def _machine_facts(sidecars: Sequence[Mapping[str, Any]]) -> dict[str, str]:
-    """Each fact from the first sidecar that has it."""
-    facts: dict[str, str] = {}
-    for label, read in _fact_readers():
-        for sidecar in sidecars:
-            with suppress(*_EDITED):
-                if label not in facts and (text := read(sidecar)):
-                    facts[label] = str(text)
-    return facts
-
-
-def _fact_readers() -> Iterator[tuple[str, Callable[[Mapping[str, Any]], object]]]:
-    def cache(kind: Mapping[str, Any]) -> str:
-        size = format_size(kind["size_bytes"]) if kind["size_bytes"] else "of unknown size"
-        return f"{kind['count']} x L{kind['level']} {size}, each for {kind['shared_by']} CPU(s)"
-
-    def node(kind: Mapping[str, Any]) -> str:
-        memory = format_size(kind["memory_bytes"]) if kind["memory_bytes"] else "no memory reported"
-        return f"{kind['id']}: CPUs {kind['cpus'] or 'none'}, {memory}"
-
-    def pages(machine: Mapping[str, Any]) -> str:
-        huge = format_size(machine["huge_page_bytes"]) if machine["huge_page_bytes"] else "none"
-        return f"base {format_size(machine['page_bytes'])}, transparent huge {huge}"
-
-    cpus = "{online_cpus} online, in {cores} core(s) and {packages} package(s); {allowed_cpus} allowed"
-    yield "Processor", lambda s: "{model_name} ({arch})".format_map(s["machine"])
-    yield "CPUs", lambda s: cpus.format_map(s["machine"])
-    yield "CPU quota", lambda s: s["machine"]["cpu_quota"]
-    yield "Caches reported", lambda s: "; ".join(map(cache, s["machine"]["caches"]))
-    yield "Nodes", lambda s: "; ".join(map(node, s["machine"]["nodes"]))
-    yield "Pages", lambda s: pages(s["machine"])
-    yield "GPU", lambda s: ", ".join(f"{key.replace('_', ' ')} {value}" for key, value in s["card"].items())
-    yield "Kernel", lambda s: s["machine"]["kernel"]
-    yield "Counters", lambda s: s["counters"]["notice"]
-    yield "Harness floor", lambda s: f"{s['harness']['floor_ns']:.0f} ns for an empty step"
-    yield "Start skew", lambda s: f"{s['harness']['skew_ns']:.0f} ns between threads"
-    yield "Compiler", lambda s: s["compiler"]
-    yield "Versions", lambda s: ", ".join(f"{name} {version}" for name, version in s["versions"].items())
+def _fact_rows(machines: Mapping[str, Mapping[str, Any]]) -> dict[str, list[str]]:
+    """By label, each machine's text."""
+    facts = [machine["identity"] | machine["setting"] for machine in machines.values()]
+    labels = dict.fromkeys(label for each in facts for label in each)
+    return {label: [each.get(label, "") for each in facts] for label in labels}

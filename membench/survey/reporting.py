@@ -3,22 +3,21 @@
 from __future__ import annotations
 
 import json
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 
 from membench import __version__, suite
+from membench.analysis.compare import DEFAULT_THRESHOLD, Side, compare_sides
+from membench.analysis.differences import differences
 from membench.analysis.finding import SECTIONS, Finding
+from membench.analysis.points import pair_points
 from membench.analysis.results import Results
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.present import report
 from membench.schema.columns import SCHEMA
-from membench.storage.files import load, sample_files
-from membench.survey.folder import DONE, Outcome, read_folder
-
-MOST_HOSTS = 2
+from membench.survey.folder import DONE, Outcome
+from membench.survey.machines import Gathered
 
 
 @dataclass(frozen=True)
@@ -39,6 +38,9 @@ class Surveyed:
         results = Results(ordered, absent)
         return cls(results, find_all(results), outcomes)
 
+    def page(self) -> report.Page:
+        return report.render([report.Part(self.results, self.findings)], suite.experiments())
+
     def findings_json(self) -> bytes:
         content = {
             "schema": SCHEMA,
@@ -55,37 +57,50 @@ def find_all(results: Results) -> list[Finding]:
     return sorted(findings, key=lambda finding: SECTIONS.index(finding.section))
 
 
-def read_hosts(paths: Iterable[str]) -> list[Surveyed]:
-    """Files and survey folders, gathered by host and experiment."""
-    frames: dict[str, dict[str, list[pd.DataFrame]]] = {}
-    outcomes: dict[str, dict[str, Outcome]] = {}
-    for path in paths:
-        folder = read_folder(Path(os.path.expanduser(path)))
-        for file in sample_files(path):
-            samples = load(file)
-            hosts = samples["host"].fillna("") if "host" in samples else pd.Series("", samples.index)
-            for (host, name), rows in samples.groupby([hosts, "experiment"], sort=False):
-                rows = rows.dropna(axis=1, how="all") if len(rows) < len(samples) else rows
-                rows.attrs = samples.attrs
-                frames.setdefault(str(host), {}).setdefault(str(name), []).append(rows)
-                outcomes.setdefault(str(host), {}).update(folder.outcomes if folder else {})
-            if len(frames) > MOST_HOSTS:
-                raise BadInput(
-                    f"the samples come from more than {MOST_HOSTS} hosts, the limit of one report: "
-                    "make a report for each, or rank them with 'membench compare --outliers'"
-                )
-    return [
-        Surveyed.of({name: _pooled(parts) for name, parts in experiments.items()}, outcomes[host])
-        for host, experiments in frames.items()
-    ]
+def machines_page(machines: Sequence[Gathered], threshold: float = DEFAULT_THRESHOLD) -> report.Page:
+    """Each machine after the first is compared with the first."""
+    require_few(len(machines))
+    hosts = [_surveyed(machine) for machine in machines]
+    sides = [_side(machine) for machine in machines] if len(machines) > 1 else []
+    parts = []
+    for index, (machine, host) in enumerate(zip(machines, hosts, strict=True)):
+        compared = _compared(sides[0], sides[index], threshold) if index else None
+        parts.append(report.Part(host.results, host.findings, machine.paths, compared))
+    return report.render(parts, suite.experiments())
 
 
-def _pooled(parts: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    samples = pd.concat(parts, ignore_index=True)
-    samples.attrs = next((part.attrs for part in parts if part.attrs), {})
+def require_few(machines: int) -> None:
+    if machines > report.MOST_MACHINES:
+        raise BadInput(
+            f"a page sets at most {report.MOST_MACHINES} machines or runs side by side, and these are "
+            f"{machines}: name fewer, or rank them with 'membench compare --outliers'"
+        )
+
+
+def _surveyed(machine: Gathered) -> Surveyed:
+    frames: dict[str, list[pd.DataFrame]] = {}
+    for frame in machine.frames:
+        frames.setdefault(str(frame["experiment"].iloc[0]), []).append(frame)
+    return Surveyed.of({name: _pooled(parts) for name, parts in frames.items()}, machine.outcomes)
+
+
+def _pooled(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    sidecars = [sidecar for frame in frames for sidecar in frame.attrs["sidecars"]]
+    samples = pd.concat(frames, ignore_index=True)
+    samples.attrs = {"membench": next(filter(None, sidecars), {}), "sidecars": sidecars}
     return samples
 
 
-def report_page(hosts: Sequence[Surveyed]) -> bytes:
-    parts = [report.Part(host.results, host.findings, suite.experiments()) for host in hosts]
-    return report.render(parts).encode(errors="replace")
+def _side(machine: Gathered) -> Side:
+    samples = _pooled(machine.frames)
+    samples.attrs = {"sidecars": list(filter(None, samples.attrs["sidecars"]))}
+    return Side.of(samples, ", ".join(machine.paths))
+
+
+def _compared(first: Side, other: Side, threshold: float) -> report.Compared | None:
+    if not pair_points(first.summary, other.summary):
+        return None
+    comparison = compare_sides(first, other, threshold)
+    return report.Compared(
+        comparison, differences(first.samples, other.samples, comparison.points), threshold
+    )

@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from membench.cli.output import format_number, plain_text, print_frame
+from membench.cli.output import plain_text, print_frame
+from membench.present.naming import format_number
 
 FRAME = pd.DataFrame(
     {

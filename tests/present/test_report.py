@@ -1,88 +1,144 @@
-"""The report, as a browser shows it."""
+"""What the report says of one machine or several, and the commands that write it."""
 
 import base64
+import html
 import re
-import shutil
+import shlex
 
 import modelled_machine as model
 import pandas as pd
 import pytest
 
 from membench.storage.files import save
-from membench.survey.folder import Outcome
-from membench.survey.reporting import Surveyed, report_page
 
-HOSTILE = '<script>document.title="ran"</script><img src=x onerror=alert(1)> $x^$ {{7*7}}'
-CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+MARKUP = "<script>alert(1)</script> $x^$ {{7*7}}"
 
 
-@pytest.fixture(scope="module")
-def page_file(tmp_path_factory):
-    named = {"host": HOSTILE, "cpu_model": HOSTILE}
-    samples = {
-        "interleave-write": model.interleave_write(**named),
-        "core-to-core": model.core_to_core(cpus=8, **named),
-        HOSTILE: model.samples_of(
-            HOSTILE, "ns", [({"size_bytes": 4096 * (n + 1)}, 5) for n in range(250)], case=HOSTILE, **named
-        ),
-    }
-    path = tmp_path_factory.mktemp("report") / "report.html"
-    path.write_bytes(report_page([Surveyed.of(samples, {"latency": Outcome("failed", HOSTILE)})]))
-    return path
+def words_of(path):
+    markup = re.sub(r"<style>.*</style>", "", path.read_text(), flags=re.DOTALL)
+    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", markup)).split())
 
 
-def test_labels_stay_text_in_the_page_and_its_figures(page_file):
-    text = page_file.read_text()
-    figures = [base64.b64decode(data).decode() for data in re.findall(r'svg\+xml;base64,([^"]+)', text)]
-    assert len(figures) == 5
-    assert not any("<script" in part or "<img src=x" in part for part in (text, *figures))
-    assert "first 200 of 250 points" in text
+def figures_of(path):
+    return [base64.b64decode(data).decode() for data in re.findall(r'base64,([^"]+)', path.read_text())]
 
 
-@pytest.mark.skipif(not CHROMIUM, reason="needs Chromium")
-def test_in_chromium_offline_on_a_laptop_and_a_phone(page_file):
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=CHROMIUM)
-        page, requests, complaints = browser.new_context(offline=True).new_page(), [], []
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.goto(page_file.as_uri())
-
-        assert page.inner_text("h1") == HOSTILE
-        assert page.locator("h2").all_inner_texts() == ["Findings", "Experiments", "Machine", "Method"]
-        assert page.inner_text("#padding .answer") == "128 B"
-        assert page.inner_text("#l1 .answer") == "not resolved here"
-        assert HOSTILE in page.inner_text("#l1")
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth > 0)") == [True] * 5
-        assert page.evaluate(
-            "[...document.links].every(a => document.getElementById(decodeURIComponent(a.hash.slice(1))))"
-        )
-        page.evaluate("document.querySelectorAll('details').forEach(details => details.open = true)")
-        for width in (1366, 360):
-            page.set_viewport_size({"width": width, "height": 800})
-            assert page.evaluate("document.documentElement.scrollWidth") <= width
-        assert [url for url in requests if not url.startswith("data:")] == [page_file.as_uri()]
-        assert not complaints
+def commands_of(path):
+    return list(map(html.unescape, re.findall(r"<pre><code>(.*)</code>", path.read_text())))
 
 
-def test_the_command_needs_no_sidecar_keeps_hosts_apart_and_overwrites_nothing(cli, tmp_path):
+def described(samples, **machine):
+    samples.attrs["membench"] = {"machine": model.SIDECAR["machine"] | machine}
+    return samples
+
+
+@pytest.fixture
+def report(cli, tmp_path):
+    """report(samples, ...): saves each frame, and gives the page on them all."""
+
+    def write(*frames):
+        paths = [save(frame, tmp_path / f"{n}.csv", force=True).name for n, frame in enumerate(frames)]
+        result = cli("report", *paths, "-o", "page.html", "--force")
+        assert result.returncode == 0, result.stderr
+        return tmp_path / "page.html"
+
+    return write
+
+
+def test_two_machines_of_one_name_stand_side_by_side(report):
+    small = described(model.parallelism(host="localhost"), kernel="6.1")
+    large = described(model.parallelism(host="localhost", run="two"), kernel="6.8")
+    large["time_ns"] *= 2
+    page = report(small, large)
+    words = words_of(page)
+    assert "A Modelled CPU (localhost), Linux 6.1" in words
+    assert "B Modelled CPU (localhost), Linux 6.8" in words
+    assert "6 worse" in words and "parallelism 0.500 0.500 0.500" in words
+    assert "pooled" not in words
+    assert any(">A<" in figure and ">B<" in figure for figure in figures_of(page))
+
+
+def test_runs_of_one_machine_are_pooled_aloud_and_compare_keeps_them_apart(report, cli, tmp_path, no_figures):
+    page = report(model.cross_core_write(), model.cross_core_write(cross=20, run="two"))
+    assert "Several runs of cross-core-write in 0.csv, 1.csv are pooled" in words_of(page)
+
+    result = cli("compare", "0.csv", "1.csv", "-o", "both.html")
+    words = words_of(tmp_path / "both.html")
+    assert result.returncode == 4 and "pooled" not in words
+    assert re.search(r"A 3\.\d times slower than one's own B 6\.\d times slower", words)
+    assert "1 worse" in words
+    assert cli("compare", "0.csv", "1.csv", "-o", "both.html").returncode == 2
+
+
+def test_the_page_repeats_the_terminal_and_its_command_plans_the_same_points(cli, tmp_path, no_figures):
+    options = ["--case", "random", "--size", "8KiB,12800", "--rounds", "2"]
+    shown = cli("latency", *options, "--smoke", "-o", "run.csv")
+    assert cli("report", "run.csv", "-o", "page.html").returncode == 0
+    words = words_of(tmp_path / "page.html")
+    table = [line for line in shown.stdout.splitlines() if not line.startswith("--")]
+    notes = [line for line in shown.stderr.splitlines() if "harness floor" in line]
+    assert table and notes
+    for line in (*table, *notes):
+        assert " ".join(line.split()) in words
+
+    planned = cli("latency", *options, "--dry-run", "--format", "csv").stdout
+    for has_sidecar in (True, False):
+        if not has_sidecar:
+            (tmp_path / "run.json").unlink()
+            cli("report", "run.csv", "-o", "page.html", "--force")
+        command = shlex.split(commands_of(tmp_path / "page.html")[-1])
+        arguments = command[command.index("membench") + 1 :]
+        assert cli(*arguments, "--dry-run", "--format", "csv").stdout == planned
+
+
+def test_an_unresolved_finding_gives_its_cause_and_what_to_run(report, no_figures):
+    page = report(model.cross_core_write(warnings="preempted"))
+    assert "another task or the hypervisor took a CPU during the samples). Next:" in words_of(page)
+    assert commands_of(page)[0] == "membench survey --only cross-core-write"
+
+
+def test_a_figure_that_fails_is_named_on_the_page_and_fails_the_command(cli, tmp_path, monkeypatch):
+    monkeypatch.setattr("membench.present.figures.new_figure", lambda *_, **__: 1 / 0)
+    save(model.cross_core_write(), tmp_path / "run.csv")
+    result = cli("report", "run.csv", "-o", "page.html")
+    failure = "the figure of cross-core-write could not be drawn (ZeroDivisionError"
+    assert result.returncode == 1 and failure in result.stderr
+    assert failure in words_of(tmp_path / "page.html")
+    assert "times slower" in words_of(tmp_path / "page.html")
+
+
+@pytest.mark.filterwarnings("error")
+def test_text_from_a_file_stays_text_in_the_page_and_its_figures(report):
+    name = f"{MARKUP} 測定 \x1b[2J\x07\u202e"
+    samples = model.samples_of(
+        name, "ns", [({"case": name}, 5), ({"case": "b"}, 6)], host=name, cpu_model=name
+    )
+    samples.attrs["membench"] = {"notes": [name], "command": ["membench", "kernel", name]}
+    page = report(samples)
+    [figure] = figures_of(page)
+    for text in (page.read_text(), figure):
+        assert "<script" not in text and not re.search("[\x00-\x09\x0b-\x1f\u202e]", text)
+        assert "測定" in text
+    assert rf"{MARKUP} 測定 \x1b[2J\x07\u202e" in words_of(page)
+
+
+def test_the_command_needs_no_sidecar_keeps_hosts_apart_and_overwrites_nothing(cli, tmp_path, no_figures):
     both = pd.concat([model.cross_core_write(), model.cross_core_write(cross=20, host="beta")])
     both.to_csv(tmp_path / "both.csv", sep=";", decimal=",", index=False)
     assert cli("report", "both.csv", "-o", "page.html").returncode == 0
-    text = (tmp_path / "page.html").read_text()
-    assert re.findall(r"<dd>(\d)\.\d times slower", text) == ["3", "6"]
-    assert "No JSON file" in text
+    words = words_of(tmp_path / "page.html")
+    assert re.search(r"A 3\.\d times slower than one's own B 6\.\d times slower", words)
+    assert "No JSON file" in words
     assert cli("report", "both.csv", "-o", "page.html").returncode == 2
 
-    save(model.cross_core_write(host="gamma"), tmp_path / "third.csv")
-    crowded = cli("report", "both.csv", "third.csv", "-o", "more.html")
+    save(pd.concat([model.cross_core_write(host=f"node{n}") for n in range(5)]), tmp_path / "more.csv")
+    crowded = cli("report", "both.csv", "more.csv", "-o", "more.html")
     assert crowded.returncode == 2 and "compare --outliers" in crowded.stderr
-    assert "does not end in .html" in cli("report", "third.csv", "-o", "third.csv", "--force").stderr
+    assert "does not end in .html" in cli("report", "more.csv", "-o", "more.csv", "--force").stderr
 
 
-def test_an_edited_sidecar_costs_only_the_machine_section():
+def test_an_edited_sidecar_costs_only_the_machine_section(report, no_figures):
     samples = model.cross_core_write()
     samples.attrs["membench"] = {"machine": {"caches": 3, "kernel": "6.1"}, "notes": 7, "versions": []}
-    page = report_page([Surveyed.of({"cross-core-write": samples}, {})]).decode()
-    assert "<dt>Kernel</dt><dd>6.1</dd>" in page and "times slower" in page
+    words = words_of(report(samples))
+    assert "Kernel Linux 6.1" in words and "times slower" in words

@@ -22,11 +22,6 @@ from membench.survey import measuring
 QUICK = ("survey", "--smoke", "--only", "stride,flush", "-o")
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr("membench.present.report._image", lambda draw: None)
-
-
 def breaking(monkeypatch, name, fault):
     """The fault strikes in the process that measures that experiment."""
     real = measuring.run_request

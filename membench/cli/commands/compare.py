@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from membench.cli.output import format_option, plain_text, print_frame
-from membench.cli.reporting import note
+from membench.cli.reporting import PAGE_SUFFIXES, note, save_page
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.present.readout import comparison_readout, tally
@@ -33,8 +33,13 @@ _THRESHOLD = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(%?)", re.ASCII)
     help="The least change that counts. Without the % sign, a number below 1 is a fraction.",
 )
 @click.option("--strict", is_flag=True, help="Also exit 4 if a point of BASE is missing, or has no interval.")
-@click.option("-o", "--output", metavar="FILE.png", help="Draw the overlay plot, as PNG, SVG or PDF.")
-@click.option("--force", is_flag=True, help="Replace an existing plot.")
+@click.option(
+    "-o",
+    "--output",
+    metavar="FILE",
+    help="Write a report of all sides (.html), or a plot (.png, .svg, .pdf).",
+)
+@click.option("--force", is_flag=True, help="Replace an existing file.")
 @format_option
 def command(
     paths: Sequence[str],
@@ -86,11 +91,13 @@ def _compare(
     from membench.analysis.differences import differences
     from membench.storage.files import load_all
 
-    figure_path = _figure_path(output, force) if output else None
     base, names = paths[0], list(dict.fromkeys(paths[1:]))
+    target = _output_path(output, force, 1 + len(names)) if output else None
     before, comparisons, remarks = Side.of(load_all([base]), base), {}, {}
+    loaded = [(base, before.samples)]
     for name in names:
         after = Side.of(load_all([name]), name)
+        loaded.append((name, after.samples))
         comparisons[name] = compare_sides(before, after, threshold)
         remarks[name] = differences(before.samples, after.samples, comparisons[name].points)
     compared = {name: comparison.points for name, comparison in comparisons.items()}
@@ -111,8 +118,10 @@ def _compare(
         _list_unpaired(f"{prefix}only in {base}", comparison.only_before)
         _list_unpaired(f"{prefix}only in {name}", comparison.only_after)
         note(prefix + tally(comparison, threshold))
-    if figure_path:
-        _save_figure(figure_path, force, base, compared, threshold)
+    if target and target.suffix.lower() in PAGE_SUFFIXES:
+        _save_report(target, force, loaded, threshold)
+    elif target:
+        _save_figure(target, force, base, compared, threshold)
     regressed = any((points["verdict"] == "worse").any() for points in compared.values())
     unjudged = any(each.only_before or each.points["low"].isna().any() for each in comparisons.values())
     return _REGRESSION if regressed or (strict and unjudged) else 0
@@ -134,14 +143,29 @@ def _list_unpaired(title: str, names: list[str]) -> None:
         note(f"  and {len(names) - _MOST_LISTED} more")
 
 
-def _figure_path(output: str, force: bool) -> Path:
+def _output_path(output: str, force: bool, sides: int) -> Path:
     from membench.storage.destinations import check_writable, expand_path
 
     path = expand_path(output)
-    if path.suffix.lower() not in _FIGURE_SUFFIXES:
-        raise BadInput(f"-o names the plot, so {path} must end in .png, .svg or .pdf; data goes to stdout")
+    if path.suffix.lower() in PAGE_SUFFIXES:
+        from membench.survey.reporting import require_few
+
+        require_few(sides)
+    elif path.suffix.lower() not in _FIGURE_SUFFIXES:
+        raise BadInput(f"-o names a page or a plot, so {path} must end in .html, .png, .svg or .pdf")
     check_writable([path], force)
     return path
+
+
+def _save_report(
+    path: Path, force: bool, sides: Sequence[tuple[str, pd.DataFrame]], threshold: float
+) -> None:
+    from membench.survey.machines import as_one_machine
+    from membench.survey.reporting import machines_page
+
+    save_page(
+        machines_page([as_one_machine(samples, name) for name, samples in sides], threshold), path, force
+    )
 
 
 def _save_figure(

@@ -2,24 +2,27 @@
 
 import click
 
-from membench.cli.reporting import note
+from membench.cli.reporting import PAGE_SUFFIXES, save_page
 from membench.errors import BadInput
 
 
-@click.command("report")
+@click.command("report", short_help="Write saved samples or a survey's folder as one HTML page.")
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @click.option("-o", "--output", required=True, metavar="OUT.html", help="The page to write.")
 @click.option("--force", is_flag=True, help="Replace an existing file.")
 def command(paths: tuple[str, ...], output: str, force: bool) -> None:
-    """Write saved samples or a survey's folder as one HTML page."""
-    from membench.storage.destinations import check_writable, expand_path, write_files
+    """Write saved samples or a survey's folder as one HTML page.
+
+    Different machines stand side by side, with ratios to the first. Runs of one machine are pooled.
+    """
+    from membench.storage.destinations import check_writable, expand_path
 
     target = expand_path(output)
-    if target.suffix.lower() not in (".html", ".htm"):
+    if target.suffix.lower() not in PAGE_SUFFIXES:
         raise BadInput(f"{target} does not end in .html: the report is one HTML file")
     check_writable([target], force)
 
-    from membench.survey.reporting import read_hosts, report_page
+    from membench.survey.machines import read_machines
+    from membench.survey.reporting import machines_page
 
-    write_files({target: report_page(read_hosts(paths))}, force)
-    note(f"saved the report as {target}")
+    save_page(machines_page(read_machines(paths)), target, force)

@@ -25,6 +25,7 @@ from membench.stopping import stops_deferred
 if TYPE_CHECKING:
     from membench.analysis.finding import Finding
     from membench.machine import Machine
+    from membench.present.report import Page
     from membench.survey.folder import Folder, Outcome
 
 _WIDTH = 100
@@ -94,7 +95,7 @@ def command(
                 f"{path} holds a finished survey: choose another folder, or replace it with --force"
             )
         try:
-            findings = _write_report(folder, _measure(folder, names, machine, smoke, rounds))
+            findings, page = _write_report(folder, _measure(folder, names, machine, smoke, rounds))
         except (KeyboardInterrupt, MembenchError):
             if any(map(folder.has, names)):
                 note(f"the finished experiments are in {path}; to go on, run this again with -o {path}")
@@ -104,6 +105,7 @@ def command(
         name for name in names if not folder.has(name) and folder.outcomes[name].status == "failed"
     ]:
         raise MembenchError(f"{', '.join(failed)} failed; to try again, run this again with -o {path}")
+    page.require_whole()
 
 
 def _chosen(known: Sequence[str], only: Sequence[str], skip: Sequence[str]) -> list[str]:
@@ -196,11 +198,11 @@ def _measure(
     return measured
 
 
-def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> Sequence[Finding]:
+def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> tuple[Sequence[Finding], Page]:
     from membench.storage.destinations import write_files
     from membench.storage.files import load
     from membench.survey.folder import FAILED, FINDINGS, REPORT
-    from membench.survey.reporting import Surveyed, report_page
+    from membench.survey.reporting import Surveyed
 
     samples = {
         name: load(folder.samples_path(name))
@@ -212,15 +214,14 @@ def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> Seque
         failed = any(outcome.status == FAILED for outcome in folder.outcomes.values())
         raise (MembenchError if failed else Unavailable)("no experiment gave samples: see the reasons above")
     host = Surveyed.of(samples, folder.outcomes)
-    write_files(
-        {folder.path / FINDINGS: host.findings_json(), folder.path / REPORT: report_page([host])}, True
-    )
-    return [finding for finding in host.findings if finding.experiment in {*samples, *folder.outcomes}]
+    page = host.page()
+    write_files({folder.path / FINDINGS: host.findings_json(), folder.path / REPORT: page.html}, True)
+    return [finding for finding in host.findings if finding.experiment in {*samples, *folder.outcomes}], page
 
 
 def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: str) -> None:
     if output_format != "table":
-        columns = ["id", "title", "resolved", "answer", "detail", "experiment"]
+        columns = ["id", "title", "resolved", "answer", "detail", "experiment", "next_step", "next_command"]
         rows = [[getattr(finding, column) for column in columns] for finding in findings]
         print_frame(pd.DataFrame(rows, columns=columns), output_format)
         note(f"saved the report as {folder.path / 'report.html'}")

@@ -1,0 +1,126 @@
+"""What the samples and their sidecars say of a machine, and names that tell several machines apart."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from membench.lazy import pd
+from membench.schema.units import GiB, counted, format_size, parse_cpus
+
+EDITED = (AttributeError, KeyError, TypeError, ValueError)  # how a sidecar that someone changed fails
+HOST, PROCESSOR = "Host", "Processor"
+_MOST_ITEMS_IN_A_NAME = 2
+
+Sidecar = Mapping[str, Any]
+Facts = dict[str, str]  # by label; a fact with several items joins them with "; "
+Readers = Mapping[str, Callable[[Sidecar], object]]
+
+
+def _cpus(sidecar: Sidecar) -> str:
+    machine = sidecar["machine"]
+    counts = {"CPU": len(parse_cpus(machine["online_cpus"])), "core": machine["cores"]}
+    counts["package"] = machine["packages"]
+    return "; ".join(counted(count, noun) for noun, count in counts.items())
+
+
+def _caches(sidecar: Sidecar) -> str:
+    def cache(kind: Mapping[str, Any]) -> str:
+        size = format_size(kind["size_bytes"]) if kind["size_bytes"] else "of unknown size"
+        shared = f" for {kind['shared_by']} CPUs" if kind.get("shared_by", 1) > 1 else ""
+        return f"L{kind['level']} {size}{shared}"
+
+    return "; ".join(map(cache, sidecar["machine"]["caches"]))
+
+
+def _memory(sidecar: Sidecar) -> str:
+    nodes = sidecar["machine"]["nodes"]
+    # To the GiB, since what the kernel keeps for itself changes from boot to boot.
+    total = round(sum(node["memory_bytes"] or 0 for node in nodes) / GiB)
+    return f"{total} GiB; " * (total > 0) + counted(len(nodes), "node")
+
+
+def _nodes(sidecar: Sidecar) -> str:
+    def node(kind: Mapping[str, Any]) -> str:
+        memory = format_size(kind["memory_bytes"]) if kind["memory_bytes"] else "no memory reported"
+        return f"node {kind['id']} has CPUs {kind['cpus'] or 'none'} and {memory}"
+
+    nodes = sidecar["machine"]["nodes"]
+    return "; ".join(map(node, nodes)) if len(nodes) > 1 else ""
+
+
+def _pages(sidecar: Sidecar) -> str:
+    base, huge = sidecar["machine"]["page_bytes"], sidecar["machine"]["huge_page_bytes"]
+    return f"base {format_size(base)}; transparent huge {format_size(huge) if huge else 'none'}"
+
+
+def _named_values(values: Mapping[str, Any]) -> str:
+    return "; ".join(f"{name.replace('_', ' ')} {value}" for name, value in values.items())
+
+
+_IDENTITY: Readers = {
+    "Architecture": lambda sidecar: sidecar["machine"]["arch"],
+    "CPUs": _cpus,
+    "Caches reported": _caches,
+    "Memory": _memory,
+    "GPU": lambda sidecar: sidecar["card"]["name"],
+    "Kernel": lambda sidecar: f"Linux {sidecar['machine']['kernel']}",
+    "CPU features": lambda sidecar: "; ".join(sidecar["machine"]["features"]),
+}
+_SETTING: Readers = {
+    "Nodes": _nodes,
+    "CPUs allowed": lambda sidecar: sidecar["machine"]["allowed_cpus"],
+    "CPU quota": lambda sidecar: sidecar["machine"]["cpu_quota"],
+    "Pages": _pages,
+    "GPU details": lambda sidecar: _named_values(sidecar["card"]),
+    "Compiler": lambda sidecar: sidecar["compiler"],
+    "Versions": lambda sidecar: _named_values(sidecar["versions"]),
+}
+
+
+def identity(samples: pd.DataFrame, sidecars: Sequence[Sidecar]) -> Facts:
+    """The facts in which the results of one machine never differ."""
+    columns = {label: name for label, name in ((PROCESSOR, "cpu_model"), (HOST, "host")) if name in samples}
+    named = {label: "; ".join(map(str, samples[name].dropna().unique())) for label, name in columns.items()}
+    return {label: text for label, text in named.items() if text} | _read(_IDENTITY, sidecars)
+
+
+def setting(sidecars: Sequence[Sidecar]) -> Facts:
+    """The facts that may change between runs on one machine."""
+    return _read(_SETTING, sidecars)
+
+
+def _read(readers: Readers, sidecars: Sequence[Sidecar]) -> Facts:
+    facts: dict[str, dict[str, None]] = {}
+    for label, read in readers.items():
+        for sidecar in sidecars:
+            with suppress(*EDITED):
+                if text := read(sidecar):
+                    facts.setdefault(label, {})[str(text)] = None
+    return {label: " or ".join(texts) for label, texts in facts.items()}
+
+
+def distinct_names(machines: Sequence[Facts]) -> list[str]:
+    """Each one's processor and host, and where that is not enough, the first facts in which they differ."""
+    names = [_plain_name(facts) for facts in machines]
+    for label in dict.fromkeys(label for facts in machines for label in facts):
+        before = list(names)
+        for index, facts in enumerate(machines):
+            namesakes = [other for name, other in zip(before, machines, strict=True) if name == before[index]]
+            if any(other.get(label) != facts.get(label) for other in namesakes):
+                names[index] += f", {_own_items(label, facts, namesakes)}"
+    return names
+
+
+def _plain_name(facts: Facts) -> str:
+    processor = facts.get(PROCESSOR, "An unnamed processor")
+    return f"{processor} ({facts[HOST]})" if HOST in facts else processor
+
+
+def _own_items(label: str, facts: Facts, namesakes: Sequence[Facts]) -> str:
+    if label not in facts:
+        return f"{label} unknown"
+    common = set.intersection(*(set(other.get(label, "").split("; ")) for other in namesakes))
+    own = [item for item in facts[label].split("; ") if item not in common]
+    return ", ".join(own[:_MOST_ITEMS_IN_A_NAME]) or f"fewer {label}"

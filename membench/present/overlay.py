@@ -1,0 +1,73 @@
+"""One experiment on several machines, in one figure with a colour for each machine."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from membench.lazy import pd
+from membench.present import figures
+from membench.present.naming import describe, groups, varying
+from membench.schema.columns import ORIGIN, point_columns
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_MOST_PANELS = 12
+_MOST_BARS = 12  # of one machine in one panel
+_LOG_SPAN = 12  # largest value over least
+
+
+def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
+    """`summaries` are by machine, and include those that lack the experiment, which keep their colour.
+
+    None where the points are too many for one figure, as a matrix's are.
+    """
+    parts = [rows.drop(columns=list(ORIGIN), errors="ignore") for rows in summaries.values()]
+    named = [rows.assign(host=name) for name, rows in zip(summaries, parts, strict=True) if len(rows)]
+    points = pd.concat(named, ignore_index=True)
+    points.attrs = {}
+    x = _sweep(points)
+    # The longest list of values makes the bars, unless there is a sweep to draw as curves.
+    along = x or max(varying(points, ["host"]), key=lambda column: points[column].nunique(), default="case")
+    panels = list(groups(points, varying(points, ["host", along])))
+    if len(panels) > _MOST_PANELS or (not x and points[along].nunique() > _MOST_BARS):
+        return None
+
+    figure, cells = figures.new_figure(points, None, len(panels), height=3)
+    styles = figures.series_styles(pd.DataFrame({"host": list(summaries)}), ["host"])
+    for axes, (name, rows) in zip(cells, panels, strict=True):
+        if x and rows[x].nunique() > 1:
+            is_wide = rows["value"].max() > _LOG_SPAN * rows["value"].min()
+            figures.draw_lines(axes, rows, x, ["host"], styles)
+            figures.scale_axes(axes, rows, x, log_y=is_wide)
+            if not is_wide:
+                axes.set_ylim(bottom=0)
+        else:
+            figures.draw_bars(axes, rows, along, ["host"], styles, len(panels))
+        title = "\n".join(filter(None, [name, *_unlike(rows, along)]))
+        figures.label_axes(axes, rows, "", along.removesuffix("_bytes").replace("_", " "), None)
+        axes.set_title("\n".join(map(figures.plain, title.split("\n"))), fontsize=9)
+    figures.add_legend(figure)
+    return figure
+
+
+def _sweep(points: pd.DataFrame) -> str | None:
+    """The numeric column with the most values on one machine. CPUs and nodes have numbers, but no order."""
+    numeric = [c for c in varying(points, ["host"]) if points[c].dtype.kind in "iuf"]
+    counts = {
+        c: points.groupby("host")[c].nunique().max() for c in numeric if not c.endswith(("_cpu", "_node"))
+    }
+    return max((column for column in counts if counts[column] > 2), key=counts.__getitem__, default=None)
+
+
+def _unlike(rows: pd.DataFrame, along: str) -> list[str]:
+    """For each column in which only the machines differ, such as `isa`, their values."""
+    lines = []
+    for column in point_columns(rows):
+        by_machine = rows.groupby("host", sort=False)[column]
+        if column not in ("host", along) and by_machine.nunique().max() == 1 and rows[column].nunique() > 1:
+            lines.append(
+                ", ".join(f"{name}: {describe(column, v)}" for name, v in by_machine.first().items())
+            )
+    return lines
