@@ -7,19 +7,19 @@ import math
 from membench.counters.names import counter_columns
 from membench.errors import BadInput
 from membench.lazy import np, pd
-from membench.schema.columns import metric_columns
+from membench.schema.columns import declared_names, metric_columns
 
 _COUNTS = (
     *("schema", "method", "round_id", "sample_id", "thread", "threads", "size_bytes"),
+    *("page_bytes", "lines_touched", "pages_touched"),
     *("cpu", "from_cpu", "to_cpu", "cpu_node", "memory_node"),
 )
 # The greatest value of each column that cannot be negative. Those of measurements leave room for a
 # disturbed sample, and still catch a value that is a thousand times too large. None has a least value
 # above 0, because an emulator is as slow as it likes.
 _MOST = {
-    **dict.fromkeys((*_COUNTS, "time_ns", "bytes", "ops"), math.inf),
-    "resident": 1,
-    "huge_share": 1,
+    **dict.fromkeys((*_COUNTS, "time_ns", "bytes", "ops", "faults_per_page", "memory_bound"), math.inf),
+    **dict.fromkeys(("resident", "huge_share", "fairness"), 1),
     "measured_ghz": 10,
     "core_width": 20,
     "crossing_ns": 1e10,
@@ -28,9 +28,8 @@ _MOST = {
     "sm_mhz": 50_000,
     "cycles_per_load": 1e9,
     "calls_per_s": 1e13,
-    "memory_bound": math.inf,
 }
-_LOST_DOT = (
+LOST_DOT = (
     "a spreadsheet probably took its decimal point for a thousands mark; "
     "use the original file, or import it with English number formats"
 )
@@ -39,8 +38,9 @@ _LOST_DOT = (
 def require_possible(samples: pd.DataFrame, name: str) -> None:
     """`samples` are indexed by line number."""
     most = dict.fromkeys(counter_columns(samples), math.inf) | _MOST
+    own_axes = declared_names(samples, "extra_axes")  # a user's axis may be named like a built-in metric
     for column in dict.fromkeys([*most, *metric_columns(samples)]):
-        if column not in samples:
+        if column not in samples or column in own_axes:
             continue
         values = pd.to_numeric(samples[column], errors="coerce").to_numpy(float, na_value=np.nan)
         faults = {"not a plain number": samples[column].notna().to_numpy() & np.isnan(values)}
@@ -61,5 +61,5 @@ def require_possible(samples: pd.DataFrame, name: str) -> None:
 
 def _likely_cause(value: float, most: float) -> str:
     if value.is_integer() and value > most:
-        return _LOST_DOT
+        return LOST_DOT
     return "it was probably edited, or reformatted by a spreadsheet; mend it, or use the original file"

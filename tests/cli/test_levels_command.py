@@ -92,10 +92,20 @@ def test_a_curve_that_never_reaches_memory_says_why(cli, tmp_path):
         (CURVE.replace("8192,1.25", "-8192,1.25"), "line 3 has no positive size_bytes"),
         (CURVE.replace("8192,", "0.00781,"), "give sizes in bytes"),
         (CURVE.replace("8192,1.25", "8192,1253"), "line 3: latency_ns is far too high"),
+        (CURVE.replace("1048576,4.5", "1048576,4512"), "far too high: a spreadsheet"),
         ('"stride=64\n0.00049 1.2\n0.00098\n', "line 3 is not a size and a latency"),
         (model.tlb().to_csv(index=False), "holds tlb, not a latency curve"),
     ],
-    ids=["foreign", "blank", "negative", "megabytes", "lost-dot", "cut-lmbench", "other-experiment"],
+    ids=[
+        "foreign",
+        "blank",
+        "negative",
+        "megabytes",
+        "lost-dot",
+        "lost-dot-in-l2",
+        "cut-lmbench",
+        "other-experiment",
+    ],
 )
 def test_a_bad_file_is_refused_with_the_cause(cli, tmp_path, text, cause):
     (tmp_path / "bad.csv").write_text(text)

@@ -14,12 +14,14 @@ import pytest
 from places import ROOT
 from sample_frames import joined, make_samples
 
+from membench import suite
 from membench.analysis.summary import summarize
 from membench.errors import BadInput, MembenchError
 from membench.storage import sources
 from membench.storage.csv_tables import parse_table
 from membench.storage.destinations import expand_path
 from membench.storage.files import check_destination, load, load_all, save, save_new
+from membench.storage.possible_values import require_possible
 
 SAMPLES = joined(
     make_samples(
@@ -212,8 +214,10 @@ REFUSED_FORMS = {
     "own is '01. Feb'": lambda: as_csv(SAMPLES.assign(own="01. Feb", extra_metrics="own")),
     "line 51: time_ns is 'fast'": lambda: as_csv() + as_csv().replace("1234.5", "fast", 1),
     "a latency curve.*membench levels": lambda: "size_bytes,latency_ns\n4096,1.2\n",
-    "core-to-core matrix that is not square": lambda: ",,\n20,,\n",
-    "line 3: -1 is no latency": lambda: ",,\n20,,\n30,-1,\n",
+    "core-to-core matrix that is not square": lambda: ",,,\n20,,,\n",
+    "line 3 is not CPU 2's row": lambda: ",,,\n20,,,\n30,40,50,\n",
+    "line 3: 39875 ns is far too high.*thousands mark": lambda: ";;\n20.5;;\n39875;40.25;\n",
+    "line 3: '-1' is no latency": lambda: ",,\n20,,\n30,-1,\n",
     "more fields": lambda: as_csv().replace("1234.5", "1234,5"),
     "spreadsheet has rounded": lambda: as_csv(SAMPLES.assign(start_ns="1.23457E+11")),
     "fraction or thousands": lambda: as_csv(make_samples(["1,234"]), sep=";"),
@@ -241,6 +245,24 @@ def test_other_encodings_and_huge_files_are_refused(tmp_path):
 def test_an_emulators_slow_clock_and_narrow_core_load(tmp_path):
     path = save(SAMPLES.assign(measured_ghz=0.012, core_width=0.03), tmp_path / "run.csv")
     assert set(load(path)["measured_ghz"]) == {0.012}
+
+
+def test_an_own_axis_may_have_the_name_of_a_built_in_metric(tmp_path):
+    path = save(make_samples([100], fairness="fifo", extra_axes="fairness"), tmp_path / "run.csv")
+    assert set(load(path)["fairness"]) == {"fifo"}
+
+
+def test_no_metric_of_a_built_in_experiment_can_be_negative():
+    for metric in {metric for experiment in suite.experiments().values() for metric in experiment.metrics}:
+        with pytest.raises(BadInput, match=f"{metric} is -1"):
+            require_possible(pd.DataFrame({metric: [-1]}), "run.csv")
+
+
+@pytest.mark.parametrize("chains", [1.5, -2, "01. Feb"])
+def test_an_impossible_count_on_an_experiments_axis_is_refused(cli, tmp_path, chains):
+    samples = make_samples([100], experiment="parallelism", chains=chains, extra_axes="chains")
+    done = cli("show", save(samples, tmp_path / "run.csv"))
+    assert (done.returncode, f"no chains of '{chains}'" in done.stderr) == (2, True)
 
 
 def test_no_saved_fraction_looks_like_thousands(tmp_path):
@@ -303,7 +325,15 @@ def test_a_file_that_is_not_text_gets_advice_that_fits(tmp_path, monkeypatch, na
         load(tmp_path / name)
 
 
-@pytest.mark.parametrize("text", [",,\n20.5,,\n30,40,\n", "\ufeff;;\r\n20,5;;\r\n30;40;\r\n\r\n"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        ",,\n20.5,,\n30,40,\n",
+        "\ufeff;;\r\n20,5;;\r\n30;40;\r\n\r\n",
+        'Title,,\n"","",""\n"20.5","",""\n\n"30","40",""',
+        ", , ,\n20.5, , ,\n  \n30, 40, ,\n",
+    ],
+)
 def test_a_matrix_of_core_to_core_latency_loads_as_samples(tmp_path, text):
     (tmp_path / "matrix.csv").write_text(text)
     pairs = summarize(load(tmp_path / "matrix.csv"))[["from_cpu", "to_cpu", "value"]]

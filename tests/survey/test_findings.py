@@ -195,3 +195,14 @@ def test_a_gpu_gets_its_own_section():
     measured = [gpu["gpu-l2"]["read_gb_per_s"], gpu["gpu-memory"]["read_gb_per_s"]]
     measured += [gpu["gpu-link"]["gb_per_s"], gpu["gpu-gemm"]["share_of_cublas"]]
     assert measured == pytest.approx([5000, 3000, 50, 0.7], rel=0.05)
+
+
+def test_moving_a_line_blames_one_core_only_as_far_as_that_was_seen():
+    samples = model.core_to_core(cpus=2)
+    samples.loc[samples["round_id"] == 0, "warnings"] = "smt-siblings"
+    assert findings_of(samples)["line-transfer"].values["median_ns"] == pytest.approx(20, rel=0.05)
+    assert "one core" not in findings_of(samples.assign(warnings="preempted"))["line-transfer"].detail
+    assert (
+        "in 100% of the samples"
+        in findings_of(samples.assign(warnings="smt-siblings"))["line-transfer"].detail
+    )

@@ -1,5 +1,6 @@
 """The survey's machinery, on real runs of the quickest experiments."""
 
+import errno
 import json
 import os
 import re
@@ -17,6 +18,7 @@ import membench
 from membench import suite
 from membench.errors import CheckFailed, Unavailable
 from membench.schema.units import GiB, MiB
+from membench.storage import files
 from membench.survey import measuring
 
 QUICK = ("survey", "--smoke", "--only", "stride,flush", "-o")
@@ -103,6 +105,19 @@ def test_a_failure_costs_one_experiment_and_resuming_tries_it_again(
     assert cli(*QUICK, "out").returncode == 0
     assert statuses(tmp_path / "out") == {"stride": "done", "flush": "done"}
     assert (tmp_path / "out/flush.csv").read_bytes() == kept
+
+
+def test_a_full_disk_does_not_lose_an_experiments_samples(cli, tmp_path, monkeypatch):
+    def write_files(contents, force, real=files.write_files):
+        if "spare" not in next(iter(contents)).parts:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        real(contents, force)
+
+    monkeypatch.setattr(files, "write_files", write_files)
+    monkeypatch.setattr("tempfile.gettempdir", lambda: tmp_path / "spare")
+    done = cli("survey", "--smoke", "--only", "flush", "-o", "out")
+    assert done.returncode == 1 and "spare/flush.csv instead" in done.stderr
+    assert set(membench.load(tmp_path / "spare/flush.csv")["experiment"]) == {"flush"}
 
 
 def test_a_skip_is_listed_with_its_reason_and_is_no_failure(cli, monkeypatch, no_figures):

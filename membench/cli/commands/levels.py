@@ -13,16 +13,13 @@ from membench.cli.output import format_option, print_frame
 from membench.cli.reporting import note
 from membench.errors import BadInput
 from membench.lazy import pd
-from membench.schema.units import KiB
 
 if TYPE_CHECKING:
     from membench.analysis.levels import Hierarchy
     from membench.storage.other_tools import LmbenchCurve
 
 _EXPERIMENTS = ("latency", "gpu-latency")
-_CURVE_COLUMNS = ("size_bytes", "latency_ns")
 _SIZE_COLUMNS = ("size_bytes", "size_low_bytes", "size_high_bytes")
-_SLOWEST_L1_NS = 500
 
 
 @click.command("levels")
@@ -61,17 +58,19 @@ def _latency_file(path: Path) -> Path:
 
 
 def _read_levels(file: Path) -> tuple[Hierarchy, dict[int, int]]:
+    from membench.analysis.levels import find_levels
     from membench.storage.files import load_bytes
-    from membench.storage.other_tools import is_latency_matrix, lmbench_curves
+    from membench.storage.other_tools import is_latency_matrix, lmbench_curves, table_curve
     from membench.storage.sources import read_bytes, source_name
 
     data, name = read_bytes(file), source_name(file)
-    head = data[: 1 << 16].lower()
+    head = data[: 1 << 16].lower().replace(b" ", b"_")
     if (b"time_ns" in head and b"latency_ns" not in head) or is_latency_matrix(data):
         return _levels_of_samples(load_bytes(data, file), name)
     if curves := lmbench_curves(data, name):
         return _levels_of_lmbench(curves), {}
-    return _levels_of_table(data, name), {}
+    curve = table_curve(data, name)
+    return find_levels(curve["size_bytes"], curve["latency_ns"]), {}
 
 
 def _levels_of_lmbench(curves: list[LmbenchCurve]) -> Hierarchy:
@@ -90,34 +89,6 @@ def _levels_of_lmbench(curves: list[LmbenchCurve]) -> Hierarchy:
     if not (curve.is_random or found.memory):
         return replace(found, notes=(*found.notes, f"The curve may be sequential, and {advice}"))
     return found
-
-
-def _levels_of_table(data: bytes, file: str) -> Hierarchy:
-    from membench.analysis.levels import find_levels
-    from membench.storage.csv_tables import parse_table
-
-    curve = parse_table(data, file, _CURVE_COLUMNS, (), "a latency curve")
-    for column in _CURVE_COLUMNS:
-        if not (usable := curve[column] > 0).all():
-            raise BadInput(
-                f"{file}, line {usable.idxmin()} has no positive {column}: mend or delete that line"
-            )
-    if (fraction := curve["size_bytes"] % 1 != 0).any():
-        raise BadInput(f"{file}, line {fraction.idxmax()}: size_bytes is not whole; give sizes in bytes")
-    in_cache = curve[curve["size_bytes"] <= 32 * KiB]
-    if (is_slow := in_cache["latency_ns"] > _SLOWEST_L1_NS).any():
-        raise BadInput(
-            f"{file}, line {is_slow.idxmax()}: latency_ns is far too high for so small a size; a spreadsheet "
-            "may have taken its dot for a thousands mark: mend it, or use the original file"
-        )
-    if others := [c for c in curve.columns if curve[c].dtype.kind == "O" and _tells_curves_apart(curve, c)]:
-        raise BadInput(f"{file} holds a curve for each {others[0]}: split it, and give one curve at a time")
-    return find_levels(curve["size_bytes"], curve["latency_ns"])
-
-
-def _tells_curves_apart(table: pd.DataFrame, column: str) -> bool:
-    sizes = table.groupby(column)["size_bytes"].nunique()
-    return (sizes >= 4).sum() > 1 and sizes.sum() > table["size_bytes"].nunique()
 
 
 def _levels_of_samples(samples: pd.DataFrame, file: str) -> tuple[Hierarchy, dict[int, int]]:

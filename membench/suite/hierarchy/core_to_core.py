@@ -178,7 +178,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
             inside, between = _inside_and_between(matrix, clusters.groups)
             found = f"{len(clusters.groups)} clusters: {inside} ns within, {between} between"
             axes.set_title(f"{axes.get_title()}\n{found}".strip(), fontsize=10)
-        axes.set(xlabel="to CPU", ylabel="from CPU")
+        axes.set(xlabel="to CPU" + ", nearest together" * (order != sorted(order)), ylabel="from CPU")
     return figure
 
 

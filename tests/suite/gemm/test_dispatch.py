@@ -1,5 +1,6 @@
 """`dispatch` against the real libraries. With MEMBENCH_REQUIRE_LIBRARIES set, a missing one fails."""
 
+import json
 import os
 from dataclasses import replace
 
@@ -81,6 +82,14 @@ def test_mkl_generates_and_has_no_lookup(cli, machine):
     assert (
         "--max-dim 127" in cli("dispatch", "--library", "mkl", "--case", "generate", "--max-dim", 128).stderr
     )
+
+
+def test_list_says_that_dispatch_needs_a_compiler(cli, monkeypatch):
+    require(LIBXSMM)
+    monkeypatch.delenv("CC", raising=False)
+    monkeypatch.setenv("PATH", "")
+    [row] = [row for row in json.loads(cli("list", "--format", "json").stdout) if row["name"] == "dispatch"]
+    assert not row["available"] and "compiler" in row["reason"]
 
 
 def test_a_missing_library_exits_3_with_its_install_command(cli, monkeypatch):

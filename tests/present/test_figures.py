@@ -1,0 +1,46 @@
+"""What any figure must do, whatever it shows."""
+
+import warnings
+from itertools import pairwise
+
+import pytest
+from modelled_machine import samples_of
+
+from membench.analysis.summary import summarize
+from membench.present import figures
+
+
+def summary_of(points, **columns):
+    return summarize(samples_of("own", "ns", [(point, 5) for point in points], extra_axes="x", **columns))
+
+
+def drawn_ticks(figure):
+    figure.draw_without_rendering()
+    labels = [label for label in figure.axes[0].get_xticklabels() if label.get_text()]
+    return [label.get_text() for label in labels], [label.get_window_extent() for label in labels]
+
+
+@pytest.mark.parametrize(
+    ("xs", "log_x"),
+    [(range(1000, 1100), True), ([1, 996, 997, 998, 999, 1000], False), ([10**n for n in range(10)], True)],
+)
+def test_the_ticks_of_a_long_sweep_stay_apart(xs, log_x):
+    points = [{"x": x, "case": case} for x in xs for case in "abc"]
+    texts, boxes = drawn_ticks(figures.lines(summary_of(points), "x", panels="case", log_x=log_x))
+    assert len(texts) >= 2
+    assert all(left.x1 < right.x0 for left, right in pairwise(boxes))
+
+
+def test_a_single_x_value_gets_bars_and_no_line():
+    figure = figures.lines(summary_of([{"x": 64, "case": case} for case in "ab"]), "x")
+    assert [len(bars) for bars in figure.axes[0].containers if hasattr(bars, "patches")] == [1, 1]
+    assert drawn_ticks(figure)[0] == ["64"]
+
+
+def test_text_that_no_font_can_draw_gives_no_warning():
+    text = "\u6868\u63a5 \U0010fffd \x1b[31m"
+    summary = summary_of([{"x": x, "case": text + case} for x in (1, 2) for case in "ab"], cpu_model=text)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        figures.png_bytes(figures.lines(summary, "x"))
+    assert figures.plain("\u00b5s \x1b") == "\u00b5s \\x1b"
