@@ -26,7 +26,7 @@ class _Sources(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command:
         if experiment := suite.find(name):
             return _measuring_command(name, experiment)
-        if not name.endswith(".py") and (name.lower().endswith(".csv") or os.path.exists(name)):
+        if not name.endswith(".py") and (name == "-" or ".csv" in name.lower() or os.path.exists(name)):
             return _export_command(name)
         from membench.cli.pyperf_processes import find_experiment
 
@@ -80,7 +80,7 @@ def _export_command(first: str) -> click.Command:
     def callback(more: tuple[str, ...], output: str | None, force: bool) -> None:
         from membench.storage.files import load_all
 
-        _Output(Path(first).stem or "samples", output, force).save(load_all([first, *more]))
+        _Output(Path(first).stem.strip("-") or "samples", output, force).save(load_all([first, *more]))
 
     parameters = [click.Argument(["more"], nargs=-1, metavar="[FILE]..."), *_output_options()]
     return click.Command(first, callback=callback, params=parameters, help="Export samples as pyperf JSON.")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import textwrap
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -174,11 +175,17 @@ def _figure(summary: pd.DataFrame) -> Figure:
         for group in clusters.groups:
             low, high = min(map(order.index, group)) - 0.5, max(map(order.index, group)) + 0.5
             axes.fill([low, high, high, low], [low, low, high, high], fill=False, edgecolor="#D55E00", lw=1.6)
+        if clusters.groups and len(clusters.groups) <= _WIDEST_MATRIX < len(order):
+            # Too many CPUs to name each, and every twelfth would hide how they were reordered.
+            middles = [sum(map(order.index, group)) / len(group) for group in clusters.groups]
+            names = [textwrap.shorten(format_cpus(group).replace(",", ", "), 20) for group in clusters.groups]
+            axes.set_yticks(middles, names)
+            axes.set_xticks([])
         if clusters.groups:
             inside, between = _inside_and_between(matrix, clusters.groups)
             found = f"{len(clusters.groups)} clusters: {inside} ns within, {between} between"
             axes.set_title(f"{axes.get_title()}\n{found}".strip(), fontsize=10)
-        axes.set(xlabel="to CPU" + ", nearest together" * (order != sorted(order)), ylabel="from CPU")
+        axes.set(xlabel="to CPU, in the same order", ylabel="from CPU")
     return figure
 
 

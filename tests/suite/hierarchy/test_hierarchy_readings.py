@@ -178,6 +178,12 @@ def test_many_cpus_are_printed_as_their_clusters(capsys):
     assert printed_rows(capsys, matrix) == [[f"{first}-{first + 23}", *times] for first in range(0, 192, 24)]
 
 
+def test_the_figure_of_many_cpus_names_each_cluster():
+    die = np.arange(32) % 16 // 8
+    figure = suite.named("core-to-core").figure(pairs(np.where(die[:, None] == die, 20.0, 80.0)))
+    assert [label.get_text() for label in figure.axes[0].get_yticklabels()] == ["0-7, 16-23", "8-15, 24-31"]
+
+
 def test_clusters_that_differ_get_a_range():
     die = np.arange(12) // 4
     sentence, _ = shown(pairs(np.where(die[:, None] == die, 20.0 + 2 * die, 80.0)))

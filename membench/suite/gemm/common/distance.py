@@ -27,6 +27,8 @@ def distance_figure(
 ) -> Figure:
     """A panel for each cache state and a line for each layout. What has no distance is a level line."""
     title = "Tile GEMM: speed against prefetch distance"
+    if summary["distance"].nunique() <= 1:
+        return figures.bars(summary, panels=panels, title="Tile GEMM")
     parts, series = figures.split(
         summary, "distance", [c for c in ("case", "b_layout") if c not in panels], panels
     )
