@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from membench.analysis.differences import differences
 from membench.analysis.points import pair_points, point_keys, point_names, shared_columns
+from membench.analysis.renaming import under_former_names
 from membench.analysis.summary import summary_with_rounds
 from membench.errors import BadInput
 from membench.lazy import np, pd
@@ -68,6 +69,7 @@ def compare(before: pd.DataFrame, after: pd.DataFrame, threshold: float = DEFAUL
         raise BadInput(
             f"the threshold {threshold:g} means {threshold:.0%}: for {threshold:g}%, pass {threshold / 100:g}"
         )
+    after = under_former_names(before, after, warnings.warn)
     comparison = compare_sides(Side.of(before, "before"), Side.of(after, "after"), threshold)
     for remark in differences(before, after, comparison.points):
         warnings.warn(remark, stacklevel=2)

@@ -89,6 +89,7 @@ def _compare(
         raise BadInput("there is nothing to compare with: give BASE and at least one NEW")
     from membench.analysis.compare import Side, compare_sides
     from membench.analysis.differences import differences
+    from membench.analysis.renaming import under_former_names
     from membench.storage.files import load_all
 
     base, names = paths[0], list(dict.fromkeys(paths[1:]))
@@ -96,7 +97,7 @@ def _compare(
     before, comparisons, remarks = Side.of(load_all([base]), base), {}, {}
     loaded = [(base, before.samples)]
     for name in names:
-        after = Side.of(load_all([name]), name)
+        after = Side.of(under_former_names(before.samples, load_all([name]), note), name)
         loaded.append((name, after.samples))
         comparisons[name] = compare_sides(before, after, threshold)
         remarks[name] = differences(before.samples, after.samples, comparisons[name].points)

@@ -1,0 +1,84 @@
+"""A user's kernel is named after its file. This finds it again in a run whose file had another name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from membench.lazy import pd
+
+_PREFIX = "kernel-"
+_LONE_FILE = ""  # the name of a run's only file is not in the samples
+
+Hashes = Mapping[str, str | None]  # of sources, by name
+
+
+def under_former_names(
+    before: pd.DataFrame, after: pd.DataFrame, note: Callable[[str], None]
+) -> pd.DataFrame:
+    """`after`, with the `experiment` and `source` that its kernels had in `before`."""
+    old, new = _kernels(before), _kernels(after)
+    experiments = _matches(_first_hashes(old), _first_hashes(new))
+    renamed = after
+    for name, hashes in new.items():
+        former = experiments.get(name, name)
+        files = {
+            now: then
+            for now, then in _matches(old.get(former, {}), hashes).items()
+            if _LONE_FILE not in (now, then)
+        }
+        its_rows = after["experiment"] == name
+        own = {name: former} if name != former else {}
+        for column, names in (("experiment", own), ("source", files), ("baseline_source", files)):
+            if names and column in renamed:
+                cells = renamed[column].astype(object)
+                renamed = renamed.assign(
+                    **{column: cells.mask(its_rows & cells.isin(names), cells.map(names))}
+                )
+        for now, then in (files or own).items():
+            note(f"{now} is taken to be {then} under another name")
+    if experiments:
+        sidecars = [dict(sidecar) for sidecar in _sidecars(after)]
+        for sidecar in sidecars:
+            if sidecar.get("experiment") in experiments:
+                sidecar["experiment"] = experiments[sidecar["experiment"]]
+        renamed.attrs = {**after.attrs, "sidecars": sidecars}
+    return renamed
+
+
+def _matches(old: Hashes, new: Hashes) -> dict[str, str]:
+    """From new names to old ones: those with the same hash, and then a lone one on each side."""
+    gone, come = [name for name in old if name not in new], [name for name in new if name not in old]
+    matches = {}
+    for name in list(come):
+        if twin := next((other for other in gone if new[name] and old[other] == new[name]), None):
+            matches[name] = twin
+            gone.remove(twin)
+            come.remove(name)
+    if len(come) == len(gone) == 1:
+        matches[come[0]] = gone[0]
+    return matches
+
+
+def _kernels(samples: pd.DataFrame) -> dict[str, Hashes]:
+    """By experiment. What is no frame of samples has none, and the summary will say what is wrong."""
+    if not isinstance(samples, pd.DataFrame) or "experiment" not in samples:
+        return {}
+    kernels: dict[str, Hashes] = {}
+    for name in map(str, samples["experiment"].unique()):
+        if not name.startswith(_PREFIX):
+            continue
+        sidecar = next((each for each in _sidecars(samples) if each.get("experiment") == name), {})
+        hashes = {source["name"]: source["sha256"] for source in sidecar.get("sources", ())}
+        files = samples.reindex(columns=["source"]).loc[samples["experiment"] == name, "source"].dropna()
+        named = {str(file): hashes.get(file) for file in files.unique()}
+        kernels[name] = named or {_LONE_FILE: next(iter(hashes.values()), None)}
+    return kernels
+
+
+def _first_hashes(kernels: Mapping[str, Hashes]) -> Hashes:
+    return {name: next(iter(hashes.values())) for name, hashes in kernels.items()}
+
+
+def _sidecars(samples: pd.DataFrame) -> Sequence[Mapping[str, Any]]:
+    return samples.attrs.get("sidecars") or [samples.attrs.get("membench", {})]
