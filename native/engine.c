@@ -1,12 +1,12 @@
 /* The one timing loop: phases behind a spin barrier, repeated once per sample. */
 #include <stdbool.h>
-#include <sys/resource.h>
-#include <time.h>
 
 #include "arch/arch.h"
 #include "team.h"
 
 #define READING_WORDS (2 + MB_MAX_EVENTS)
+#define ENOUGH_CLEAN_SAMPLES 3 /* with these, waiting for more is not worth the time */
+#define LATE_SHARE 10          /* a start is late by more than one part in this many of the step */
 
 /* Waits for every thread, and gives them all the same time of release. False once cancelled. */
 static bool barrier(mb_team *team, uint64_t *released_at) {
@@ -31,23 +31,19 @@ static void await_start(uint64_t released_at, uint64_t lead_ticks) {
     while (mb_ticks() - released_at < lead_ticks) continue;
 }
 
-static void note_usage(uint64_t *usage) {
-    struct rusage resources;
-    struct timespec cpu_time;
-    getrusage(RUSAGE_THREAD, &resources);
-    clock_gettime(CLOCK_THREAD_CPUTIME_ID, &cpu_time);
-    usage[MB_WALL_TICKS] = mb_ticks();
-    usage[MB_CPU_NS] = (uint64_t)cpu_time.tv_sec * 1000000000u + (uint64_t)cpu_time.tv_nsec;
-    usage[MB_SWITCHES] = (uint64_t)(resources.ru_nivcsw + resources.ru_nvcsw);
-}
-
-static void run_step(mb_team *team, const mb_step *step, mb_phase phase, const mb_counters *counters,
-                     int64_t sample) {
+/* Returns whether the step started late. */
+static bool run_step(mb_team *team, const mb_step *step, mb_phase phase, const mb_counters *counters,
+                     int64_t sample, uint64_t released_at, uint64_t lead_ticks) {
     mb_kernel *kernel = step->kernel;
     const mb_args *args = &step->args;
     uint64_t before[READING_WORDS], after[READING_WORDS];
-    uint64_t calls = step->calls, result = 0, start, end;
+    uint64_t calls = step->calls, result = 0, counted_from = 0, start, end;
+    /* Before the wait, since a reading that takes a system call would scatter the starts. */
     if (counters) mb_counters_read(counters, before);
+    if (lead_ticks) {
+        counted_from = mb_ticks();
+        await_start(released_at, lead_ticks);
+    }
 
     mb_fence();
     if (step->background) {
@@ -65,7 +61,7 @@ static void run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
     mb_fence(); /* buffered stores belong to the step */
     end = mb_ticks();
 
-    if (team->cancel) return; /* Python may have stopped waiting, and closed the counters */
+    if (team->cancel) return false; /* Python may have stopped waiting, and closed the counters */
     if (counters) mb_counters_read(counters, after);
     if (phase.foreground_steps && !step->background) atomic_fetch_add(&team->foreground_ended, 1);
 
@@ -75,11 +71,14 @@ static void run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
     record[MB_END] = end;
     record[MB_CALLS] = calls;
     record[MB_RESULT] = result;
+    record[MB_COUNTED_FROM] = lead_ticks ? counted_from : start;
     for (int64_t word = 0; word < reading_words; word++)
         record[MB_RECORD_WORDS + word] = after[word] - before[word];
+    return lead_ticks && start - released_at > 2 * lead_ticks + (end - start) / LATE_SHARE;
 }
 
-static bool run_sample(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample) {
+/* False once cancelled. */
+static bool run_pass(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample, bool *late) {
     int64_t next = 0;
     for (int64_t index = 0; index < program->phase_count; index++) {
         mb_phase phase = program->phases[index];
@@ -92,29 +91,90 @@ static bool run_sample(mb_team *team, const mb_program *program, const mb_lane *
         uint64_t released_at;
         if (!barrier(team, &released_at)) return false;
         if (!has_step) continue;
-        if (phase.timed) await_start(released_at, program->lead_ticks);
-        run_step(team, &step, phase, phase.timed ? lane->counters : NULL, sample);
+        const mb_counters *counters = phase.timed ? lane->counters : NULL;
+        *late |= run_step(team, &step, phase, counters, sample, released_at, phase.timed ? program->lead_ticks : 0);
     }
     return true;
 }
 
+/* A disturbance evicts lines, so it also spoils the passes that bring them back. */
+typedef struct {
+    int64_t passes_left;
+    mb_testimony cause;
+} cooling;
+
+enum { WAS_COOL = 1, WAS_DISTURBED = 2 };
+
+/* Adds to a pass's testimony what an earlier disturbance left behind. Returns this thread's vote. */
+static unsigned weigh(mb_testimony *testimony, cooling *cool, const mb_program *program, uint64_t pass_ticks) {
+    const mb_testimony own = *testimony;
+    const bool was_cool = cool->passes_left > 0 && pass_ticks < program->long_ticks;
+    if (was_cool && cool->cause.troubles) {
+        testimony->troubles |= cool->cause.troubles;
+        if (cool->cause.width < own.width) testimony->width = cool->cause.width;
+    }
+    if (cool->passes_left > 0) cool->passes_left--;
+    if (own.troubles & (MB_LOST_CPU | MB_SHARED_CORE | MB_MIGRATED)) {
+        *cool = (cooling){program->warm_passes, own};
+        cool->cause.troubles &= MB_LOST_CPU | MB_SHARED_CORE | MB_MIGRATED;
+    }
+    return (was_cool ? WAS_COOL : 0) | (testimony->troubles ? WAS_DISTURBED : 0);
+}
+
+/* Turns one thread's vote into that of the whole team. False once cancelled. */
+static bool pool_votes(mb_team *team, int64_t thread, int64_t pass, unsigned *vote, uint64_t *now) {
+    if (*vote) atomic_fetch_or(&team->votes[pass & 1], *vote);
+    if (!barrier(team, now)) return false;
+    *vote = atomic_load(&team->votes[pass & 1]);
+    if (thread == 0) atomic_store(&team->votes[~pass & 1], 0);
+    return true;
+}
+
+/* Every thread holds the same times and votes, so all of them take the same decisions. */
 void mb_run_lane(mb_team *team, int64_t thread) {
     const mb_program program = *team->program;
     const mb_lane lane = program.lanes[thread];
-    uint64_t began, now;
+    uint64_t began, now, ended, sampled_ticks = 0, waited_ticks = 0;
+    uint64_t pass_ticks = UINT64_MAX; /* the shortest pass: a preempted one must not pass for a long one */
+    int64_t done = 0, clean = 0;
+    cooling cool = {.passes_left = program.warm_passes};
+    mb_watch watch;
+    if (thread == 0) team->votes[0] = 0;
     if (!barrier(team, &began)) return;
-    note_usage(lane.usage);
-    const uint64_t woke = began;
-    for (int64_t done = 0; done < program.most_samples;) {
-        if (!run_sample(team, &program, &lane, done) || !barrier(team, &now)) return;
-        if (done == 0 && now - woke < program.warm_ticks && now != began) { /* a clock may stand still */
-            began = now;
-            continue;
+    mb_watch_begin(&watch, lane.witness);
+    now = began;
+
+    for (int64_t pass = 0;; pass++) {
+        const uint64_t started = now;
+        bool late = false;
+        if (!run_pass(team, &program, &lane, done, &late) || !barrier(team, &ended)) return;
+        mb_testimony testimony = mb_watch_testify(&watch);
+        if (late) testimony.troubles |= MB_LATE;
+        if (ended - started < pass_ticks) pass_ticks = ended - started;
+        unsigned vote = weigh(&testimony, &cool, &program, pass_ticks);
+        if (!pool_votes(team, thread, pass, &vote, &now)) return;
+
+        const uint64_t took = now - started;
+        const bool can_wait = took > 0 && waited_ticks + 2 * pass_ticks < program.patience_ticks;
+        const bool first_warming = pass < program.warm_passes || (took > 0 && started - began < program.warm_ticks);
+        if (first_warming) {
+            sampled_ticks = pass_ticks;
+        } else if (can_wait && (vote & WAS_COOL)) {
+            waited_ticks += took;
+        } else {
+            lane.testimonies[done++] = testimony;
+            clean += !(vote & WAS_DISTURBED);
+            if (sampled_ticks >= program.budget_ticks) waited_ticks += took;
+            sampled_ticks += pass_ticks;
         }
-        done++;
-        note_usage(lane.usage + done * MB_USAGE_WORDS);
-        if (thread == 0) team->program->samples_done = done;
-        /* Every thread holds the same `began` and `now`, so all stop after the same sample. */
-        if (done >= program.least_samples && now - began >= program.budget_ticks) return;
+        if (thread == 0) {
+            team->program->samples_done = done;
+            team->program->waited_ticks = waited_ticks;
+        }
+
+        if (done >= program.most_samples) return;
+        if (done < program.least_samples) continue;
+        if (sampled_ticks >= program.budget_ticks && (clean > 0 || !can_wait)) return;
+        if ((vote & WAS_DISTURBED) && clean >= ENOUGH_CLEAN_SAMPLES) return;
     }
 }

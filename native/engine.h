@@ -4,11 +4,10 @@
 
 #include "counters.h"
 #include "membench.h"
+#include "witness.h"
 
 /* A step's record of one sample; the counter differences follow. */
-enum { MB_START, MB_END, MB_CALLS, MB_RESULT, MB_RECORD_WORDS };
-/* What a thread notes between samples, to show whether it lost its CPU. */
-enum { MB_WALL_TICKS, MB_CPU_NS, MB_SWITCHES, MB_USAGE_WORDS };
+enum { MB_START, MB_END, MB_CALLS, MB_RESULT, MB_COUNTED_FROM, MB_RECORD_WORDS };
 
 typedef struct {
     mb_kernel *kernel;
@@ -28,7 +27,8 @@ typedef struct {
     const mb_step *steps; /* in phase order */
     int64_t step_count;
     const mb_counters *counters; /* NULL when nothing is counted */
-    uint64_t *usage;             /* one entry before the first sample and one after each */
+    mb_testimony *testimonies;   /* one for each sample */
+    mb_witness *witness;
 } mb_lane;
 
 typedef struct {
@@ -36,17 +36,22 @@ typedef struct {
     int64_t phase_count;
     const mb_lane *lanes; /* one for each thread */
     int64_t least_samples, most_samples;
-    uint64_t budget_ticks; /* no sample beyond the least starts after this long */
-    uint64_t warm_ticks; /* the first sample is taken again until this much time has passed */
-    uint64_t lead_ticks;   /* how far ahead the barrier sets a timed phase's start */
-    int64_t samples_done;  /* written by the engine */
+    int64_t warm_passes;     /* unrecorded, at the start and again after a disturbance */
+    uint64_t warm_ticks;     /* the first of them go on for at least this long */
+    uint64_t budget_ticks;   /* no sample beyond the least starts once the samples have taken this long */
+    uint64_t patience_ticks; /* for this long, warming goes on until its passes are undisturbed */
+    uint64_t lead_ticks;     /* how far ahead the barrier sets a timed phase's start */
+    uint64_t long_ticks;     /* a pass this long does not notice that it began with cold caches */
+    int64_t samples_done;    /* written by the engine, as is the next */
+    uint64_t waited_ticks;   /* the patience that was spent */
 } mb_program;
 
 typedef struct mb_team mb_team;
 
 /* One sleeping thread pinned to each CPU; NULL, with errno set, on failure.
- * The eventfd `done` is signalled each time a program ends. */
-MB_EXPORT mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done);
+ * The eventfd `done` is signalled each time a program ends. With `stay_awake`, a thread of idle priority
+ * spins on each CPU between programs: a host may wake two sleeping CPUs on one hardware thread. */
+MB_EXPORT mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done, int stay_awake);
 MB_EXPORT int32_t mb_team_tid(const mb_team *team, int64_t thread);
 MB_EXPORT void mb_team_start(mb_team *team, mb_program *program);
 /* Ends the running program as soon as its kernels return. The team runs no other afterwards. */

@@ -10,8 +10,19 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "arch/arch.h"
+
 static void wait_for(sem_t *semaphore) {
     while (sem_wait(semaphore) != 0) continue;
+}
+
+static void *spin_while_resting(void *argument) {
+    mb_worker *self = argument;
+    /* At any other priority it would take time from real work. */
+    if (pthread_setschedparam(pthread_self(), SCHED_IDLE, &(struct sched_param){0}) != 0) return NULL;
+    for (wait_for(&self->spin); !self->team->closing; wait_for(&self->spin))
+        while (self->resting) mb_spin_hint();
+    return NULL;
 }
 
 static void *work(void *argument) {
@@ -23,13 +34,17 @@ static void *work(void *argument) {
         pthread_setschedparam(pthread_self(), SCHED_BATCH, &(struct sched_param){0});
     sem_post(&team->ready);
     for (wait_for(&self->wake); team->program; wait_for(&self->wake)) {
+        self->resting = false;
         mb_run_lane(team, self - team->workers);
+        self->resting = true;
+        if (self->has_spinner) sem_post(&self->spin);
         if (atomic_fetch_sub(&team->running, 1) == 1) eventfd_write(team->done, 1);
     }
+    self->resting = false;
     return NULL;
 }
 
-static int start_pinned(mb_worker *worker, int32_t cpu) {
+static int start_pinned(pthread_t *handle, void *(*body)(void *), mb_worker *worker, int32_t cpu) {
     cpu_set_t *mask = CPU_ALLOC(cpu + 1);
     if (!mask) return ENOMEM;
     size_t mask_bytes = CPU_ALLOC_SIZE(cpu + 1);
@@ -38,13 +53,13 @@ static int start_pinned(mb_worker *worker, int32_t cpu) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     int error = pthread_attr_setaffinity_np(&attributes, mask_bytes, mask);
-    if (!error) error = pthread_create(&worker->handle, &attributes, work, worker);
+    if (!error) error = pthread_create(handle, &attributes, body, worker);
     pthread_attr_destroy(&attributes);
     CPU_FREE(mask);
     return error;
 }
 
-mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done) {
+mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done, int stay_awake) {
     mb_team *team = aligned_alloc(_Alignof(mb_team), sizeof *team);
     if (!team) return NULL;
     memset(team, 0, sizeof *team);
@@ -64,11 +79,13 @@ mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done) {
         mb_worker *worker = &team->workers[team->threads];
         worker->team = team;
         sem_init(&worker->wake, 0, 0);
-        error = start_pinned(worker, cpus[team->threads]);
-        if (!error) {
-            wait_for(&team->ready);
-            team->threads++;
-        }
+        sem_init(&worker->spin, 0, 0);
+        const int32_t cpu = cpus[team->threads];
+        error = start_pinned(&worker->handle, work, worker, cpu);
+        if (error) break;
+        wait_for(&team->ready);
+        team->threads++;
+        worker->has_spinner = stay_awake && start_pinned(&worker->spinner, spin_while_resting, worker, cpu) == 0;
     }
     pthread_sigmask(SIG_SETMASK, &previous, NULL);
     if (!error) return team;
@@ -88,8 +105,17 @@ void mb_team_start(mb_team *team, mb_program *program) {
 void mb_team_cancel(mb_team *team) { team->cancel = 1; }
 
 void mb_team_destroy(mb_team *team) {
+    team->closing = true;
     mb_team_start(team, NULL);
-    for (int64_t thread = 0; thread < team->threads; thread++) pthread_join(team->workers[thread].handle, NULL);
+    for (int64_t thread = 0; thread < team->threads; thread++) {
+        mb_worker *worker = &team->workers[thread];
+        pthread_join(worker->handle, NULL);
+        if (!worker->has_spinner) continue;
+        /* On a busy CPU it would wait long for its turn to end. Without the privilege, it does. */
+        pthread_setschedparam(worker->spinner, SCHED_OTHER, &(struct sched_param){0});
+        sem_post(&worker->spin);
+        pthread_join(worker->spinner, NULL);
+    }
     free(team->workers);
     free(team);
 }

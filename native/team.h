@@ -5,6 +5,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdatomic.h>
+#include <stdbool.h>
 
 #include "engine.h"
 
@@ -13,8 +14,10 @@
 
 typedef struct {
     mb_team *team;
-    pthread_t handle;
-    sem_t wake;
+    pthread_t handle, spinner;
+    sem_t wake, spin;
+    bool has_spinner;
+    atomic_bool resting; /* the spinner runs while this holds */
     int32_t tid;
 } mb_worker;
 
@@ -25,11 +28,13 @@ struct mb_team {
     sem_t ready;
     int done;
     volatile int32_t cancel;
+    atomic_bool closing;
 
     MB_APART atomic_int_fast64_t arrived;
     MB_APART atomic_uint_fast64_t generation;
     uint64_t released_at;
     MB_APART atomic_int_fast64_t foreground_ended;
+    MB_APART atomic_uint votes[2]; /* passes use them in turn */
     MB_APART atomic_int_fast64_t running;
 };
 

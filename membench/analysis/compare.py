@@ -39,7 +39,8 @@ class Side:
 
     @classmethod
     def of(cls, samples: pd.DataFrame, name: str) -> Side:
-        summary, rounds = summary_with_rounds(samples)
+        summary = summary_with_rounds(samples)
+        rounds = [np.array(list(each.counted.values())) for each in summary["by_round"]]
         summary.attrs = {}
         keys = point_keys(summary, [*shared_columns(summary), "unit"])
         if len(set(keys)) < len(keys):

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
 
 from membench.analysis.finding import USE_SURVEY_POINTS, Unresolved, rounded
-from membench.analysis.summary import LEAST_ROUNDS, interval_rank, round_values, summarize
+from membench.analysis.intervals import LEAST_ROUNDS
+from membench.analysis.ratios import Estimate as Estimate
+from membench.analysis.ratios import estimate as estimate
+from membench.analysis.ratios import ratio as ratio
+from membench.analysis.summary import round_values, summary_with_rounds
 from membench.analysis.sweeps import sweeps, where
 from membench.lazy import np, pd
 from membench.schema.columns import ORIGIN, point_columns
-from membench.schema.warnings import BIASING, WARNINGS, join_warnings
+from membench.schema.warnings import BIASING, SETTING_ASIDE, WARNINGS, join_warnings
 
 BIASED_SHARE = 1 / 3  # of a point's rounds; fewer widen its interval, but hardly move its median
 WIDEST_INTERVAL = 2.0  # high over low
@@ -34,7 +38,7 @@ class Results:
         for name, rows in samples.items():
             self.samples[name] = rows.copy(deep=False)
             self.samples[name].attrs = {"membench": _Uncopied(rows.attrs.get("membench", {}))}
-        self.summaries = {name: summarize(rows) for name, rows in self.samples.items()}
+        self.summaries = {name: summary_with_rounds(rows) for name, rows in self.samples.items()}
         self.consulted: list[str] = []  # the experiments that the current rule has asked for
         self._points: dict[str, pd.DataFrame] = {}
 
@@ -46,7 +50,7 @@ class Results:
         return self._sidecars[experiment] or [self.sidecar(experiment)]
 
     def points(self, experiment: str) -> pd.DataFrame:
-        """The summary, with `by_round`, a dict of round values, and `biases`, the warnings of many rounds."""
+        """The summary, of the points that have a value, with `biases`, the warnings of many rounds."""
         self.consulted.append(experiment)
         if experiment not in self.samples:
             if reason := self.absent.get(experiment):
@@ -54,7 +58,7 @@ class Results:
                 raise Unresolved(cause, "Remove that cause, or use another machine.")
             raise Unresolved(f"{experiment} has no samples.", USE_SURVEY_POINTS)
         if experiment not in self._points:
-            self._points[experiment] = _with_rounds(self.summaries[experiment], self.samples[experiment])
+            self._points[experiment] = _with_biases(self.summaries[experiment], self.samples[experiment])
         if mixed := [column for column in ORIGIN if column in self._points[experiment]]:
             raise Unresolved(
                 f"The samples of {experiment} differ in {mixed[0]}.", "Report them apart, or measure again."
@@ -73,53 +77,26 @@ class Results:
         return found[0]
 
 
-def _with_rounds(summary: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
+def _with_biases(summary: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
     points = summary[summary["value"] > 0].copy()
     points.attrs = {}
     # With no interval nothing will be resolved, and the medians can stand in for the rounds.
-    rounds = round_values(samples) if points["low"].notna().any() else points.assign(round_id=0)
+    rounds = round_values(samples) if points["low"].notna().any() else points
     keys = [*point_columns(points), "unit"]
-    values: dict[object, dict[object, float]] = defaultdict(dict)
     warned: dict[object, list[str]] = defaultdict(list)
-    names = _rows(rounds, [column for column in ("run", "round_id") if column in rounds])
-    for point, name, value, warnings in zip(
-        _rows(rounds, keys), names, rounds["value"], rounds["warnings"], strict=True
-    ):
-        values[point][name] = value
-        warned[point] += warnings.split(";")
-    order = _rows(points, keys)
+    for point, warnings in zip(_rows(rounds, keys), rounds["warnings"], strict=True):
+        warned[point].append(warnings)
+    # The summary names a disturbance only where too few rounds were free of it.
     biases = [
-        [name for name, count in Counter(warned[point]).items() if count >= BIASED_SHARE * len(values[point])]
-        for point in order
+        list(dict.fromkeys([*_common(warned[point]), *(n for n in text.split(";") if n in SETTING_ASIDE)]))
+        for point, text in zip(_rows(points, keys), points["warnings"], strict=True)
     ]
-    by_round = pd.Series([values[point] for point in order], points.index, object)
-    return points.assign(by_round=by_round, biases=pd.Series(biases, points.index, object))
+    return points.assign(biases=pd.Series(biases, points.index, object))
 
 
-@dataclass(frozen=True)
-class Estimate:
-    value: float
-    low: float
-    high: float
-
-    def __str__(self) -> str:
-        return f"{rounded(self.value)} ({rounded(self.low)} to {rounded(self.high)})"
-
-
-def estimate(point: pd.Series) -> Estimate:
-    return Estimate(float(point["value"]), float(point["low"]), float(point["high"]))
-
-
-def ratio(numerator: pd.Series, denominator: pd.Series) -> Estimate:
-    """The median of round-by-round ratios, in which the machine's drift cancels, and its 95% interval."""
-    above, below = numerator["by_round"], denominator["by_round"]
-    pairs = [(above[name], below[name]) for name in above if name in below]
-    if len(pairs) < LEAST_ROUNDS:  # separate runs, or rounds left out: any pairing is valid
-        pairs = list(zip(above.values(), below.values(), strict=False))
-    ratios = np.sort([a / b if b else np.inf for a, b in pairs])
-    rank = interval_rank(len(ratios))
-    low, high = (ratios[rank - 1], ratios[-rank]) if rank else (np.nan, np.nan)
-    return Estimate(float(np.median(ratios)), float(low), float(high))
+def _common(by_round: Sequence[str]) -> list[str]:
+    counts = Counter(name for warnings in by_round for name in warnings.split(";"))
+    return [name for name, count in counts.items() if count >= BIASED_SHARE * len(by_round)]
 
 
 def ratios_along(

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
+from membench.analysis import selection
+from membench.analysis.intervals import LEAST_CLEAN_ROUNDS, LEAST_ROUNDS, median_interval, rank_intervals
+from membench.analysis.ratios import Rounds
 from membench.counters.names import counter_columns
 from membench.errors import BadInput
 from membench.lazy import np, pd
-from membench.schema.columns import REQUIRED, SCHEMA, metric_columns, point_columns, split_names
+from membench.schema.columns import ORIGIN, REQUIRED, SCHEMA, metric_columns, point_columns, split_names
 from membench.schema.units import higher_is_better
 from membench.schema.warnings import ALWAYS_SHOWN, SETTING_ASIDE, WARNINGS
 
@@ -18,57 +20,43 @@ if TYPE_CHECKING:
 
     Array = NDArray[Any]
 
-LEAST_ROUNDS = 6  # with fewer, not even the extremes hold the median 95% of the time
 _LINE_BYTES = 64
-_LEAST_CLEAN_SAMPLES = 3
 _RUNS_APART = 1.15
+_OVERLAP = " overlap"  # no column of a file has this name
 _WARNED_SHARE = 0.25  # of a round's samples; fewer cannot push its median outside the others' quartiles
+_CHOOSING_CPUS = (*ORIGIN, "experiment", "threads", "placement", "from_cpu", "to_cpu", "cpu_node")
 
 
 def summarize(samples: pd.DataFrame) -> pd.DataFrame:
-    """One row per point: `value` is the median of its rounds' medians, `low` and `high` its 95% interval.
+    """One row per point: `value` is the median of its least disturbed rounds' medians, `low` and `high` its
+    95% interval.
 
     Runs on one host are pooled. Different hosts, CPU models and methods get a row each, and a column.
     """
-    return summary_with_rounds(samples)[0]
+    return _summary(samples, _measure(samples))
 
 
-def summary_with_rounds(samples: pd.DataFrame) -> tuple[pd.DataFrame, list[Array]]:
-    """The summary, and for each of its rows the values of its rounds, least first."""
+def summary_with_rounds(samples: pd.DataFrame) -> pd.DataFrame:
+    """The summary, and in the column `by_round` each point's `Rounds`, from which ratios are paired."""
     measured = _measure(samples)
-    point, count = measured.point_of_round, len(measured.first_row_of_point)
-    used = measured.rounds["samples"].to_numpy() > 0
-    medians = measured.rounds.groupby(point).median()
-    rounds = np.bincount(point[used], minlength=count)
-    values = measured.rounds["value"].to_numpy()[used]
-    ordered = values[np.lexsort((values, point[used]))]
-    low, high = _median_intervals(ordered, rounds)
+    summary = _summary(samples, measured)
+    names = _cells(samples, ["run", "round_id"], measured.first_row_of_round)
+    name_of_round = list(zip(*(cells.tolist() for cells in names.values()), strict=True))
+    values = measured.rounds["value"].tolist()
+    crossings = measured.rounds.get("crossing_ns", pd.Series(np.nan, measured.rounds.index)).to_numpy()
+    elsewhere = (measured.harm < selection.INVALID) & ~measured.pooled
 
-    warned = {name: np.bincount(point, flags) > 0 for name, flags in measured.warned.items()}
-    warned["unstable"] = warned.get("unstable", False) | _runs_disagree(samples, measured)
+    def named(rounds: Array) -> dict[Any, float]:
+        return {name_of_round[index]: values[index] for index in rounds.tolist()}
 
-    columns = _cells(samples, measured.keys, measured.first_row_of_point)
-    columns |= {
-        "rounds": rounds,
-        "samples": np.bincount(point, measured.rounds["samples"], count).astype(int),
-        "value": medians["value"].to_numpy(),
-        "low": low,
-        "high": high,
-        **_cells(samples, ["unit"], measured.first_row_of_point),
-        "warnings": _warning_text(warned, count),
-    }
-    if "variant" in samples:
-        columns["variant"] = _variants(samples["variant"], measured)
-    columns |= {
-        name: medians[name].to_numpy() for name in medians.columns if name not in ("samples", "value")
-    }
-    summary = pd.DataFrame(columns)
-    summary.attrs = dict(samples.attrs)
-    if "cpu_model" in samples and "cpu_model" not in summary and pd.notna(samples["cpu_model"].iloc[0]):
-        summary.attrs["cpu_model"] = samples["cpu_model"].iloc[0]
-    if "cpu" in samples:
-        summary.attrs["first_cpu"] = samples["cpu"].iloc[:1].tolist()[0]
-    return summary, np.split(ordered, np.cumsum(rounds)[:-1])
+    by_round = []
+    for own in measured.rounds_by_point():
+        away = own[elsewhere[own]]
+        crossing_ns = float(np.median(crossings[away])) if len(away) else np.nan
+        counted, every = own[measured.counted[own]], own[measured.pooled[own]]
+        by_round.append(Rounds(named(counted), named(every), len(own), named(away), crossing_ns))
+    summary["by_round"] = pd.Series(by_round, dtype=object)
+    return summary
 
 
 def round_values(samples: pd.DataFrame) -> pd.DataFrame:
@@ -81,31 +69,107 @@ def round_values(samples: pd.DataFrame) -> pd.DataFrame:
     columns["warnings"] = _warning_text(measured.warned, len(rows))
     columns |= {name: measured.rounds[name].to_numpy() for name in measured.rounds.columns}
     order = np.argsort(measured.point_of_round, kind="stable")
-    return pd.DataFrame(columns).iloc[order[columns["samples"][order] > 0]].reset_index(drop=True)
-
-
-@cache
-def interval_rank(count: int) -> int:
-    """The largest k for which the kth least and kth greatest of `count` values hold their median 95% of
-    the time, whatever their distribution; 0 if there is none."""
-    rank, ways, tail = 0, 1, 1  # `tail` of the 2**count outcomes have at most `rank` values below the median
-    while tail * 40 <= 1 << count:
-        rank += 1
-        ways = ways * (count - rank + 1) // rank
-        tail += ways
-    return rank
+    return pd.DataFrame(columns).iloc[order[measured.counted[order]]].reset_index(drop=True)
 
 
 @dataclass(frozen=True)
 class _Measured:
-    """Points and rounds are numbered in order of first appearance."""
+    """Points and rounds are numbered in order of first appearance. All but `clean_share` is by round."""
 
     keys: list[str]
     first_row_of_point: Array
     first_row_of_round: Array
     point_of_round: Array
-    rounds: pd.DataFrame  # `samples` used (0: the round is left out), and medians
-    warned: dict[str, Array]  # by round
+    rounds: pd.DataFrame  # the number of its least disturbed `samples`, and their medians
+    harm: Array  # of those samples
+    counted: Array  # no round of its point was less harmed
+    pooled: Array  # counted, or disturbed but in the same placement
+    warned: dict[str, Array]
+    clean_share: Array
+
+    @property
+    def points(self) -> int:
+        return len(self.first_row_of_point)
+
+    def rounds_by_point(self) -> list[Array]:
+        order = np.argsort(self.point_of_round, kind="stable")
+        return np.split(order, np.cumsum(np.bincount(self.point_of_round))[:-1])
+
+    def total(self, by_round: Array) -> Array:
+        return np.bincount(self.point_of_round, by_round, self.points)
+
+
+def _summary(samples: pd.DataFrame, measured: _Measured) -> pd.DataFrame:
+    counted = measured.counted
+    medians = measured.rounds[counted].groupby(measured.point_of_round[counted]).median()
+    medians = medians.reindex(range(measured.points))
+    columns = _cells(samples, measured.keys, measured.first_row_of_point)
+    units = _cells(samples, ["unit"], measured.first_row_of_point)
+    low, high = _intervals(measured)
+    if "measured_ghz" in medians:
+        is_rate = np.array([higher_is_better(str(unit)) for unit in units["unit"]])
+        low, high = _with_drift_of_clock(low, high, medians, is_rate, measured)
+    columns |= {
+        "rounds": measured.total(counted).astype(int),
+        "samples": measured.total(measured.rounds["samples"].to_numpy() * counted).astype(int),
+        "value": medians["value"].to_numpy(),
+        "low": low,
+        "high": high,
+        **units,
+        "warnings": _point_warnings(samples, measured),
+        "clean_share": measured.clean_share,
+    }
+    if "variant" in samples:
+        columns["variant"] = _variants(samples["variant"], measured)
+    columns |= {
+        name: medians[name].to_numpy() for name in medians.columns if name not in ("samples", "value")
+    }
+    summary = pd.DataFrame(columns)
+    summary.attrs = dict(samples.attrs)
+    if "cpu_model" in samples and "cpu_model" not in summary and pd.notna(samples["cpu_model"].iloc[0]):
+        summary.attrs["cpu_model"] = samples["cpu_model"].iloc[0]
+    if "cpu" in samples:
+        summary.attrs["first_cpu"] = samples["cpu"].iloc[:1].tolist()[0]
+    return summary
+
+
+def _intervals(measured: _Measured) -> tuple[Array, Array]:
+    values, counted, pooled = measured.rounds["value"].to_numpy(), measured.counted, measured.pooled
+    low, high = rank_intervals(values[counted], measured.point_of_round[counted], measured.points)
+    few_clean = np.flatnonzero(np.isnan(low) & (measured.total(pooled) >= LEAST_ROUNDS))
+    by_point = measured.rounds_by_point() if len(few_clean) else []
+    for point in few_clean:
+        own = by_point[point]
+        low[point], high[point] = median_interval(values[own[counted[own]]], values[own[pooled[own]]])
+    return low, high
+
+
+def _with_drift_of_clock(
+    low: Array, high: Array, medians: pd.DataFrame, is_rate: Array, measured: _Measured
+) -> tuple[Array, Array]:
+    """The next run may meet any clock that this one's rounds met."""
+    clocks = measured.rounds["measured_ghz"].groupby(measured.point_of_round)
+    slowest, fastest = (
+        (clocks.quantile(share) / medians["measured_ghz"]).fillna(1).to_numpy() for share in (0.1, 0.9)
+    )
+    value = medians["value"].to_numpy()
+    return (
+        np.minimum(low, value * np.where(is_rate, slowest, 1 / fastest)),
+        np.maximum(high, value * np.where(is_rate, fastest, 1 / slowest)),
+    )
+
+
+def _point_warnings(samples: pd.DataFrame, measured: _Measured) -> list[str]:
+    """Those of the counted rounds. Where these are too few to stand alone, those of the others too."""
+    counted = measured.total(measured.counted)
+    speaks = measured.counted | (counted < LEAST_CLEAN_ROUNDS)[measured.point_of_round]
+    warned = {}
+    for name, flags in measured.warned.items():
+        of_any_round = name in ALWAYS_SHOWN or name == "near-clock-floor"
+        warned[name] = measured.total(flags if of_any_round else flags & speaks) > 0
+    warned["not-together"] &= counted == 0
+    warned["unstable"] = warned.get("unstable", False) | _runs_disagree(samples, measured)
+    return _warning_text(warned, measured.points)
 
 
 def _measure(samples: pd.DataFrame) -> _Measured:
@@ -114,22 +178,32 @@ def _measure(samples: pd.DataFrame) -> _Measured:
     point = _number_groups(samples, [*keys, "unit"])
     round_ = _number_groups(samples, ["run", "round_id"], point)
     sample = _number_groups(samples, ["sample_id"], round_)
-    counted = _without_repeats(samples, sample)
-    first_row_of_round = _first_rows(round_)
-    point_of_round, round_of_sample = point[first_row_of_round], round_[_first_rows(sample)]
+    distinct_rows = _without_repeats(samples, sample)
+    first_row_of_round, first_row_of_sample = _first_rows(round_), _first_rows(sample)
+    point_of_round, round_of_sample = point[first_row_of_round], round_[first_row_of_sample]
 
-    values = _sample_values(samples, sample, counted)
+    values = _sample_values(samples, sample, distinct_rows)
     flags = _sample_warnings(samples["warnings"], sample)
     none = np.zeros(len(values), bool)
     # A sample that lost some threads' rows would show a fraction of the true rate.
-    threads = pd.Series(np.bincount(sample[counted]))
-    run_of_sample = _number_groups(samples, ["run"], point)[_first_rows(sample)]
+    threads = pd.Series(np.bincount(sample[distinct_rows]))
+    run_of_sample = _number_groups(samples, ["run"], point)[first_row_of_sample]
     whole = (threads == threads.groupby(run_of_sample).transform("max")).to_numpy()
     timeless = np.bincount(sample, _numbers(samples, "time_ns") <= 0) > 0
     unknown = flags.get("residence-unknown", none) | values["value"].isna().to_numpy()
-    valid = whole & ~unknown & ~_too_coarse(timeless, round_of_sample, run_of_sample)
-    disturbed = np.any([flags.get(name, none) for name in SETTING_ASIDE], axis=0)
-    used = _samples_to_use(valid, disturbed, round_of_sample, point_of_round)
+    apart = selection.not_together(flags, values.pop(_OVERLAP).to_numpy())
+    valid = whole & ~unknown & ~apart & ~_too_coarse(timeless, round_of_sample, run_of_sample)
+    elsewhere = none
+    if "crossing_ns" in values:
+        team = _number_groups(samples.iloc[first_row_of_sample], list(_CHOOSING_CPUS))
+        on_one_core = flags.get("smt-siblings", none)
+        elsewhere = selection.placed_elsewhere(values["crossing_ns"].to_numpy(), on_one_core, team)
+
+    harm = selection.harm_of_samples(flags, valid, elsewhere)
+    round_harm = selection.least_by_group(harm, round_of_sample)
+    point_harm = selection.least_by_group(round_harm, point_of_round)[point_of_round]
+    used = valid & (harm == round_harm[round_of_sample])
+    counted = (round_harm == point_harm) & (round_harm < selection.INVALID)
 
     rounds = values[used].groupby(round_of_sample[used]).median().reindex(range(len(point_of_round)))
     rounds.insert(0, "samples", np.bincount(round_of_sample, used).astype(int))
@@ -140,9 +214,24 @@ def _measure(samples: pd.DataFrame) -> _Measured:
         else np.bincount(round_of_sample, flag & used) >= least
         for name, flag in flags.items()
     }
-    for name, lost in (("near-clock-floor", timeless), ("partial", ~whole)):
-        warned[name] = warned.get(name, False) | (np.bincount(round_of_sample, lost) > 0)
-    return _Measured(keys, _first_rows(point), first_row_of_round, point_of_round, rounds, warned)
+    observed_here = {"near-clock-floor": timeless, "partial": ~whole, "cpus-moved": elsewhere}
+    for name, flag in (observed_here | {"not-together": apart}).items():
+        warned[name] = warned.get(name, False) | (np.bincount(round_of_sample, flag) > 0)
+
+    point_of_sample = point[first_row_of_sample]
+    undisturbed = ~np.any([flags.get(name, none) for name in SETTING_ASIDE], axis=0)
+    return _Measured(
+        keys,
+        _first_rows(point),
+        first_row_of_round,
+        point_of_round,
+        rounds,
+        round_harm,
+        counted,
+        pooled=counted | (round_harm < selection.ELSEWHERE),
+        warned=warned,
+        clean_share=np.bincount(point_of_sample, undisturbed) / np.bincount(point_of_sample),
+    )
 
 
 def _runs_disagree(samples: pd.DataFrame, measured: _Measured) -> Array:
@@ -150,7 +239,7 @@ def _runs_disagree(samples: pd.DataFrame, measured: _Measured) -> Array:
     apart = np.zeros(len(measured.first_row_of_point), bool)
     run = _number_groups(samples.iloc[measured.first_row_of_round], ["run"])
     if run.max() > 0:
-        by_run = measured.rounds["value"].groupby([measured.point_of_round, run])
+        by_run = measured.rounds["value"].where(measured.counted).groupby([measured.point_of_round, run])
         lower, upper = (
             by_run.quantile(share)[by_run.count() >= 3].groupby(level=0) for share in (0.25, 0.75)
         )
@@ -218,12 +307,16 @@ def _numbers(samples: pd.DataFrame, column: str) -> Array:
 
 
 def _sample_values(samples: pd.DataFrame, sample_of_row: Array, rows: Array) -> pd.DataFrame:
-    """Each sample's value, metrics and counts per line; NaN where there is none."""
+    """Each sample's value, metrics and counts per line, and the share of it in which all its threads ran.
+
+    NaN where there is none.
+    """
     sample = sample_of_row[rows]
     start, time, size, ops = (_numbers(samples, c)[rows] for c in ("start_ns", "time_ns", "bytes", "ops"))
     time = np.where(time > 0, time, np.nan)
     threads = np.bincount(sample)
     earliest, latest = np.full(len(threads), np.inf), np.full(len(threads), -np.inf)
+    last_start, first_end = latest.copy(), earliest.copy()
     codes, units = pd.factorize(samples["unit"], use_na_sentinel=False)
     unit = codes[_first_rows(sample_of_row)]
     is_rate = np.array([higher_is_better(str(name)) for name in units])[unit]
@@ -232,9 +325,12 @@ def _sample_values(samples: pd.DataFrame, sample_of_row: Array, rows: Array) -> 
     with np.errstate(divide="ignore", invalid="ignore"):
         np.minimum.at(earliest, sample, start)
         np.maximum.at(latest, sample, start + time)
+        np.maximum.at(last_start, sample, start)
+        np.minimum.at(first_end, sample, start + time)
         all_bytes, all_ops = np.bincount(sample, size), np.bincount(sample, ops)
         rate = np.where(is_flops, all_ops, all_bytes) / (latest - earliest)
         columns = {"value": np.where(is_rate, rate, np.bincount(sample, time / ops) / threads)}
+        columns[_OVERLAP] = (first_end - last_start) / (latest - earliest)
         for name in metric_columns(samples):
             metric = _numbers(samples, name)[rows]
             columns[name] = np.bincount(sample, np.nan_to_num(metric)) / np.bincount(
@@ -263,25 +359,6 @@ def _too_coarse(timeless: Array, round_of_sample: Array, run_of_sample: Array) -
     in_bad_round = (np.bincount(round_of_sample, timeless) > 0)[round_of_sample]
     share = np.bincount(run_of_sample, in_bad_round) / np.bincount(run_of_sample)
     return in_bad_round | (share > _WARNED_SHARE)[run_of_sample]
-
-
-def _samples_to_use(valid: Array, disturbed: Array, round_of_sample: Array, point_of_round: Array) -> Array:
-    """Leaves out disturbed samples, and then wholly disturbed rounds, while enough clean ones remain."""
-    clean = valid & ~disturbed
-    valid_count, clean_count = np.bincount(round_of_sample, valid), np.bincount(round_of_sample, clean)
-    round_is_clean = clean_count >= np.clip(valid_count / 2, 1, _LEAST_CLEAN_SAMPLES)
-    rounds = np.bincount(point_of_round, valid_count > 0)
-    needed = np.where(rounds >= LEAST_ROUNDS, LEAST_ROUNDS, rounds // 2 + 1)
-    enough = np.bincount(point_of_round, round_is_clean) >= needed
-    keep_disturbed = ~round_is_clean & ~enough[point_of_round]
-    return (clean & round_is_clean[round_of_sample]) | (valid & keep_disturbed[round_of_sample])
-
-
-def _median_intervals(ordered: Array, counts: Array) -> tuple[Array, Array]:
-    ordered = np.append(ordered, np.nan)
-    ends = np.cumsum(counts)
-    rank = np.array([interval_rank(count) for count in counts.tolist()])
-    return ordered[np.where(rank, ends - counts + rank - 1, -1)], ordered[np.where(rank, ends - rank, -1)]
 
 
 def _cells(samples: pd.DataFrame, columns: list[str], rows: Array) -> dict[str, Any]:

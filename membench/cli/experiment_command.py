@@ -111,7 +111,7 @@ def run_experiment(
 
 
 def _measure(request: Request, destination: Destination, output_format: str) -> None:
-    from membench.analysis.summary import summarize
+    from membench.analysis.summary import summary_with_rounds
     from membench.api import plot_summary
     from membench.engine.runner import run_request
 
@@ -124,7 +124,7 @@ def _measure(request: Request, destination: Destination, output_format: str) -> 
         raise
     # Saved first, so that nothing that fails later can lose the samples.
     saved = destination.save(samples)
-    summary = summarize(samples)
+    summary = summary_with_rounds(samples)
     print_evidence(samples.attrs["membench"], already_noted=request.notes)
     try:
         destination.save_plot(saved, lambda: plot_summary(summary, request.experiment))

@@ -76,7 +76,7 @@ def print_evidence(sidecar: Mapping[str, Any], already_noted: Sequence[str] = ()
 
 def print_summary(summary: pd.DataFrame, output_format: str, experiment: Experiment | None = None) -> None:
     if output_format != "table":
-        print_frame(summary, output_format)
+        print_frame(summary.drop(columns="by_round", errors="ignore"), output_format)
         return
     for index, (name, part) in enumerate(suite.by_experiment(summary)):
         said = summary_readout(part, experiment or suite.find(name))

@@ -23,6 +23,7 @@ from membench.schema.columns import KNOWN_AXES, KNOWN_METRICS, PLACEMENT, SCHEMA
 
 Progress = Callable[[float], None]  # the share of the planned rounds that is done
 _EXTRA_TIME_SHARE = 0.2  # what noisy points may add to a run without --max-time
+_SHORT_RUN_SECONDS = 2.0  # a shorter run may go on this long for points that lack undisturbed rounds
 
 
 def run_request(request: Request, on_progress: Progress | None = None) -> pd.DataFrame:
@@ -52,7 +53,7 @@ class _Run:
         self._collector = Collector(request)
         self._notes = list(request.notes)
         self._started_at, self._began = datetime.now(UTC), time.monotonic()
-        self._visits = 0
+        self._visits = self._rounds = 0
         self.described: dict[str, Any] = {}
 
     def measure(self, producer: Producer) -> None:
@@ -67,32 +68,38 @@ class _Run:
                 self._notes.append(f"--max-time ended the run after {round_id} of {effort.rounds} rounds")
                 return
             self._pause_until(span * round_id / max(effort.rounds - 1, 1))
-            self._round(producer, groups, round_id)
+            self._round(producer, groups)
         if request.max_time is not None:
-            self._further_rounds(producer, request.max_time, MOST_ROUNDS)
+            if self._further_rounds(producer, request.max_time, MOST_ROUNDS, self._collector.is_imprecise):
+                self._notes.append(f"every point was precise to 1% after {self._elapsed:.1f} s of --max-time")
         elif not (fixed_rounds or request.options.get("smoke")):
-            self._further_rounds(producer, self._elapsed * (1 + _EXTRA_TIME_SHARE), 2 * effort.rounds)
+            until = self._elapsed * (1 + _EXTRA_TIME_SHARE)
+            lacking = self._collector.lacks_clean_rounds
+            self._further_rounds(producer, max(until, _SHORT_RUN_SECONDS), 4 * effort.rounds, lacking)
+            self._further_rounds(producer, until, 2 * effort.rounds, self._collector.is_noisy)
 
-    def _further_rounds(self, producer: Producer, until: float, most_rounds: int) -> None:
+    def _further_rounds(
+        self, producer: Producer, until: float, most_rounds: int, needs_more: Callable[[Planned], bool]
+    ) -> bool:
+        """Returns whether no point needs more."""
         request, effort = self._request, self._request.effort
-        groups, took = request.groups(), 0.0
-        pause = effort.span_seconds / effort.rounds
-        for round_id in range(effort.rounds, most_rounds):
-            # A noisy point's whole group goes on, so that cases are still compared over the same moments.
-            groups = [group for group in groups if any(map(self._collector.is_noisy, group))]
+        pause, took = effort.span_seconds / effort.rounds, 0.0
+        # A point's whole group goes on, so that cases are still compared over the same moments.
+        while groups := [group for group in request.groups() if any(map(needs_more, group))]:
             rows = sum(rows_per_round(planned, effort) for group in groups for planned in group)
             wait = max(0, pause - took)
-            if not groups or self._elapsed + wait >= until or self._collector.row_count + rows > MOST_ROWS:
-                return
+            at_limit = self._rounds >= most_rounds or self._collector.row_count + rows > MOST_ROWS
+            if at_limit or self._elapsed + wait >= until:
+                return False
             self._pause_until(self._elapsed + wait)
             began = self._elapsed
-            self._round(producer, groups, round_id, until)
+            self._round(producer, groups, until)
             took = self._elapsed - began
+        return True
 
-    def _round(
-        self, producer: Producer, groups: Sequence[Sequence[Planned]], round_id: int, until: float = np.inf
-    ) -> None:
+    def _round(self, producer: Producer, groups: Sequence[Sequence[Planned]], until: float = np.inf) -> None:
         """In a new order each time, so that no case always follows the same other."""
+        round_id, self._rounds = self._rounds, self._rounds + 1
         shuffled = random.Random(round_id).sample
         planned_visits = len(self._request.points) * self._request.effort.rounds
         for group in shuffled(groups, len(groups)):

@@ -7,17 +7,20 @@ from collections.abc import Sequence
 from membench.lazy import np
 
 _LEAST_ROUNDS = 6
-_WANTED_PRECISION = 0.03
 _DRIFT = 0.10
 _MODE_GAP = 0.15
 
 
-def is_noisy(rounds: Sequence[float]) -> bool:
-    """Whether the median's uncertainty, a box plot's notch, is over 3% of it."""
-    if len(rounds) < _LEAST_ROUNDS:
+def are_too_few(rounds: Sequence[float]) -> bool:
+    return len(rounds) < _LEAST_ROUNDS
+
+
+def is_noisy(rounds: Sequence[float], precision: float) -> bool:
+    """Whether the median's uncertainty, a box plot's notch, is over this share of it."""
+    if are_too_few(rounds):
         return True
     lower, median, upper = np.percentile(rounds, [25, 50, 75])
-    return bool(1.58 * (upper - lower) / np.sqrt(len(rounds)) > _WANTED_PRECISION * median)
+    return bool(1.58 * (upper - lower) / np.sqrt(len(rounds)) > precision * median)
 
 
 def is_unstable(rounds: Sequence[float]) -> bool:

@@ -155,6 +155,7 @@ class Plan:
     host_bytes: int = 0  # memory that `prepare` and `check` need beside the buffers
     may_fault: bool = False  # page faults in a timed step are part of what it measures
     may_sleep: bool = False  # so is time that a thread spends blocked, as on a mutex
+    warm_calls: int = 1  # calls of a steady phase that it takes to bring its data back into the caches
 
     def __post_init__(self) -> None:
         for phases in (self.phases, self.setup, self.finish):

@@ -1,4 +1,4 @@
-"""Samples as a pyperf suite: a benchmark per point, a pyperf run per run, a value per round."""
+"""Samples as a pyperf suite: a benchmark per point, a pyperf run per run, a value per round or worker."""
 
 from __future__ import annotations
 
@@ -33,7 +33,13 @@ class Export:
 
 def export(samples: pd.DataFrame, run_metadata: Mapping[str, Mapping[str, Any]] | None = None) -> Export:
     """`run_metadata` is what pyperf's workers collected, by `run`."""
-    rounds = round_values(samples if "run" in samples else samples.assign(run=""))
+    if run_metadata is None:
+        rounds = round_values(samples if "run" in samples else samples.assign(run=""))
+    else:
+        # pyperf tests only equal numbers of values, and workers differ in their number of clean rounds.
+        rounds = pd.concat(
+            summarize(rows).assign(run=run) for run, rows in samples.groupby("run", sort=False)
+        )
     rounds.attrs = {}
     summary = summarize(samples)
     columns = [*point_columns(summary), "unit"]

@@ -10,8 +10,9 @@ from membench.analysis.points import point_keys, point_name, point_names, varyin
 from membench.engine.experiment import Experiment
 from membench.lazy import pd
 from membench.present.naming import format_number, groups
-from membench.present.tables import caveat, legend, terminal_table
+from membench.present.tables import caveat, legend, other_placement, terminal_table
 from membench.schema.columns import ORIGIN, point_columns
+from membench.schema.units import parse_cpus
 
 if TYPE_CHECKING:
     from membench.analysis.compare import Comparison
@@ -28,29 +29,50 @@ class Readout:
 def summary_readout(summary: pd.DataFrame, experiment: Experiment | None) -> Readout:
     """Of one experiment's summary; `experiment` is None where its declaration is not at hand."""
     shown = experiment.table(summary) if experiment and experiment.table else summary
-    heading, table = terminal_table(shown, experiment.baseline if experiment else {})
+    baseline, metrics = (experiment.baseline, experiment.metrics) if experiment else ({}, ())
+    heading, table = terminal_table(shown, baseline, metrics)
     return Readout(heading, table, legend(table), _meanings(summary, experiment))
 
 
 def _meanings(summary: pd.DataFrame, experiment: Experiment | None) -> list[str]:
     """One for each machine, so that no sentence compares across them."""
+    sentences = []
+    for origin, rows in groups(summary, [column for column in ORIGIN if column in summary]):
+        said = filter(None, [_meaning(rows, experiment), other_placement(rows)])
+        sentences += [f"{origin}: {sentence}" if origin else sentence for sentence in said]
+    return sentences
+
+
+def _meaning(summary: pd.DataFrame, experiment: Experiment | None) -> str | None:
     measured = summary[summary["value"].notna()]
+    apart = summary["warnings"].str.contains("not-together")
+    on_one_core = summary["warnings"].str.contains("smt-siblings")
+    # Siblings that the OS shows were chosen on purpose, or for want of cores, and the run's notes say so.
+    machine = summary.attrs.get("membench", {}).get("machine", {})
+    hidden_siblings = "cores" in machine and machine["cores"] == len(parse_cpus(machine["online_cpus"]))
+    if (apart | (on_one_core & hidden_siblings)).all():
+        return "The threads never had a core each at the same time, so this could not be measured now."
     if not (experiment and experiment.meaning and len(measured)):
-        return []
-    return [
-        (f"{origin}: " if origin else "") + experiment.meaning(rows) + caveat(rows)
-        for origin, rows in groups(measured, [column for column in ORIGIN if column in summary])
-    ]
+        return None
+    sentence = experiment.meaning(measured) + caveat(measured)
+    if apart.any():
+        sentence += " The points marked not-together could not be measured now."
+    return sentence
 
 
 def run_notes(sidecar: Mapping[str, Any]) -> list[str]:
-    """What a run skipped or could not count, and what its harness cost."""
+    """What a run skipped or could not count, what its harness cost, and how quiet the machine was."""
     notes = list(sidecar.get("notes", ()))
     if notice := sidecar.get("counters", {}).get("notice"):
         notes.append(notice)
     if harness := sidecar.get("harness"):
         skew = "" if harness["skew_ns"] is None else f", start skew {harness['skew_ns']:.0f} ns"
         notes.append(f"harness floor {harness['floor_ns']:.0f} ns{skew}")
+    if quiet := sidecar.get("quiet"):
+        clocks = dict.fromkeys(f"{quiet[end]:.2f}" for end in ("low_ghz", "high_ghz"))
+        notes.append(
+            f"the core was our own {quiet['own_share']:.0%} of the time, at {' to '.join(clocks)} GHz"
+        )
     return notes
 
 

@@ -3,75 +3,117 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-from membench.lazy import pd
-from membench.present.naming import describe
-from membench.schema.columns import point_columns, split_names
+from membench.analysis.ratios import Estimate, ratio
+from membench.lazy import np, pd
+from membench.present.naming import describe, format_number
+from membench.schema.columns import WITNESSED, point_columns, split_names
 from membench.schema.units import counted
-from membench.schema.warnings import BIASING, WARNINGS
+from membench.schema.warnings import BIASING, CASTING_DOUBT, WARNINGS
+
+_NEARLY_ALL = 0.9
+_MEASURES = ["value", "low", "high", "by_round"]
 
 
 def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.DataFrame:
-    """Adds `slowdown`, how many times slower a point is than its baseline, `is_baseline`, and
-    `resolved`: whether the two intervals lie apart (None without intervals)."""
+    """Adds `slowdown`, how many times slower a point is than its baseline, `is_baseline`, `resolved`
+    (whether the ratio's interval leaves out 1; None without one) and `doubtful` (either point is warned)."""
     in_baseline = {column: value for column, value in baseline.items() if column in summary}
     is_base = (summary[list(in_baseline)] == list(in_baseline.values())).all(axis=1) & bool(in_baseline)
-    bases = summary[is_base]
+    bases = summary[is_base].assign(doubtful=_warned(summary, CASTING_DOUBT))
     # A label that only other cases have, such as a reader, does not keep them from their baseline.
     keys = [c for c in point_columns(summary) if c not in baseline and bases[c].notna().any()] or [
         "experiment"
     ]
-    bases = bases.drop_duplicates(keys, keep=False)[[*keys, "value", "low", "high"]]
+    measures = [column for column in _MEASURES if column in summary]
+    bases = bases.drop_duplicates(keys, keep=False)[[*keys, *measures, "doubtful"]]
     base = summary[keys].merge(bases, on=keys, how="left").set_index(summary.index)
-    ratio = summary["value"] / base["value"]
-    apart = (summary["low"] > base["high"]) | (summary["high"] < base["low"])
+    own_rows, base_rows = (rows[measures].to_dict("records") for rows in (summary, base))
+    slowdowns = [
+        ratio(own, other) if unit.startswith("ns") else ratio(other, own)
+        for own, other, unit in zip(own_rows, base_rows, summary["unit"], strict=True)
+    ]
     return summary.assign(
-        slowdown=ratio.where(summary["unit"].str.startswith("ns"), 1 / ratio),
-        resolved=apart.astype(object).where(summary["low"].notna() & base["low"].notna(), None),
+        slowdown=np.array([slowdown.value for slowdown in slowdowns], float),
+        resolved=np.array([_leaves_out_one(slowdown) for slowdown in slowdowns], object),
+        doubtful=_warned(summary, CASTING_DOUBT) | base["doubtful"].eq(True),
         is_baseline=is_base,
     )
+
+
+def _leaves_out_one(slowdown: Estimate) -> bool | None:
+    return None if math.isnan(slowdown.low) else bool(slowdown.low > 1 or slowdown.high < 1)
 
 
 def worst(compared: pd.DataFrame) -> Any:
     """The row of `beside_baseline` that is slowest, among those whose intervals show it if there are any."""
     usable = compared[compared["slowdown"].between(0, math.inf, inclusive="neither")]
-    if "warnings" in usable and not _misleading(usable).all():
-        usable = usable[~_misleading(usable)]
+    if not _warned(usable, BIASING).all():
+        usable = usable[~_warned(usable, BIASING)]
     shown = usable[usable["resolved"].eq(True) & (usable["slowdown"] > 1)]
     return next((shown if len(shown) else usable).nlargest(1, "slowdown").itertuples(), None)
 
 
 def caveat(summary: pd.DataFrame) -> str:
     """What to add to a sentence on these points."""
-    if _misleading(summary).mean() < 0.5:
+    doubtful = _warned(summary, CASTING_DOUBT)
+    if not doubtful.any():
         return " This rests on too few rounds for an interval." if summary["low"].isna().all() else ""
-    names = [name for name in split_names(summary["warnings"].unique()) if name in BIASING]
-    return f" Do not rely on this: see {' and '.join(names)} above."
+    present = split_names(summary["warnings"].unique())
+    if _warned(summary, BIASING).mean() >= 0.5:
+        return f" Do not rely on this: see {' and '.join(n for n in present if n in BIASING)} above."
+    names = " or ".join(name for name in present if name in CASTING_DOUBT)
+    if doubtful.all():
+        return f" This rests on points marked {names}, and may differ on an undisturbed machine."
+    some = f"{doubtful.sum()} of the {len(summary)} points {'is' if doubtful.sum() == 1 else 'are'}"
+    return f" {some} marked {names}, and may differ on an undisturbed machine."
 
 
-def _misleading(summary: pd.DataFrame) -> pd.Series:
-    return summary["warnings"].str.contains("|".join(BIASING))
+def other_placement(summary: pd.DataFrame) -> str | None:
+    """A sentence on the rounds that were left out because the host had moved the CPUs."""
+    rows: list[Any] = list(summary.itertuples()) if "by_round" in summary else []
+    moved = [row for row in rows if row.by_round.elsewhere]
+    if not moved:
+        return None
+    away = sum(len(row.by_round.elsewhere) for row in moved)
+    share = away / (away + sum(len(rounds.every) for rounds in summary["by_round"]))
+    there_ns = np.median([row.by_round.crossing_elsewhere_ns for row in moved])
+    changes = [np.median(list(row.by_round.elsewhere.values())) / row.value for row in moved if row.value > 0]
+    factor = max((max(change, 1 / change) for change in changes if change > 0), default=1)
+    return (
+        f"The host moved the CPUs. The table is for the rounds in which a line crossed between them in "
+        f"about {summary['crossing_ns'].median():.0f} ns. In the other {share:.0%} it took about "
+        f"{there_ns:.0f} ns, and values differed by up to {format_number(factor)} times."
+    )
+
+
+def _warned(summary: pd.DataFrame, names: Collection[str]) -> pd.Series:
+    if "warnings" not in summary:
+        return pd.Series(False, summary.index)
+    return summary["warnings"].str.contains("|".join(names)).astype(bool)
 
 
 def relation(row: Any) -> str:
     """A row of `beside_baseline`, as words that go before the baseline's name."""
     if row.resolved is not None and not row.resolved:
-        return "not measurably different from"
+        return "too disturbed to tell from" if row.doubtful else "not measurably different from"
     return f"{_times(row.slowdown)} than"
 
 
-def terminal_table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> tuple[str, pd.DataFrame]:
+def terminal_table(
+    summary: pd.DataFrame, baseline: Mapping[str, Any], metrics: Collection[str] = ()
+) -> tuple[str, pd.DataFrame]:
     """A heading with what all rows share, and the rows without it.
 
-    Where cases compare only after scaling, an experiment's `table` adds the column `ratio_divisor`.
+    Where cases compare only after scaling, an experiment's `table` adds the column `ratio_divisor`. Of the
+    witness's readings, only those in `metrics` are shown.
     """
     table = summary.copy()
     if baseline and {"experiment", "value", "low", "high", "unit"} <= set(summary):
-        divisor = summary.get("ratio_divisor", 1)
-        alike = summary.assign(**{column: summary[column] / divisor for column in ("value", "low", "high")})
-        ratios = [_ratio_cell(row) for row in beside_baseline(alike, baseline).itertuples()]
+        scaled = divided(summary, summary["ratio_divisor"]) if "ratio_divisor" in summary else summary
+        ratios = [_ratio_cell(row) for row in beside_baseline(scaled, baseline).itertuples()]
         names = (
             value if isinstance(value, str) else describe(axis, value) for axis, value in baseline.items()
         )
@@ -79,22 +121,49 @@ def terminal_table(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> tuple[
     same = [c for c in point_columns(summary) if c != "case" and summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same]
     if "rounds" in summary:
-        fewest, most = int(summary["rounds"].min()), int(summary["rounds"].max())
-        facts.append(f"{fewest} to {most} rounds" if fewest < most else counted(most, "round"))
+        facts.append(_rounds(summary))
     if "unit" in summary and summary["unit"].nunique() == 1:
         same.append("unit")
         table = table.rename(columns={"value": summary["unit"].iloc[0]})
-    table = table.drop(columns=[*same, "rounds", "samples", "huge_share", "ratio_divisor"], errors="ignore")
+    hidden = ["rounds", "samples", "by_round", "huge_share", "ratio_divisor"]
+    hidden += [name for name in WITNESSED if name not in metrics]
+    if "clean_share" in table:
+        clean = table.pop("clean_share")
+        if (clean < _NEARLY_ALL).any():
+            table.insert(list(table).index("warnings"), "clean", [f"{share:.0%}" for share in clean])
+    table = table.drop(columns=[*same, *hidden], errors="ignore")
     table.columns = [str(column).replace("_per_line", "/line") for column in table]
     return ", ".join(filter(None, facts)), table
+
+
+def divided(summary: pd.DataFrame, divisors: pd.Series) -> pd.DataFrame:
+    """Each point's value, interval and rounds over its divisor."""
+    scaled = summary.assign(**{column: summary[column] / divisors for column in ("value", "low", "high")})
+    if "by_round" in summary:
+        scaled["by_round"] = [r.divided_by(d) for r, d in zip(summary["by_round"], divisors, strict=True)]
+    return scaled
+
+
+def _rounds(summary: pd.DataFrame) -> str:
+    def span(counts: Any) -> str:
+        return f"{min(counts)} to {max(counts)}" if min(counts) < max(counts) else str(max(counts))
+
+    used = summary["rounds"].astype(int).tolist()
+    taken = [rounds.taken for rounds in summary["by_round"]] if "by_round" in summary else used
+    text = counted(1, "round") if set(taken) == {1} else f"{span(taken)} rounds"
+    return text if taken == used else f"{text}, of which {span(used)} count"
 
 
 def legend(table: pd.DataFrame) -> list[str]:
     """What the marks in a `terminal_table` mean."""
     names = split_names(table["warnings"].unique()) if "warnings" in table else []
     lines = [f"{kind.name}: {kind.meaning}; {kind.advice}" for kind in filter(None, map(WARNINGS.get, names))]
+    if "clean" in table:
+        lines.insert(
+            0, "clean: the share of samples that nothing disturbed; if there are any, they alone count"
+        )
     if any(str(cell).startswith("(") for column in table.filter(regex="^vs ") for cell in table[column]):
-        lines.insert(0, "(ratio): the intervals overlap or are missing, so the difference may be noise")
+        lines.insert(0, "(ratio): its interval holds 1 or is missing, so the difference may be noise")
     return lines
 
 

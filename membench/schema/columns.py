@@ -18,7 +18,8 @@ KNOWN_AXES = (
 )
 # The CPU's axes that are columns only when their option is given, and what an absent one stands for.
 OPTIONAL_AXES = {"prefetchers": None, "placement": "compact", "memory_node": None}
-KNOWN_METRICS = ("resident", "load_gb_per_s", "huge_share")
+WITNESSED = ("measured_ghz", "core_width", "crossing_ns")
+KNOWN_METRICS = ("resident", "load_gb_per_s", "huge_share", *WITNESSED)
 PLACEMENT = ("size_bytes", "threads", "pages", "isa")
 ORIGIN = ("host", "cpu_model", "method")
 MEASURED = ("round_id", "sample_id", "thread", "start_ns", "time_ns", "bytes", "ops")

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
+from membench.lazy import np
 from membench.schema.columns import split_names
 
 
@@ -13,7 +15,7 @@ class WarningKind:
     name: str
     meaning: str
     advice: str
-    sets_aside: bool = False  # the summary leaves such a sample out while clean ones exist
+    harm: int = 0  # if not 0, the summary sets such a sample aside while less harmed ones exist
     always_shown: bool = False  # in the summary, however few samples have it
     biases: bool = False  # it moves every round the same way, which no interval shows
     about_counters: bool = False  # it says nothing against the time
@@ -24,14 +26,46 @@ _TABLE = (
         "preempted",
         "another task or the hypervisor took a CPU during the samples",
         "stop other work, or choose other --cpus",
-        sets_aside=True,
+        harm=7,
         biases=True,
+    ),
+    WarningKind(
+        "core-shared",
+        "another hardware thread, not of this run, was using the core",
+        "measure for longer with --max-time, or use a machine with cores of its own",
+        harm=1,
+    ),
+    WarningKind(
+        "page-faulted",
+        "a measuring thread took page faults during the samples",
+        "check for swapping and NUMA balancing, and for a kernel that allocates memory",
+        harm=3,
+        biases=True,
+    ),
+    WarningKind(
+        "migrated",
+        "a thread was moved off the CPU that its row names",
+        "keep the CPUs online and in the cpuset, and run again",
+        harm=4,
+        biases=True,
+    ),
+    WarningKind(
+        "not-together",
+        "the threads never ran at the same time, so there is no value",
+        "stop other work, and run again",
+        biases=True,
+    ),
+    WarningKind(
+        "cpus-moved",
+        "the host moved the CPUs nearer or further apart; only rounds of the commoner placement count",
+        "see crossing_ns in the samples for the other placement",
+        always_shown=True,
     ),
     WarningKind(
         "throttled",
         "a CPU quota or heat slowed the CPUs",
         "raise the quota, or cool the machine",
-        sets_aside=True,
+        harm=6,
         biases=True,
     ),
     WarningKind(
@@ -55,7 +89,7 @@ _TABLE = (
         "smt-siblings",
         "two threads share one core and its caches",
         "choose other --cpus; in a guest, run again",
-        sets_aside=True,
+        harm=2,
     ),
     WarningKind(
         "exceeds-l2",
@@ -83,7 +117,7 @@ _TABLE = (
         "late-start",
         "the threads did not start together, so total rates are too low",
         "run again, or use a larger size",
-        sets_aside=True,
+        harm=5,
         biases=True,
     ),
     WarningKind(
@@ -115,9 +149,10 @@ _TABLE = (
     WarningKind("partial", "the run was stopped early", "run it again", always_shown=True, biases=True),
 )
 WARNINGS = {kind.name: kind for kind in _TABLE}
-SETTING_ASIDE = frozenset(kind.name for kind in _TABLE if kind.sets_aside)
+SETTING_ASIDE = tuple(kind.name for kind in sorted(_TABLE, key=lambda kind: kind.harm) if kind.harm)
 ALWAYS_SHOWN = frozenset(kind.name for kind in _TABLE if kind.always_shown)
 BIASING = frozenset(kind.name for kind in _TABLE if kind.biases)
+CASTING_DOUBT = BIASING | frozenset(SETTING_ASIDE)  # whatever rests on such a point must say so
 ABOUT_COUNTERS = frozenset(kind.name for kind in _TABLE if kind.about_counters)
 
 
@@ -128,3 +163,10 @@ def warning_names(cells: Iterable[object]) -> list[str]:
 
 def join_warnings(cells: Iterable[object]) -> str:
     return ";".join(warning_names(cells)) or "ok"
+
+
+def with_warning(cells: Any, name: str, where: Any) -> Any:
+    """Cells of the column `warnings`, or one for all, with `name` added `where` it is true."""
+    before = np.broadcast_to(np.asarray(cells, object), len(where))
+    after = [join_warnings([cell, name]) if add else cell for cell, add in zip(before, where, strict=True)]
+    return np.array(after, object)

@@ -19,6 +19,14 @@ MB_INLINE uint64_t mb_dependent_add(uint64_t value) {
     return value;
 }
 
+/* Additions, since the latency of a multiplication differs between Arm cores. Hardly any of them has a
+ * second hardware thread, so there is no lap of no-ops. */
+#define MB_CYCLES_PER_LAP 48
+MB_INLINE uint64_t mb_chain_lap(uint64_t value) {
+    __asm__ volatile(".rept 48\n add %0, %0, %0\n .endr" : "+r"(value));
+    return value;
+}
+
 /* Arm has no non-temporal store this narrow. */
 MB_INLINE void mb_stream_32(void *to, uint32_t value) { *(volatile uint32_t *)to = value; }
 

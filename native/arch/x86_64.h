@@ -19,6 +19,17 @@ MB_INLINE uint64_t mb_dependent_add(uint64_t value) {
     return value;
 }
 
+/* A multiplication takes three cycles, so a sibling that wins the odd issue slot hardly slows the chain. */
+#define MB_CYCLES_PER_LAP 48
+MB_INLINE uint64_t mb_chain_lap(uint64_t value) {
+    __asm__ volatile(".rept 16\n imul %k0, %k0\n .endr" : "+r"(value) : : "cc");
+    return value;
+}
+
+/* With the loop's branch. Four bytes each, since shorter ones overflow the cache of decoded instructions. */
+#define MB_NO_OPS_PER_LAP 120
+MB_INLINE void mb_no_op_lap(void) { __asm__ volatile(".rept 119\n .byte 0x0f, 0x1f, 0x40, 0\n .endr"); }
+
 MB_INLINE void mb_stream_32(void *to, uint32_t value) {
     __asm__ volatile("movnti %1, (%0)" : : "r"(to), "r"(value) : "memory");
 }

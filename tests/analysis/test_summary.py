@@ -4,7 +4,8 @@ import pytest
 from sample_frames import joined, make_samples
 from scipy import stats
 
-from membench.analysis.summary import interval_rank, round_values, summarize
+from membench.analysis.intervals import interval_rank
+from membench.analysis.summary import round_values, summarize
 from membench.errors import BadInput
 from membench.schema.columns import point_columns
 
@@ -59,8 +60,11 @@ def test_one_disturbed_thread_leaves_its_sample_out_without_a_warning(warning):
     assert (row.value, row.samples, row.warnings) == (128, 18, "ok")
 
 
-@pytest.mark.parametrize(("disturbed", "rounds", "warnings"), [(3, 6, "ok"), (4, 9, "preempted")])
-def test_disturbed_rounds_are_left_out_while_six_clean_ones_remain(disturbed, rounds, warnings):
+@pytest.mark.parametrize(
+    ("disturbed", "rounds", "warnings"),
+    [(3, 6, "ok"), (6, 3, "ok"), (7, 2, "preempted"), (9, 9, "preempted")],
+)
+def test_disturbed_rounds_are_left_out_and_are_named_if_few_others_remain(disturbed, rounds, warnings):
     samples = make_samples([100] * 9)
     samples.loc[samples.round_id < disturbed, "warnings"] = "preempted"
     row = only_row(samples)

@@ -13,6 +13,7 @@ import pytest
 import membench
 from membench import suite
 
+HIDE_CURSOR = "\x1b[?25l"  # as a progress bar does first
 SMOKE = ("flush", "--smoke")
 
 
@@ -208,9 +209,9 @@ def test_a_terminal_gets_a_progress_bar(cli, monkeypatch):
         patch.setattr(sys, "stderr", terminal)
         patch.setenv("TERM", "xterm")
         assert cli(*SMOKE, "--no-save").returncode == 0
-        assert "%" in os.read(ours, 4096).decode(errors="replace")
+        assert HIDE_CURSOR in os.read(ours, 4096).decode(errors="replace")
     os.close(ours)
-    assert "%" not in cli(*SMOKE, "--no-save").stderr
+    assert HIDE_CURSOR not in cli(*SMOKE, "--no-save").stderr
 
 
 def test_help_lists_everything_without_loading_the_heavy_libraries(program):

@@ -75,7 +75,7 @@ def test_times_agree_with_the_system_clock():
     assert (samples["time_ns"] / inner).min() < 1.5
 
 
-def test_work_is_that_of_all_the_calls_made():
+def test_work_is_that_of_all_the_calls_made(nothing_disturbs):
     calls = itertools.count(1)
     step = python_step(lambda: next(calls), bytes=1 << 33, ops=3, calls=5)
     results = []
@@ -176,13 +176,13 @@ def test_a_failure_stops_the_run_and_keeps_what_was_checked(error):
     assert failure.value.samples["warnings"].str.contains("partial").all()
 
 
-def test_a_noisy_point_gets_more_rounds_within_max_time():
+def test_a_noisy_point_gets_more_rounds_within_max_time(nothing_disturbs):
     rounds = itertools.count()
 
     def plan(point):
         def derive(timings, thread):
             noise = next(rounds) % 5 if point.case == "noisy" else 0
-            return {"time_ns": np.full(1, 1e6 * (1 + noise)), "warnings": {"preempted": False}}
+            return {"time_ns": np.full(1, 1e6 * (1 + noise))}
 
         point.buffer(4 * MiB if point.case == "noisy" else KiB)
         return Plan([Phase([Step("empty", ops=1)], timed=True)], samples=1, derive=derive)

@@ -85,7 +85,7 @@ def test_one_disturbed_round_of_six_does_not_void_a_finding():
     samples = model.cross_core_write(rounds=6)
     samples.loc[samples["round_id"] == 2, "warnings"] = "preempted"
     assert findings_of(samples)["cross-write"].resolved
-    samples.loc[samples["round_id"] == 3, "warnings"] = "preempted"
+    samples.loc[samples["round_id"] >= 2, "warnings"] = "preempted"
     assert not findings_of(samples)["cross-write"].resolved
 
 

@@ -94,14 +94,12 @@ def _measure(
     output: _Output,
     output_format: str,
 ) -> None:
-    from membench.analysis.summary import summarize
+    from membench.analysis.summary import summary_with_rounds
     from membench.cli.pyperf_processes import run_in_workers
     from membench.engine.request import make_request
     from membench.machine import read_machine
 
     request = make_request(experiment, options, read_machine())
-    if "max_time" not in options:  # pyperf tests significance only between equal numbers of values
-        options = {"rounds": request.effort.rounds} | options
     for line in request.notes:
         note(line)
     with progress_bar(experiment.name) as advance:
@@ -111,7 +109,7 @@ def _measure(
         run_ids = [run["run"].iloc[0] for run in workers.runs]
         output.save(samples, dict(zip(run_ids, workers.metadata, strict=False)))
         print_evidence(workers.runs[0].attrs["membench"], already_noted=request.notes)
-        print_summary(summarize(samples), output_format, experiment)
+        print_summary(summary_with_rounds(samples), output_format, experiment)
     if workers.stop:
         if workers.runs:
             note(f"only {len(workers.runs)} of {processes} processes finished")

@@ -14,7 +14,7 @@ def command(files: tuple[str, ...], output_format: str) -> None:
 
     FILE is a CSV of samples, a survey's folder, or a matrix from core-to-core-latency. '-' is standard input.
     """
-    from membench.analysis.summary import summarize
+    from membench.analysis.summary import summary_with_rounds
     from membench.storage.files import load_all
 
-    print_summary(summarize(note_pooled_runs(load_all(files))), output_format)
+    print_summary(summary_with_rounds(note_pooled_runs(load_all(files))), output_format)

@@ -11,6 +11,7 @@ from membench.engine.axes import Axis, listed, node_axis, pages_axis
 from membench.engine.back_end import Footprint, Option, Producer
 from membench.engine.cpu.kernels import require_kernel
 from membench.engine.cpu.layout import Layout, lay_out, reserved_page_bytes
+from membench.engine.cpu.patience import Patience
 from membench.engine.cpu.placement import PLACEMENT, THREADS, choose_sites
 from membench.engine.experiment import Experiment
 from membench.engine.site import Point, Site
@@ -112,9 +113,10 @@ class CpuBackEnd:
         from membench.engine.cpu.producer import CpuProducer
 
         counters = _counter_names(request.experiment, request.options)
+        patience = Patience(len(request.points) * request.effort.rounds, request.max_time)
         with (
             threads_exempt_from_balancing(request.machine),
-            CpuProducer(request.machine, request.effort, counters) as producer,
+            CpuProducer(request.machine, request.effort, counters, patience) as producer,
         ):
             yield producer
 

@@ -8,6 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from membench.engine.back_end import Rows
+from membench.engine.cpu import witness
 from membench.engine.cpu.harness import Harness
 from membench.engine.cpu.memory import Arena
 from membench.engine.steps import Phase, Step, Timing, Timings
@@ -22,7 +23,7 @@ Flags = dict[str, Any]  # by warning: one truth value, or one for each sample
 
 
 class Evidence:
-    """Of one visit to a point. `lost_cpu` says, by thread and sample, who was off their CPU."""
+    """Of one visit to a point. `testimonies` are the witnesses', by thread and sample."""
 
     def __init__(
         self,
@@ -30,19 +31,26 @@ class Evidence:
         cpus: Sequence[int],
         harness: Harness,
         arena: Arena,
-        lost_cpu: NDArray[np.bool_],
+        testimonies: NDArray[Any],
         throttled: bool,
         seen_on_one_core: Sequence[tuple[int, int]],
     ) -> None:
         self._machine, self._cpus, self._harness, self._arena = machine, cpus, harness, arena
-        self._lost_cpu, self._throttled, self._seen_on_one_core = lost_cpu, throttled, seen_on_one_core
+        self._testimonies, self._throttled, self._seen_on_one_core = testimonies, throttled, seen_on_one_core
         self._of_all_threads = self._flags(range(len(cpus)))
 
+    def _saw(self, trouble: int, threads: Sequence[int]) -> NDArray[np.bool_]:
+        return (self._testimonies["troubles"][list(threads)] & trouble).any(axis=0)
+
     def _flags(self, threads: Sequence[int]) -> Flags:
-        lost_cpu, huge_share = self._lost_cpu[list(threads)].any(axis=0), self._arena.huge_share
+        lost_cpu, huge_share = self._saw(witness.LOST_CPU, threads), self._arena.huge_share
+        beside_teammate = {thread for pair in self._seen_on_one_core for thread in pair}
         granted = huge_share is None or huge_share >= _LEAST_HUGE_SHARE
         return {
             "preempted": lost_cpu & (not self._throttled),
+            "core-shared": self._saw(witness.SHARED_CORE, [t for t in threads if t not in beside_teammate]),
+            "page-faulted": self._saw(witness.FAULTED, threads),
+            "migrated": self._saw(witness.MIGRATED, threads),
             # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
             "throttled": self._throttled & (lost_cpu if lost_cpu.any() else True),
             "no-huge-pages": self._arena.layout.huge and not granted,
@@ -61,7 +69,7 @@ class Evidence:
         ends = starts + [timings[phase, thread].time_ns for thread in threads]
         allowed_ns = _MOST_SKEW * (ends.max(axis=0) - starts.min(axis=0)) + self._harness.resolution_ns
         return {
-            "late-start": (np.ptp(starts, axis=0) > allowed_ns) & ~self._lost_cpu[threads].any(axis=0),
+            "late-start": (np.ptp(starts, axis=0) > allowed_ns) & ~self._saw(witness.LOST_CPU, threads),
             "mixed-cores": self._machine.mixes_core_kinds(self._cpus[thread] for thread in threads),
         }
 
@@ -79,6 +87,7 @@ class Evidence:
             "bytes": step.bytes * calls,
             "ops": step.ops * calls,
             "huge_share": self._arena.huge_share,
+            **witness.readings(self._testimonies[thread]),
             "warnings": flags
             | {"near-clock-floor": timing.time_ns < FLOOR_MULTIPLE * self._harness.resolution_ns},
         }

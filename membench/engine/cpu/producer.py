@@ -17,8 +17,10 @@ from membench.engine.cpu.clock import clock, now_ticks
 from membench.engine.cpu.evidence import FLOOR_MULTIPLE, Evidence, warning_text
 from membench.engine.cpu.harness import Harness, measure_harness
 from membench.engine.cpu.memory import Arena
-from membench.engine.cpu.siblings import SiblingProbe
+from membench.engine.cpu.patience import Patience
+from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
 from membench.engine.cpu.team import Job, Recording, Sampling, Team
+from membench.engine.cpu.witness import Watch
 from membench.engine.experiment import Effort
 from membench.engine.site import Point
 from membench.engine.steps import Phase, Plan, Step, Timing, Timings
@@ -27,7 +29,8 @@ from membench.machine import Machine, prefetchers
 from membench.native_library import library
 from membench.schema.isas import VECTOR_ISAS
 
-_WAKING_CALLS = 2_000_000
+_WAKING_SECONDS = 0.003
+_CLOCK_COUNTERS = ("cycles", "cpu-cycles", "ref-cycles", "cpu-clock", "task-clock")
 _MOST_REPEATS = 1 << 24
 _LONG_PASS_NS = 2e6
 # After some milliseconds of rest, busy or not, a Zen 3's vector units run at two thirds speed for 2 ms.
@@ -35,9 +38,10 @@ _VECTORS_COOL_SECONDS, _VECTORS_WARM_SECONDS = 0.004, 0.003
 
 
 class CpuProducer:
-    def __init__(self, machine: Machine, effort: Effort, counters: Sequence[Any]) -> None:
+    def __init__(self, machine: Machine, effort: Effort, counters: Sequence[Any], patience: Patience) -> None:
         self._machine, self._effort, self._counter_names = machine, effort, counters
         self._best_isa = next(n for n, needs in VECTOR_ISAS.items() if machine.features.issuperset(needs))
+        self._patience, self._watch = patience, Watch(machine)
         self._origin = now_ticks()
         self._team: Team | None = None
         self._arena: Arena | None = None
@@ -64,15 +68,21 @@ class CpuProducer:
         for plan in sorted(self._counter_plans.values(), key=lambda plan: len(plan.missing)):
             counters = plan.describe() | {"notice": plan.notice}  # the one with most to explain
         harness = vars(self._harness) if self._harness else None
-        return {"compiler": library().mb_compiler().decode(), "harness": harness, "counters": counters}
+        return {
+            "compiler": library().mb_compiler().decode(),
+            "harness": harness,
+            "quiet": self._watch.describe(),
+            "counters": counters,
+        }
 
     def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
         cpus = tuple(plans[0].cpus or point.cpus)
         self._gather(cpus)
-        if self._awake.get(cpus) != round_id and not point.smoke:
-            # After a pause the cores are in deep sleep, and at a low clock for some milliseconds.
-            self.team.run(Job([Phase([Step("empty", calls=_WAKING_CALLS)] * len(cpus))]))
-            self._awake[cpus] = round_id
+        if not point.smoke:
+            self._patience.earn()
+            if self._awake.get(cpus) != round_id:
+                self._wake(plans[0])
+                self._awake[cpus] = round_id
         if cpus not in self._counter_plans:
             self._counter_plans[cpus] = plan_counters(self._counter_names, self._machine, cpus)
         rows: list[Rows] = []
@@ -99,9 +109,26 @@ class CpuProducer:
             return
         if self._team:
             self._team.close()
-        self._team, self._vectors_used_at = Team(cpus, self._origin), -math.inf
+        # Spinning counts against a CPU quota, and Python needs its share of that too.
+        quota = self._machine.cpu_quota or math.inf
+        can_spin = quota >= min(len(cpus) + 1, len(self._machine.allowed_cpus))
+        stay_awake = len(cpus) > 1 and can_spin
+        self._team, self._vectors_used_at = Team(cpus, self._origin, stay_awake), -math.inf
         if not self._harness or len(cpus) > self._harness.threads:
             self._harness = measure_harness(self._team)
+
+    def _wake(self, plan: Plan) -> None:
+        """After a pause the cores are in deep sleep, and at a low clock for some milliseconds. Meanwhile
+        the witnesses learn how wide the cores are."""
+        phase = Phase([Step("empty")] * len(self.team.cpus))
+        self._run_watched(Job([phase], sampling=Sampling(warm_ups=1, warm_seconds=_WAKING_SECONDS)), plan)
+
+    def _run_watched(self, job: Job, plan: Plan) -> Recording:
+        witnesses = self._watch.witnesses(self.team.cpus, plan)
+        recording = self.team.run(replace(job, witnesses=witnesses))
+        self._watch.learn(witnesses)
+        self._patience.spend(recording.waited_seconds)
+        return recording
 
     def _job(self, point: Point, phases: Sequence[Phase], sampling: Sampling) -> Job:
         isas = (*filter(None, [point.values.get("isa")]), self._best_isa)
@@ -120,27 +147,34 @@ class CpuProducer:
             if plan.release and not self.team.abandoned:
                 plan.release()
 
-    def _run_warm(self, point: Point, job: Job) -> Recording:
+    def _run_warm(self, point: Point, plan: Plan, job: Job) -> Recording:
         # A kernel that is given by its address, such as a user's, may use vectors too.
         timed = (step for phase in job.phases if phase.timed for step in phase.by_thread().values())
         if point.smoke or ("isa" not in point.values and all(isinstance(s.kernel, str) for s in timed)):
-            return self.team.run(job)
+            return self._run_watched(job, plan)
         if time.monotonic() - self._vectors_used_at > _VECTORS_COOL_SECONDS:
             job = replace(job, sampling=replace(job.sampling, warm_seconds=_VECTORS_WARM_SECONDS))
-        recording = self.team.run(job)
+        recording = self._run_watched(job, plan)
         self._vectors_used_at = time.monotonic()
         return recording
 
-    def _run_long_enough(self, point: Point, job: Job) -> Recording:
+    def _run_long_enough(self, point: Point, plan: Plan, job: Job) -> Recording:
         """Runs the job, again with more calls for as long as a steady phase is too short to time well."""
         wanted_ns = max(self._effort.steady_seconds * 1e9, 4 * FLOOR_MULTIPLE * clock().step_ns)
+        steady = [phase for phase in job.phases if phase.steady]
         while True:
-            recording, settled = self._run_warm(point, job), True
-            for phase in (phase for phase in job.phases if phase.steady):
+            sampling = job.sampling
+            if sampling.warm_ups and steady:
+                calls = min(self._repeats.get(phase, 1) for phase in steady)
+                sampling = replace(sampling, warm_ups=math.ceil(plan.warm_calls / calls))
+            if all(phase in self._repeats for phase in steady):  # until then, the samples may be dropped
+                sampling = replace(sampling, patience_seconds=self._patience.seconds)
+            recording, settled = self._run_warm(point, plan, replace(job, sampling=sampling)), True
+            for phase in steady:
                 # The threads' own times: the span would count one thread's late start as work.
                 threads = [thread for thread, step in phase.by_thread().items() if not step.background]
                 took_ns = max(recording.timings[phase, thread].time_ns.min() for thread in threads)
-                repeats = self._repeats.get(phase, 1)
+                repeats = self._repeats.setdefault(phase, 1)
                 if took_ns < 0.7 * wanted_ns and repeats < _MOST_REPEATS:
                     growth = min(wanted_ns / max(took_ns, 1), 1000)
                     self._repeats[phase], settled = min(math.ceil(repeats * growth), _MOST_REPEATS), False
@@ -155,7 +189,9 @@ class CpuProducer:
             with self._prepared(point, rivals[0]):
                 for plan in _trial_order(rivals, cost, self._effort.trial_passes):
                     sampling = Sampling(1, 3, self._effort.round_seconds / 4, plan.warm_up and not is_long)
-                    timings = self._run_long_enough(point, self._job(point, plan.phases, sampling)).timings
+                    timings = self._run_long_enough(
+                        point, plan, self._job(point, plan.phases, sampling)
+                    ).timings
                     timed = [phase for phase in plan.phases if phase.timed]
                     spans_ns = np.sum([_span_ns(timings, phase) for phase in timed], axis=0)
                     # A long steady pass is warm-up enough for the next, which uses the same memory.
@@ -181,8 +217,8 @@ class CpuProducer:
             ]
             job = replace(self._job(point, plan.phases, sampling), counters=[g.native for g in groups])
             throttles = self._machine.throttle_count(team.cpus)
-            recording = self._run_long_enough(point, job)
-            siblings = [] if point.smoke else self._sibling_probe.pairs_on_one_core(team)
+            recording = self._run_long_enough(point, plan, job)
+            whereabouts = Whereabouts() if point.smoke else self._sibling_probe.locate(team)
             throttled = self._machine.throttle_count(team.cpus) > throttles
             timings = {**from_setup, **self._once(point, plan.finish), **recording.timings}
             if plan.check:
@@ -191,24 +227,36 @@ class CpuProducer:
             assert self._arena
             assert self._harness
             evidence = Evidence(
-                self._machine, team.cpus, self._harness, self._arena, recording.preempted, throttled, siblings
+                self._machine,
+                team.cpus,
+                self._harness,
+                self._arena,
+                recording.testimonies,
+                throttled,
+                whereabouts.on_one_core,
             )
             of_phases = {phase: evidence.of_phase(phase, timings) for phase in plan.phases if phase.timed}
             all_rows = []
             for phase, thread, step in plan.timed_steps():
                 rows = evidence.rows(step, thread, timings[phase, thread])
                 rows |= dict.fromkeys(counter_plan.names)
+                if whereabouts.crossing_ns:
+                    rows["crossing_ns"] = whereabouts.crossing_ns
                 rows["sample_id"] += first_sample
                 rows["warnings"] |= of_phases[phase] | dict.fromkeys(plan.warnings, True)
                 if plan.variant:
                     rows["variant"] = plan.variant
                 if (phase, thread) in recording.counts:
                     counts, flags = groups[thread].decode(recording.counts[phase, thread])
+                    for name in counts.keys() & _CLOCK_COUNTERS:  # they ran during the wait for the start
+                        counts[name] = np.round(counts[name] * recording.counted_shares[phase, thread])
                     rows |= counts | {"warnings": rows["warnings"] | flags}
                 if plan.derive:
                     derived = plan.derive(timings, thread)
                     rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
-                all_rows.append(rows | {"warnings": warning_text(rows["warnings"], len(rows["time_ns"]))})
+                rows["warnings"] = warning_text(rows["warnings"], len(rows["time_ns"]))
+                all_rows.append(rows)
+        self._watch.remember(team.cpus, all_rows)
         return all_rows
 
 

@@ -1,8 +1,9 @@
-"""Whether two threads share one core just now. A host may put two of a guest's CPUs there, and not say."""
+"""Whether the threads are on one core just now, or how far apart. A host moves a guest's CPUs unseen."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import combinations
 
 from membench.engine.cpu.team import Job, Sampling, Team
@@ -19,18 +20,24 @@ _LEAST_RATIO_BETWEEN_CORES = 5
 _LEAST_CROSSING_NS = 10
 
 
+@dataclass(frozen=True)
+class Whereabouts:
+    on_one_core: Sequence[tuple[int, int]] = ()  # pairs of threads
+    crossing_ns: float | None = None  # what loading a line from another thread's cache takes, at most
+
+
 class SiblingProbe:
     """One thread writes a chain of pointers. The other follows it, then follows it again from its own L1."""
 
     def __init__(self) -> None:
         self._memory = np.zeros(_WORDS * _APART_BYTES, np.uint8)
 
-    def pairs_on_one_core(self, team: Team) -> list[tuple[int, int]]:
+    def locate(self, team: Team) -> Whereabouts:
         if not 2 <= len(team.cpus) <= MOST_THREADS:
-            return []
-        return self.sharing_l1(team, list(combinations(range(len(team.cpus)), 2)))
+            return Whereabouts()
+        return self.between(team, list(combinations(range(len(team.cpus)), 2)))
 
-    def sharing_l1(self, team: Team, pairs: Sequence[tuple[int, int]]) -> list[tuple[int, int]]:
+    def between(self, team: Team, pairs: Sequence[tuple[int, int]]) -> Whereabouts:
         arguments = [self._memory.ctypes.data.__int__], [_WORDS, _APART_BYTES]
         link, follow = Step("link_words", *arguments), Step("follow_words", *arguments)
         turns = {
@@ -41,11 +48,13 @@ class SiblingProbe:
         job = Job(phases, sampling=Sampling(_SAMPLES, _SAMPLES, warm_ups=1), keep_alive=self._memory)
         timings = team.run(job).timings
 
-        def shares(reader: int, first: Phase, again: Phase) -> bool:
-            first_ns, again_ns = (timings[phase, reader].time_ns for phase in (first, again))
-            return came_from_own_l1(float(np.median(first_ns)), float(again_ns.min()))
-
-        return [pair for pair, (_, first, again) in turns.items() if shares(pair[1], first, again)]
+        on_one_core, slowest_ns = [], 0.0
+        for (writer, reader), (_, first, again) in turns.items():
+            first_ns = float(np.median(timings[first, reader].time_ns))
+            if came_from_own_l1(first_ns, float(timings[again, reader].time_ns.min())):
+                on_one_core.append((writer, reader))
+            slowest_ns = max(slowest_ns, first_ns / _WORDS)
+        return Whereabouts(on_one_core, round(slowest_ns, 1) if slowest_ns >= 1 else None)
 
 
 def came_from_own_l1(first_ns: float, again_ns: float) -> bool:

@@ -15,14 +15,15 @@ from numpy.typing import NDArray
 
 from membench.engine.cpu.clock import clock
 from membench.engine.cpu.kernels import kernel_address
+from membench.engine.cpu.witness import TESTIMONY, Witness, new_witness
 from membench.engine.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Step, Timing
 from membench.errors import Unavailable
 from membench.lazy import np
 from membench.native_library import library
 from membench.schema.units import format_cpus
 
-_RECORD_WORDS = 4
-_USAGE_WORDS = 3
+_RECORD_WORDS = 5
+_LONG_PASS_NS = 2e6  # refilling a core's own caches is a small part of so long a pass
 _APART_WORDS = 32  # between two threads' records, so that they share no line
 _CANCEL_WAIT_SECONDS = 0.2
 # What a kernel that outlived an interruption may still be using.
@@ -51,7 +52,8 @@ class _Lane(ctypes.Structure):
         ("steps", POINTER(_Step)),
         ("step_count", c_int64),
         ("counters", c_void_p),
-        ("usage", c_void_p),
+        ("testimonies", c_void_p),
+        ("witness", c_void_p),
     )
 
 
@@ -62,10 +64,14 @@ class _Program(ctypes.Structure):
         ("lanes", POINTER(_Lane)),
         ("least_samples", c_int64),
         ("most_samples", c_int64),
-        ("budget_ticks", c_uint64),
+        ("warm_passes", c_int64),
         ("warm_ticks", c_uint64),
+        ("budget_ticks", c_uint64),
+        ("patience_ticks", c_uint64),
         ("lead_ticks", c_uint64),
+        ("long_ticks", c_uint64),
         ("samples_done", c_int64),
+        ("waited_ticks", c_uint64),
     )
 
 
@@ -77,14 +83,17 @@ class Sampling:
     most: int = 1
     seconds: float = 0
     warm_ups: int = 0
-    warm_seconds: float = 0  # the first warm-up, if there is one, is repeated for this long
+    warm_seconds: float = 0  # the warm-ups, if there are any, go on for at least this long
+    patience_seconds: float = 0  # spent on warming up again after disturbances
 
 
 @dataclass(frozen=True)
 class Recording:
     timings: dict[tuple[Phase, int], Timing]
     counts: dict[tuple[Phase, int], NDArray[np.uint64]]  # of counted steps: [sample, 2 + events]
-    preempted: NDArray[np.bool_]  # by thread and sample: it lost its CPU
+    counted_shares: dict[tuple[Phase, int], NDArray[np.float64]]  # the step's part of the time counted
+    testimonies: NDArray[Any]  # by thread and sample, with the fields of witness.TESTIMONY
+    waited_seconds: float
 
 
 @dataclass(frozen=True)
@@ -95,16 +104,19 @@ class Job:
     repeats: Mapping[Phase, int] = field(default_factory=dict)  # multiplies the calls of steady phases
     counters: Sequence[Any] = ()  # by thread, an mb_counters structure
     keep_alive: object = None  # what the kernels use
+    witnesses: Sequence[Witness] = ()  # by thread; they are written to
 
 
 class Team:
     """One sleeping thread on each of `cpus`. Times count from the tick `origin`."""
 
-    def __init__(self, cpus: Sequence[int], origin: int) -> None:
+    def __init__(self, cpus: Sequence[int], origin: int, stay_awake: bool = False) -> None:
         self.cpus = tuple(cpus)
         self._origin = origin
         self._done = os.eventfd(0)
-        self._handle = _engine().mb_team_create((c_int32 * len(cpus))(*cpus), len(cpus), self._done)
+        self._handle = _engine().mb_team_create(
+            (c_int32 * len(cpus))(*cpus), len(cpus), self._done, stay_awake
+        )
         if not self._handle:
             os.close(self._done)
             raise Unavailable(
@@ -128,7 +140,7 @@ class Team:
 
     def run(self, job: Job) -> Recording:
         sampling, threads = job.sampling, len(self.cpus)
-        capacity = sampling.warm_ups + sampling.most
+        capacity = sampling.most
         steps: list[list[tuple[int, Phase, Step]]] = [[] for _ in range(threads)]
         phases = (_Phase * len(job.phases))()
         for index, phase in enumerate(job.phases):
@@ -138,7 +150,8 @@ class Team:
             for thread, step in by_thread.items():
                 steps[thread].append((index, phase, step))
 
-        usage = _touched(threads, (capacity + 1) * _USAGE_WORDS)
+        witnesses = job.witnesses or [new_witness(cpu) for cpu in self.cpus]
+        testimonies = _touched(threads, 2 * capacity)[:, : 2 * capacity].view(TESTIMONY)
         lanes = (_Lane * threads)()
         records: dict[tuple[Phase, int], NDArray[np.uint64]] = {}
         for thread, lane in enumerate(lanes):
@@ -153,21 +166,33 @@ class Team:
                 native.phase, native.records = index, row.ctypes.data
             counters = ctypes.addressof(job.counters[thread]) if events else None
             lane.steps, lane.step_count, lane.counters = native_steps, len(native_steps), counters
-            lane.usage = usage[thread].ctypes.data
+            lane.testimonies = testimonies[thread].ctypes.data
+            lane.witness = ctypes.addressof(witnesses[thread])
 
         ticks_per_ns = clock().ticks_per_ns
-        lead_ns = 0 if threads == 1 else 1000 + 20 * threads
-        least, budget = sampling.warm_ups + sampling.least, int(sampling.seconds * 1e9 * ticks_per_ns)
-        warm = int(sampling.warm_seconds * 1e9 * ticks_per_ns) if sampling.warm_ups else 0
-        lead = int(lead_ns * ticks_per_ns)
-        program = _Program(phases, len(phases), lanes, least, capacity, budget, warm, lead)
-        self._execute(program, (job, records, usage))
+        program = _Program(
+            phases,
+            len(phases),
+            lanes,
+            sampling.least,
+            capacity,
+            warm_passes=sampling.warm_ups,
+            warm_ticks=int(sampling.warm_seconds * 1e9 * ticks_per_ns) if sampling.warm_ups else 0,
+            budget_ticks=int(sampling.seconds * 1e9 * ticks_per_ns),
+            patience_ticks=int(sampling.patience_seconds * 1e9 * ticks_per_ns),
+            lead_ticks=0 if threads == 1 else int((1000 + 20 * threads) * ticks_per_ns),
+            long_ticks=int(_LONG_PASS_NS * ticks_per_ns),
+        )
+        self._execute(program, (job, records, testimonies, witnesses))
 
-        kept = slice(sampling.warm_ups, program.samples_done)
+        taken = {key: record[: program.samples_done] for key, record in records.items()}
+        counted = {key: record for key, record in taken.items() if record.shape[1] > _RECORD_WORDS}
         return Recording(
-            {key: self._timing(record[kept]) for key, record in records.items()},
-            {key: rec[kept, _RECORD_WORDS:] for key, rec in records.items() if rec.shape[1] > _RECORD_WORDS},
-            _preempted(usage[:, : (program.samples_done + 1) * _USAGE_WORDS])[:, kept],
+            {key: self._timing(record) for key, record in taken.items()},
+            {key: record[:, _RECORD_WORDS:] for key, record in counted.items()},
+            {key: _counted_share(record) for key, record in counted.items()},
+            testimonies[:, : program.samples_done],
+            program.waited_ticks / ticks_per_ns / 1e9,
         )
 
     def _execute(self, program: _Program, in_use: object) -> None:
@@ -205,21 +230,15 @@ def _touched(rows: int, words: int) -> NDArray[np.uint64]:
     return np.full((rows, words + _APART_WORDS), 0, np.uint64)
 
 
-def _preempted(usage: NDArray[np.uint64]) -> NDArray[np.bool_]:
-    """Samples in which a thread was off its CPU for over 2% of the time.
-
-    Without a context switch the time went to the hypervisor, and a little of that is only jitter.
-    """
-    spent = np.diff(usage.view(np.int64).reshape(len(usage), -1, _USAGE_WORDS), axis=1)
-    wall_ns = spent[..., 0] / clock().ticks_per_ns
-    lost_ns = wall_ns - spent[..., 1]
-    return (lost_ns > 0.02 * wall_ns) & ((spent[..., 2] > 0) | (lost_ns > 20_000))
+def _counted_share(record: NDArray[np.uint64]) -> NDArray[np.float64]:
+    start, end, _, _, counted_from = record[:, :_RECORD_WORDS].view(np.int64).T
+    return np.maximum(end - start, 1) / np.maximum(end - counted_from, 1)
 
 
 @functools.cache
 def _engine() -> ctypes.CDLL:
     engine = library()
-    engine.mb_team_create.argtypes = (c_void_p, c_int64, c_int32)
+    engine.mb_team_create.argtypes = (c_void_p, c_int64, c_int32, c_int32)
     engine.mb_team_create.restype = c_void_p
     engine.mb_team_tid.argtypes = (c_void_p, c_int64)
     engine.mb_team_start.argtypes = (c_void_p, c_void_p)

@@ -18,7 +18,7 @@ from membench.errors import CheckFailed, Unavailable
 from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import describe, which_point
-from membench.present.tables import beside_baseline, relation, worst
+from membench.present.tables import beside_baseline, divided, relation, worst
 from membench.schema.units import MiB, format_size, geometric_range
 from membench.suite.surveying import SurveyPart
 
@@ -104,9 +104,7 @@ def _plan(point: Point) -> Plan:
 
 
 def _per_byte(summary: pd.DataFrame) -> pd.DataFrame:
-    return summary.assign(
-        **{name: summary[name] / summary["page_bytes"] for name in ("value", "low", "high")}
-    )
+    return divided(summary, summary["page_bytes"])
 
 
 def _table(summary: pd.DataFrame) -> pd.DataFrame:

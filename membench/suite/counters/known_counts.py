@@ -31,7 +31,7 @@ class Workload:
 
 
 def _counted(step: Step, *before: Phase) -> Plan:
-    return Plan([*before, Phase([step], timed=True)])
+    return Plan([*before, Phase([step], timed=True)], may_fault=True)
 
 
 def _in_l1(kernel: str) -> Workload:

@@ -98,7 +98,11 @@ def _generating(point: Point, kernels: JitKernels) -> Plan:
         kernels.check()
         _expect_registered(point, kernels, kernels.count)
 
-    return Plan([Phase(steps, timed=True)], prepare=prepare, check=check, warm_up=False, samples=1)
+    # Generated code goes into fresh pages, and threads wait for the registry's lock.
+    phases = [Phase(steps, timed=True)]
+    return Plan(
+        phases, prepare=prepare, check=check, warm_up=False, samples=1, may_fault=True, may_sleep=True
+    )
 
 
 def _looking_up(point: Point, kernels: JitKernels) -> Plan:

@@ -15,7 +15,6 @@ from membench.present.naming import describe
 from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.bandwidth_figure import bandwidth_figure
 from membench.suite.hierarchy.common.bandwidth_survey import bandwidth_findings, bandwidth_runs
-from membench.suite.hierarchy.common.core_clock import METRIC, CoreClock
 from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, SLACK, Arrays, expect
 from membench.suite.surveying import SurveyPart
 
@@ -118,7 +117,6 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
     ]
     verify = [Phase([arrays.verify() for arrays in threads])] if operation.output else []
     passes = max(1, _BYTES_PER_CALL // size)
-    clock = CoreClock(site.threads)
 
     def variant(shape: str) -> Plan:
         kernel, moved = f"bandwidth_{case}_{shape}", passes * threads[0].traffic
@@ -138,11 +136,10 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
                     expect(done.is_integer() and done >= int(run.calls.sum()) * passes, kernel, thread)
 
         return Plan(
-            [timed, clock.phase],
+            [timed],
             [*fills, *settle],
             finish=verify,
             check=check,
-            derive=clock.derive,
             variant=shape,
             columns={"isa": "libc"} if shape == "libc" else {},
         )
@@ -174,7 +171,7 @@ EXPERIMENT = Experiment(
     cases=CASES,
     plan=_plan,
     axes=[size_axis(_sizes, [16 * KiB, 256 * KiB])],
-    metrics=[METRIC],
+    metrics=["measured_ghz"],
     threads=Threads(default=_thread_counts),
     effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=3),
     figure=bandwidth_figure,

@@ -19,7 +19,6 @@ from membench.machine import Machine
 from membench.present import figures
 from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.chase import Chase, buffer_bytes
-from membench.suite.hierarchy.common.core_clock import METRIC
 from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
 from membench.suite.hierarchy.common.marks import annotate_at, mark_reported
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast, near_and_far
@@ -57,9 +56,9 @@ def measured_levels(rows: pd.DataFrame) -> Hierarchy:
 
 
 def _table(summary: pd.DataFrame) -> pd.DataFrame:
-    if METRIC not in summary:
+    if "measured_ghz" not in summary:
         return summary
-    return summary.assign(derived_cycles=(summary["value"] * summary[METRIC]).round(1))
+    return summary.assign(derived_cycles=(summary["value"] * summary["measured_ghz"]).round(1))
 
 
 def _meaning(summary: pd.DataFrame) -> str:
@@ -166,7 +165,7 @@ EXPERIMENT = Experiment(
     plan=_plan,
     unit="ns",
     axes=[size_axis(_sizes, geometric_range(4 * KiB, 1024 * KiB), per_doubling=_PER_DOUBLING)],
-    metrics=[METRIC],
+    metrics=["measured_ghz"],
     threads=Threads(most=1),
     isas={},
     effort=Effort(rounds=6, round_seconds=0.001),

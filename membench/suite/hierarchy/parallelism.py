@@ -17,7 +17,6 @@ from membench.machine import Machine
 from membench.present import figures
 from membench.schema.units import KiB, MiB, format_size
 from membench.suite.hierarchy.common.chase import MOST_CHAINS, Chase, buffer_bytes, unless_in_memory
-from membench.suite.hierarchy.common.core_clock import METRIC
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.hierarchy.common.marks import GREY, annotate_at
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
@@ -128,7 +127,7 @@ EXPERIMENT = Experiment(
         ),
         size_axis(lambda site: [site.beyond_caches], [2 * MiB], least=8 * KiB),
     ],
-    metrics=[METRIC],
+    metrics=["measured_ghz"],
     threads=Threads(most=1),
     isas={},
     effort=Effort(rounds=6),

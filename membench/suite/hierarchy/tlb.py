@@ -18,7 +18,6 @@ from membench.machine import Machine
 from membench.present import figures
 from membench.schema.units import format_size, geometric_range
 from membench.suite.hierarchy.common.chase import HEADER_BYTES, Chase, buffer_bytes
-from membench.suite.hierarchy.common.core_clock import METRIC
 from membench.suite.hierarchy.common.marks import mark_sizes
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart
 
@@ -176,7 +175,7 @@ EXPERIMENT = Experiment(
         size_axis(_sizes, lambda site: _sizes(site)[:14:2], per_doubling=2),
         pages_axis(["base", "huge"]),
     ],
-    metrics=[METRIC],
+    metrics=["measured_ghz"],
     threads=Threads(most=1),
     isas={},
     effort=Effort(rounds=6, round_seconds=0.001),

@@ -14,7 +14,7 @@ from declaring import experiment, python_step
 
 import membench
 from membench.engine.cpu import clock, kernels, team
-from membench.engine.cpu.siblings import SiblingProbe, came_from_own_l1
+from membench.engine.cpu.siblings import SiblingProbe, Whereabouts, came_from_own_l1
 from membench.engine.request import make_request
 from membench.engine.runner import run_request
 from membench.engine.stability import is_noisy, is_unstable
@@ -106,7 +106,7 @@ def test_the_share_of_huge_pages_agrees_with_the_kernels_total():
 def seen_on_one_core(monkeypatch):
     """What the probe reports, in place of where the host happens to put the CPUs."""
     pairs = []
-    monkeypatch.setattr(SiblingProbe, "pairs_on_one_core", lambda *_: pairs)
+    monkeypatch.setattr(SiblingProbe, "locate", lambda *_: Whereabouts(pairs))
     return pairs
 
 
@@ -114,7 +114,7 @@ def test_the_probe_sees_a_shared_l1(two_cpus):
     """A thread shares L1 with itself. Two CPUs may or may not, so they are not asserted on."""
     workers = team.Team(two_cpus, clock.now_ticks())
     try:
-        assert SiblingProbe().sharing_l1(workers, [(1, 1)]) == [(1, 1)]
+        assert SiblingProbe().between(workers, [(1, 1)]).on_one_core == [(1, 1)]
     finally:
         workers.close()
 
@@ -174,7 +174,7 @@ def test_a_step_as_short_as_the_harness_is_near_the_clock_floor():
 
 
 @pytest.mark.parametrize("slowness", [lambda n: 1 + n, lambda n: 1 + 2 * (n % 2)], ids=["drift", "two modes"])
-def test_a_kernel_that_changes_speed_is_unstable(slowness):
+def test_a_kernel_that_changes_speed_is_unstable(slowness, nothing_disturbs):
     rounds, factor = itertools.count(), [1]
     phase = Phase([python_step(lambda: spin(1e-4 * factor[-1]))], timed=True)
     plan = Plan([phase], samples=9, prepare=lambda: factor.append(slowness(next(rounds))))
@@ -186,8 +186,8 @@ def test_plain_noise_is_seldom_unstable_and_little_noise_needs_no_more_rounds():
     rounds = np.random.default_rng(1).normal(1, 0.05, (300, 9))
     assert np.mean([is_unstable(values) for values in rounds]) < 0.03
     assert not is_unstable([1, 1, 1, 1, 5, 1, 1, 1, 1])
-    assert not is_noisy([1, 1.01, 0.99, 1, 1.02, 1])
-    assert is_noisy([1, 1.2, 0.8, 1, 1.3, 0.7])
+    assert not is_noisy([1, 1.01, 0.99, 1, 1.02, 1], 0.03)
+    assert is_noisy([1, 1.2, 0.8, 1, 1.3, 0.7], 0.03)
 
 
 @pytest.fixture
@@ -201,9 +201,9 @@ def engine_with_clock(tmp_path, monkeypatch):
             "MB_INLINE uint64_t faulty_ticks(void) { uint64_t ticks = mb_ticks(); "
             f"return {expression}; }}\n#define mb_ticks faulty_ticks\n"
         )
-        sources = [source_dir() / f"{name}.c" for name in ("engine", "team", "clock", "counters")]
+        sources = [source_dir() / f"{name}.c" for name in ("engine", "team", "clock", "counters", "witness")]
         flags = ["-shared", "-fPIC", "-pthread", "-D_GNU_SOURCE", f"-I{source_dir()}", "-include", header]
-        subprocess.run([os.environ.get("CC", "cc"), *flags, *sources, "-o", built], check=True)
+        subprocess.run([os.environ.get("CC", "cc"), *flags, *sources, "-lm", "-o", built], check=True)
         for module in (clock, team):
             monkeypatch.setattr(module, "library", lambda loaded=ctypes.CDLL(built): loaded)  # noqa: B008
         forget()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,6 @@ from typing import Any
 from membench.engine.site import Site
 from membench.engine.steps import Buffer, Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
-from membench.suite.hierarchy.common.core_clock import CoreClock
 
 MOST_CHAINS = 32
 # The cursors, and a record of what is linked. They come first, so that any other cycle overwrites the record.
@@ -97,11 +97,13 @@ class Chase:
         """The whole measurement of a chase that leaves the caches as it finds them."""
         # Linking is itself a lap of one chain; far past the caches, a second lap changes nothing.
         warm = among_other_chains or self.slots * site.line < site.beyond_caches / 2
-        timed, clock = Phase([self.follow], timed=True, steady=True), CoreClock(1)
+        timed = Phase([self.follow], timed=True, steady=True)
+        # Past twice L2, a lap leaves too few lines in the core's own caches to be worth its time.
+        lap_calls = math.ceil(self.slots / self.follow.ops) if self.slots * site.line <= 2 * site.l2 else 1
         return Plan(
-            [timed, clock.phase],
+            [timed],
             setup=[self.link, self.warm] if warm else [self.link],
             finish=[self.verify],
             check=lambda timings: self.check(timings, timed),
-            derive=clock.derive,
+            warm_calls=lap_calls,
         )
