@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 
 from membench.lazy import pd
 from membench.schema.columns import point_columns
+from membench.schema.warnings import ABOUT_COUNTERS, warning_names
 
 if TYPE_CHECKING:
     from membench.analysis.results import Results
 
 NOT_RESOLVED = "not resolved here"
-CACHES, BETWEEN_CORES, ADVICE, GPU = SECTIONS = (
+CONDITIONS, CACHES, BETWEEN_CORES, ADVICE, GPU = SECTIONS = (
+    "How quiet the machine was",
     "Caches and memory",
     "Between cores",
     "Advice for a kernel",
@@ -24,6 +26,7 @@ LEAST_GAIN = 1.05  # the least speed-up that advice is given for
 USE_SURVEY_POINTS = "The survey measures the points that it needs."
 MORE_ROUNDS = 25  # about three times the survey's own
 HARMLESS, HARMLESS_AT_WORST = 1.25, 1.6  # a slowdown's median, and the top of its interval
+_MEASURES = ("rounds", "value", "low", "high", "unit", "warnings", "clean_share", "crossing_ns", "by_round")
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +57,7 @@ class Finding:
     detail: str = ""
     values: Mapping[str, Any] = field(default_factory=dict)
     evidence: pd.DataFrame = field(default_factory=lambda: pd.DataFrame())
+    point_warnings: Sequence[str] = ()  # of each point that it rests on, though `evidence` may show fewer
     chart: Chart | None = None
     consulted: Sequence[str] = ()  # the experiments whose points the rule asked for
     next_step: str = ""  # if it is unresolved: what to do about that,
@@ -67,12 +71,26 @@ class Finding:
     def resolved(self) -> bool:
         return self.answer != NOT_RESOLVED
 
+    @property
+    def warnings(self) -> list[str]:
+        """Those that speak against the times of its points."""
+        return [name for name in warning_names(self.point_warnings) if name not in ABOUT_COUNTERS]
+
+    @property
+    def caveat(self) -> str:
+        """What must stand beside the answer, such as `2 of 9 points: core-shared`; empty if nothing."""
+        if not (self.resolved and (names := self.warnings)):
+            return ""
+        warned = sum(not set(warning_names([cell])).isdisjoint(names) for cell in self.point_warnings)
+        points = len(self.point_warnings)
+        return (f"{warned} of {points} points: " if warned < points else "") + ", ".join(names)
+
     def rests_on(self, *points: pd.DataFrame, chart: Chart | None = None) -> None:
-        columns = [
-            [*point_columns(rows), "rounds", "value", "low", "high", "unit", "warnings"] for rows in points
-        ]
-        parts = [rows[names].astype(object) for rows, names in zip(points, columns, strict=True)]
-        self.evidence = pd.concat(parts, ignore_index=True).infer_objects()
+        """A rule names here every point that its answer or its text uses, which gives the caveat."""
+        named = dict.fromkeys(column for rows in points for column in point_columns(rows))
+        parts = [rows[[*point_columns(rows), *rows.filter(_MEASURES)]].astype(object) for rows in points]
+        self.evidence = pd.concat(parts, ignore_index=True).filter([*named, *_MEASURES]).infer_objects()
+        self.point_warnings = self.evidence["warnings"].tolist()
         self.chart = chart or self.chart
 
     def mark(self, *ranges: tuple[float, float]) -> None:
@@ -97,19 +115,22 @@ class Finding:
         return self
 
     def as_json(self) -> dict[str, Any]:
+        evidence = self.evidence.drop(columns="by_round", errors="ignore")
         return {
             "id": self.id,
             "section": self.section,
             "title": self.title,
             "resolved": self.resolved,
             "answer": self.answer,
+            "caveat": self.caveat or None,
+            "warnings": self.warnings,
             "detail": self.detail,
             "next_step": self.next_step or None,
             "next_command": self.next_command or None,
             "values": dict(self.values),
             "experiment": self.experiment,
             "figure": f"report.html#{self.id}" if self.chart or len(self.evidence) else None,
-            "evidence": json.loads(self.evidence.to_json(orient="records", double_precision=4)),
+            "evidence": json.loads(evidence.to_json(orient="records", double_precision=4)),
         }
 
 

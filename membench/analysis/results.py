@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
 from membench.analysis.finding import USE_SURVEY_POINTS, Unresolved, rounded
 from membench.analysis.intervals import LEAST_ROUNDS
-from membench.analysis.ratios import Estimate as Estimate
-from membench.analysis.ratios import estimate as estimate
-from membench.analysis.ratios import ratio as ratio
-from membench.analysis.summary import round_values, summary_with_rounds
+from membench.analysis.ratios import Estimate, ratio
+from membench.analysis.summary import summary_with_rounds
 from membench.analysis.sweeps import sweeps, where
 from membench.lazy import np, pd
-from membench.schema.columns import ORIGIN, point_columns
-from membench.schema.warnings import BIASING, SETTING_ASIDE, WARNINGS, join_warnings
+from membench.schema.columns import ORIGIN
+from membench.schema.warnings import BIASING, WARNINGS, join_warnings, warning_names
 
-BIASED_SHARE = 1 / 3  # of a point's rounds; fewer widen its interval, but hardly move its median
 WIDEST_INTERVAL = 2.0  # high over low
 
 
@@ -40,7 +36,6 @@ class Results:
             self.samples[name].attrs = {"membench": _Uncopied(rows.attrs.get("membench", {}))}
         self.summaries = {name: summary_with_rounds(rows) for name, rows in self.samples.items()}
         self.consulted: list[str] = []  # the experiments that the current rule has asked for
-        self._points: dict[str, pd.DataFrame] = {}
 
     def sidecar(self, experiment: str) -> Mapping[str, Any]:
         return self.samples[experiment].attrs.get("membench", {})
@@ -50,20 +45,21 @@ class Results:
         return self._sidecars[experiment] or [self.sidecar(experiment)]
 
     def points(self, experiment: str) -> pd.DataFrame:
-        """The summary, of the points that have a value, with `biases`, the warnings of many rounds."""
+        """The summary's points that have a value."""
         self.consulted.append(experiment)
         if experiment not in self.samples:
             if reason := self.absent.get(experiment):
                 cause = f"{experiment} has no samples: {reason.rstrip('.')}."
                 raise Unresolved(cause, "Remove that cause, or use another machine.")
             raise Unresolved(f"{experiment} has no samples.", USE_SURVEY_POINTS)
-        if experiment not in self._points:
-            self._points[experiment] = _with_biases(self.summaries[experiment], self.samples[experiment])
-        if mixed := [column for column in ORIGIN if column in self._points[experiment]]:
+        summary = self.summaries[experiment]
+        if mixed := [column for column in ORIGIN if column in summary]:
             raise Unresolved(
                 f"The samples of {experiment} differ in {mixed[0]}.", "Report them apart, or measure again."
             )
-        return self._points[experiment]
+        points = summary[summary["value"] > 0]
+        points.attrs = {}
+        return points
 
     def sweep(self, experiment: str, varying: Sequence[str], **wanted: Any) -> pd.DataFrame:
         """The longest set of the wanted points that differ only in `varying`."""
@@ -75,28 +71,6 @@ class Results:
                 f"{experiment} has no suitable sweep of {named} over {varying[0]}.", USE_SURVEY_POINTS
             )
         return found[0]
-
-
-def _with_biases(summary: pd.DataFrame, samples: pd.DataFrame) -> pd.DataFrame:
-    points = summary[summary["value"] > 0].copy()
-    points.attrs = {}
-    # With no interval nothing will be resolved, and the medians can stand in for the rounds.
-    rounds = round_values(samples) if points["low"].notna().any() else points
-    keys = [*point_columns(points), "unit"]
-    warned: dict[object, list[str]] = defaultdict(list)
-    for point, warnings in zip(_rows(rounds, keys), rounds["warnings"], strict=True):
-        warned[point].append(warnings)
-    # The summary names a disturbance only where too few rounds were free of it.
-    biases = [
-        list(dict.fromkeys([*_common(warned[point]), *(n for n in text.split(";") if n in SETTING_ASIDE)]))
-        for point, text in zip(_rows(points, keys), points["warnings"], strict=True)
-    ]
-    return points.assign(biases=pd.Series(biases, points.index, object))
-
-
-def _common(by_round: Sequence[str]) -> list[str]:
-    counts = Counter(name for warnings in by_round for name in warnings.split(";"))
-    return [name for name, count in counts.items() if count >= BIASED_SHARE * len(by_round)]
 
 
 def ratios_along(
@@ -127,10 +101,10 @@ def require_trusted(points: pd.DataFrame, also: Sequence[str] = (), share: float
     if points.empty:
         raise Unresolved("The points that it needs were not measured.", USE_SURVEY_POINTS)
     if points["low"].notna().mean() < share:
-        rounds = points["rounds"].min()
-        cause = f"An interval needs {LEAST_ROUNDS} rounds, and its points have {rounds}."
-        raise Unresolved(cause, "A survey without --smoke takes enough, unless other work disturbs them.")
-    held = [[name for name in names if name in (*BIASING, *also)] for names in points["biases"]]
+        raise _too_few_rounds(points[points["low"].isna()])
+    held = [
+        [name for name in warning_names([cell]) if name in (*BIASING, *also)] for cell in points["warnings"]
+    ]
     if np.mean([not names for names in held]) < share:
         kinds = [WARNINGS[name] for name in dict.fromkeys(name for names in held for name in names)]
         named = "; ".join(f"{kind.name} ({kind.meaning})" for kind in kinds)
@@ -138,11 +112,16 @@ def require_trusted(points: pd.DataFrame, also: Sequence[str] = (), share: float
         raise Unresolved(f"Its points carry warnings that may have moved them: {named}.", advice)
 
 
+def _too_few_rounds(points: pd.DataFrame) -> Unresolved:
+    fewest = min(points["by_round"], key=lambda rounds: len(rounds.every))
+    cause = f"An interval needs {LEAST_ROUNDS} rounds, and one of its points has {len(fewest.every)}"
+    if fewest.taken < LEAST_ROUNDS:
+        return Unresolved(f"{cause}.", "A survey without --smoke takes enough.")
+    why = "the host had moved the CPUs" if fewest.elsewhere else "there was no value"
+    return Unresolved(f"{cause}: in the other {fewest.taken - len(fewest.every)}, {why}.")
+
+
 def require_narrow(what: str, measured: Estimate, unit: str) -> None:
     if not measured.high <= WIDEST_INTERVAL * measured.low:
         span = f"{rounded(measured.low)} to {rounded(measured.high)} {unit}"
         raise Unresolved(f"{what} varies too much between rounds: {span}.")
-
-
-def _rows(frame: pd.DataFrame, columns: list[str]) -> list[tuple[Any, ...]]:
-    return list(map(tuple, frame[columns].to_numpy(object, na_value="")))

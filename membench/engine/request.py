@@ -50,7 +50,9 @@ class Request:
     def seconds(self) -> float:
         """The expected measuring time, before any further rounds for noisy points."""
         total = expected_seconds(self.groups(), self.effort)
-        return total if self.max_time is None or "rounds" in self.options else min(total, self.max_time)
+        if self.max_time is None:
+            return total
+        return max(total, self.max_time) if "rounds" in self.options else min(total, self.max_time)
 
 
 def make_request(

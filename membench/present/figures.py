@@ -247,7 +247,9 @@ def _lighter(color: str, steps: int) -> tuple[float, ...]:
 def heat_map(axes: Axes, matrix: pd.DataFrame, label: str, bright_is_high: bool = False) -> None:
     """A matrix with its index down the side and its columns along the bottom; gaps stay blank."""
     values = matrix.to_numpy(float)
-    image = axes.imshow(values, cmap="viridis" if bright_is_high else "viridis_r", interpolation="nearest")
+    colors = "viridis" if bright_is_high else "viridis_r"
+    aspect: Any = "equal" if len(matrix.index) == len(matrix.columns) else "auto"
+    image = axes.imshow(values, cmap=colors, aspect=aspect, interpolation="nearest")
     # The colours span at least a quarter of the largest value, so that noise does not look like structure.
     low, high = image.get_clim()
     image.set_clim(min(low, 0.75 * high), high)

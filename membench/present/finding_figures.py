@@ -13,7 +13,6 @@ if TYPE_CHECKING:
 
     from membench.analysis.finding import Chart
 
-_MOST_TICKS = 6
 _LOG_SPAN = 12  # largest value over least
 _LOG_X_SPAN = 8
 
@@ -56,9 +55,6 @@ def _draw(axes: Axes, chart: Chart) -> None:
     figures.scale_axes(axes, points, chart.x, _spans(points[chart.x], _LOG_X_SPAN), log_y)
     if not log_y:
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-    if chart.x.endswith("_bytes"):
-        ticks = axes.get_xticks()
-        axes.set_xticks(ticks[:: -(-len(ticks) // _MOST_TICKS)])
     axes.tick_params(labelsize=8.5, labelrotation=0)
     axes.set_ylabel(figures.plain(points["unit"].iloc[0]), fontsize=9)
 

@@ -30,6 +30,7 @@ from membench.present.report_blocks import (
     ratios_by_experiment,
 )
 from membench.processes import in_parallel
+from membench.schema.warnings import WARNINGS
 
 if TYPE_CHECKING:
     from membench.analysis.compare import Comparison
@@ -84,6 +85,7 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
         anchors=anchors,
         blocks=blocks,
         finding_ratios=finding_ratios,
+        warning_kinds=WARNINGS,
         colors=COLORS,
         version=__version__,
     )

@@ -38,6 +38,7 @@ _COMPARABLE = {
     "gb_per_s": "rate",
     "misses": "misses",
 }
+_VAGUE = {"size_is_range": "size_bytes", "is_lower_bound": "misses"}
 
 
 @dataclass
@@ -159,11 +160,12 @@ def ratios_by_experiment(comparison: Comparison) -> list[TextColumn]:
 
 
 def finding_ratios(finding: Finding, first: Finding | None) -> str:
-    """Its figures over those of the first machine's finding."""
+    """Its figures over those of the first machine's finding. A range or a bound has no ratio."""
     if not (first and first.resolved and finding.resolved):
         return ""
+    vague = {key for flag, key in _VAGUE.items() if finding.values.get(flag) or first.values.get(flag)}
     return ", ".join(
         f"{name} {format_number(finding.values[key] / first.values[key])}x"
         for key, name in _COMPARABLE.items()
-        if finding.values.get(key) and first.values.get(key)
+        if key not in vague and finding.values.get(key) and first.values.get(key)
     )

@@ -16,6 +16,7 @@ Options = dict[str, Any]
 # With nine rounds, an interval leaves out the best round and the worst; with six to eight it spans them.
 ROUNDS = 9
 FEWEST_ROUNDS = 6
+_SPARE_SECONDS = 0.4
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,11 @@ class SurveyPart:
         if smoke:
             return [{"smoke": True} | self.smoke | asked]
         runs = self.runs(machine) if callable(self.runs) else self.runs
-        return [{"rounds": ROUNDS} | options | asked for options in runs]
+        return [{"rounds": ROUNDS if self.findings else FEWEST_ROUNDS} | options | asked for options in runs]
+
+    def seconds_allowed(self, expected: float) -> float:
+        """For one run. Its waiting for undisturbed samples and its further rounds come out of this."""
+        return round(expected + (_SPARE_SECONDS if self.findings else 0), 1)
 
 
 def default_site(machine: Machine, threads: int = 1) -> Site:

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from membench import suite
+from membench.analysis.quietness import pooled_quiet
 from membench.engine.request import Request, make_request
 from membench.engine.runner import run_request
 from membench.errors import MembenchError, Unavailable
@@ -17,17 +19,23 @@ from membench.processes import Child, Send, child_running
 from membench.survey.folder import DONE, FAILED, SKIPPED, Outcome
 
 SILENT_SECONDS = 180.0  # without finishing one round of one point
+_LEAST_SECONDS = 0.5
 _PROGRESS_SECONDS = 0.2  # the parent's wake-ups take a CPU from the workers
 
 
 def plan(name: str, machine: Machine, smoke: bool, rounds: int | None = None) -> list[Request]:
     """A run that this machine cannot make is left out; Unavailable only if that is all of them."""
-    requests, refusals = [], []
-    for options in suite.survey_parts()[name].options(machine, smoke, rounds):
+    part, requests, refusals = suite.survey_parts()[name], [], []
+    for options in part.options(machine, smoke, rounds):
         try:
-            requests.append(make_request(suite.named(name), options, machine, may_shrink=True))
+            request = make_request(suite.named(name), options, machine, may_shrink=True)
         except Unavailable as refusal:
             refusals.append(refusal)
+            continue
+        if not smoke and not rounds and request.max_time is None:
+            allowed = max(part.seconds_allowed(request.seconds), _LEAST_SECONDS)
+            request = replace(request, max_time=allowed, options={**request.options, "max_time": allowed})
+        requests.append(request)
     if not requests:
         raise refusals[0]
     return requests
@@ -89,12 +97,14 @@ def _run_all(requests: Sequence[Request], on_progress: Callable[[float], None]) 
 
 
 def _joined(sidecars: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The first run's sidecar, with the options, notes and time of all."""
+    """The first run's sidecar, with the options, notes, time and quietness of all."""
     options = dict(sidecars[0]["options"])
     if len(sidecars) > 1:
         options["further_runs"] = [sidecar["options"] for sidecar in sidecars[1:]]
+    quiet = pooled_quiet(sidecars)
     return {
         **sidecars[0],
+        "quiet": quiet and vars(quiet),
         "seconds": round(sum(sidecar["seconds"] for sidecar in sidecars), 2),
         "options": options,
         "notes": list(dict.fromkeys(note for sidecar in sidecars for note in sidecar["notes"])),

@@ -11,6 +11,7 @@ from membench.analysis.compare import DEFAULT_THRESHOLD, Side, compare_sides
 from membench.analysis.differences import differences
 from membench.analysis.finding import SECTIONS, Finding
 from membench.analysis.points import pair_points
+from membench.analysis.quietness import quiet_findings
 from membench.analysis.results import Results
 from membench.errors import BadInput
 from membench.lazy import pd
@@ -52,7 +53,7 @@ class Surveyed:
 
 
 def find_all(results: Results) -> list[Finding]:
-    rules = [part.findings for part in suite.survey_parts().values() if part.findings]
+    rules = [quiet_findings, *(part.findings for part in suite.survey_parts().values() if part.findings)]
     findings = [finding for rule in rules for finding in rule(results)]
     return sorted(findings, key=lambda finding: SECTIONS.index(finding.section))
 

@@ -97,6 +97,13 @@ def test_an_unresolved_finding_gives_its_cause_and_what_to_run(report, no_figure
     assert commands_of(page)[0] == "membench survey --only cross-core-write"
 
 
+def test_a_warning_stands_beside_the_answer_wherever_that_is_given(report, no_figures):
+    words = words_of(report(model.cross_core_write(warnings="core-shared")))
+    overview, card = words.split("the evidence")
+    assert "times slower than one's own core-shared" in overview
+    assert "This rests on points with warnings (core-shared). core-shared: another hardware thread" in card
+
+
 def test_a_figure_that_fails_is_named_on_the_page_and_fails_the_command(cli, tmp_path, monkeypatch):
     monkeypatch.setattr("membench.present.figures.new_figure", lambda *_, **__: 1 / 0)
     save(model.cross_core_write(), tmp_path / "run.csv")

@@ -89,6 +89,54 @@ def test_one_disturbed_round_of_six_does_not_void_a_finding():
     assert not findings_of(samples)["cross-write"].resolved
 
 
+def test_a_finding_names_the_warnings_of_the_points_that_it_rests_on(found):
+    assert not any(finding.caveat for finding in found.values())
+    for finding in findings_of(*model.whole_survey(warnings="core-shared").values()).values():
+        assert finding.as_json()["caveat"] == "core-shared", finding.id
+
+
+@pytest.mark.parametrize(
+    ("name", "make", "warned", "caveat"),
+    [
+        (
+            "l1",
+            model.latency,
+            "33e3 < size_bytes < 40e3",
+            "1 of 14 points: core-shared",
+        ),  # where latency climbs
+        ("l1", model.latency, "size_bytes > 1e6", ""),
+        ("clusters", model.core_to_core, "from_cpu == 1 and to_cpu == 2", "1 of 56 points: core-shared"),
+        ("cross-write", model.cross_core_write, "round_id < 3", ""),  # six clean rounds set the value
+    ],
+)
+def test_the_caveat_counts_every_point_that_was_used_and_no_other(name, make, warned, caveat):
+    samples = make()
+    samples.loc[samples.eval(warned), "warnings"] = "core-shared"
+    assert findings_of(samples)[name].caveat == caveat
+
+
+def test_a_noisy_l3_does_not_void_l2():
+    samples = model.latency()
+    in_l3 = samples["size_bytes"].between(MiB + 1, 16 * MiB)
+    samples.loc[in_l3, "time_ns"] *= samples["round_id"].map({0: 0.2, 1: 0.2, 2: 5, 3: 5}).fillna(1)
+    found = findings_of(samples)
+    assert found["l2"].resolved and not found["l3"].resolved
+
+
+def test_the_quiet_share_weighs_each_run_by_its_time():
+    def watched(samples, *quiet):
+        names = ("own_share", "watched_seconds", "low_ghz", "high_ghz")
+        samples.attrs["membench"] = {"quiet": dict(zip(names, quiet, strict=True))}
+        return samples
+
+    edited = watched(model.numa(), 975, 1, 3, 3)
+    runs = watched(model.tlb(), 0.9, 3, 3.1, 3.4), watched(model.prefetch(), 0.1, 1, 3.2, 3.6), edited
+    quiet = findings_of(*runs)["quiet"]
+    assert quiet.answer == "70% of the time, at 3.10 to 3.60 GHz"
+    assert "least during prefetch, at 10%" in quiet.detail
+    assert "quiet" not in findings_of(model.tlb(), edited)
+
+
 def test_a_slowdown_that_the_strided_control_shares_is_not_blamed_on_sharing():
     samples = model.interleave_write().query("rows == 256")
     control = samples.query("case == 'partitioned'").assign(case="strided")

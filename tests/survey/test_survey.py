@@ -54,6 +54,12 @@ def test_rounds_replace_the_surveys_own(cli, tmp_path, machine, no_figures):
     assert {request.effort.rounds for request in measuring.plan("tlb", machine, False, 25)} == {25}
 
 
+def test_every_run_of_a_survey_has_a_time_budget(machine):
+    for name in ("latency", "flush"):
+        assert all(request.max_time for request in measuring.plan(name, machine, smoke=False))
+    assert not any(request.max_time for request in measuring.plan("flush", machine, False, rounds=25))
+
+
 def test_a_finished_survey_is_kept_unless_forced(cli, tmp_path, no_figures):
     assert cli(*QUICK, "out").returncode == 0
     expected = {"stride.csv", "stride.json", "flush.csv", "flush.json", "findings.json", "report.html"}

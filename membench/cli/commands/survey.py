@@ -20,6 +20,7 @@ from membench.engine.options import MOST_ROUNDS
 from membench.errors import BadInput, MembenchError, Unavailable
 from membench.lazy import pd
 from membench.schema.units import format_cpus
+from membench.schema.warnings import WARNINGS
 from membench.stopping import stops_deferred
 
 if TYPE_CHECKING:
@@ -221,17 +222,24 @@ def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> tuple
 
 def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: str) -> None:
     if output_format != "table":
-        columns = ["id", "title", "resolved", "answer", "detail", "experiment", "next_step", "next_command"]
+        columns = ["id", "title", "resolved", "answer", "detail", "experiment"]
+        columns += ["caveat", "next_step", "next_command"]
         rows = [[getattr(finding, column) for column in columns] for finding in findings]
         print_frame(pd.DataFrame(rows, columns=columns), output_format)
         note(f"saved the report as {folder.path / 'report.html'}")
         return
     lines = ["{cpu_model} ({host}), CPUs {cpu_list}".format_map(folder.setting)]
     if folder.setting["kind"] == "smoke":
-        lines.append("A smoke run has too few rounds to resolve anything.")
+        lines.append("A smoke run has too few rounds for an interval, so it only checks that all runs.")
     width = max((len(finding.title) for finding in findings), default=0)
     for section, members in itertools.groupby(findings, lambda finding: finding.section):
-        lines += ["", section, *(f"  {finding.title:{width}}  {finding.answer}" for finding in members)]
+        lines += ["", section]
+        for finding in members:
+            caveat = f"  [{finding.caveat}]" if finding.caveat else ""
+            lines.append(f"  {finding.title:{width}}  {finding.answer}{caveat}")
+    if warned := dict.fromkeys(name for finding in findings if finding.caveat for name in finding.warnings):
+        lines += ["", "In brackets are the warnings of the points that an answer rests on."]
+        lines += [f"  {name}: {WARNINGS[name].meaning}" for name in warned if name in WARNINGS]
     lines += [
         "",
         *_absences(folder.outcomes),

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.finding import ADVICE, Finding, Unresolved
-from membench.analysis.results import Results, ratio, require_narrow, require_trusted
+from membench.analysis.ratios import ratio
+from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import Bytes
 from membench.engine.experiment import Effort, Experiment, Threads

@@ -7,7 +7,8 @@ import re
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.finding import CACHES, Finding, rounded
-from membench.analysis.results import Estimate, Results, estimate, ratio, require_narrow, require_trusted
+from membench.analysis.ratios import Estimate, estimate, ratio
+from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import first_configuration, where
 from membench.engine.axes import pages_axis, size_axis
 from membench.engine.cpu.layout import reserved_page_bytes
@@ -152,7 +153,7 @@ def _first_touch(finding: Finding, results: Results) -> None:
     answer = f"{rounded(base_ns)} ns a base page"
     detail = f"The first write to a base page takes {estimate(base.iloc[0])} ns."
     values = {"base_page_ns": base_ns}
-    if len(huge) and "no-huge-pages" not in huge["biases"].iloc[0] and "page_bytes" in points:
+    if len(huge) and "no-huge-pages" not in huge["warnings"].iloc[0] and "page_bytes" in points:
         require_trusted(huge)
         scale = huge["page_bytes"].iloc[0] / base["page_bytes"].iloc[0]
         per_page = ratio(base.iloc[0], huge.iloc[0])

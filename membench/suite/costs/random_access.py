@@ -6,7 +6,8 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.finding import CACHES, Finding, rounded
-from membench.analysis.results import Results, estimate, require_narrow, require_trusted
+from membench.analysis.ratios import estimate
+from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration
 from membench.engine.axes import size_axis
 from membench.engine.cpu import kernels

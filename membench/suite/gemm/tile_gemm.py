@@ -11,7 +11,8 @@ from membench.analysis.finding import (
     Finding,
     Unresolved,
 )
-from membench.analysis.results import Results, ratio, ratio_points, require_trusted
+from membench.analysis.ratios import ratio
+from membench.analysis.results import Results, ratio_points, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import Count
 from membench.engine.experiment import Effort, Experiment

@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.finding import GPU, Chart, Finding, rounded
-from membench.analysis.results import Results, estimate, require_narrow, require_trusted
+from membench.analysis.ratios import estimate
+from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.engine.axes import Bytes
 from membench.engine.site import Point, Site
 from membench.engine.steps import Plan

@@ -6,7 +6,8 @@ import dataclasses
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.finding import GPU, USE_SURVEY_POINTS, Finding, Unresolved, rounded
-from membench.analysis.results import Results, estimate, ratio, require_trusted
+from membench.analysis.ratios import estimate, ratio
+from membench.analysis.results import Results, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import Axis, Count
 from membench.engine.site import Point

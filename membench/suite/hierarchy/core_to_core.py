@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from membench.analysis.clusters import find_clusters
 from membench.analysis.finding import BETWEEN_CORES, Finding, Unresolved, rounded
-from membench.analysis.results import Estimate, Results, require_narrow, require_trusted
+from membench.analysis.ratios import Estimate
+from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import first_configuration, where
 from membench.engine.axes import Axis
 from membench.engine.experiment import Effort, Experiment, Threads
@@ -203,19 +204,20 @@ def _pairs(results: Results) -> pd.DataFrame:
     return results.sweep("core-to-core", ["from_cpu", "to_cpu"], case=case).sort_values("value")
 
 
-def _spread(pairs: pd.DataFrame) -> pd.DataFrame:
-    """The fastest pair, the slowest, and the deciles between them."""
-    return pairs.iloc[sorted({round(tenth * (len(pairs) - 1) / 10) for tenth in range(11)})]
+def _rest_on_pairs(finding: Finding, pairs: pd.DataFrame) -> None:
+    """Of thousands of pairs, the evidence shows the fastest, the slowest, and the deciles between them."""
+    finding.rests_on(pairs)
+    deciles = sorted({round(tenth * (len(pairs) - 1) / 10) for tenth in range(11)})
+    finding.evidence = finding.evidence.iloc[deciles]
 
 
 def _between_cores(pairs: pd.DataFrame) -> pd.DataFrame:
-    """A host may put two of a guest's CPUs on one core for a round or two, which hardly moves a median."""
-    return pairs[["smt-siblings" not in names for names in pairs["biases"]]]
+    return pairs[~pairs["warnings"].str.contains("smt-siblings")]
 
 
 def _line_transfer(finding: Finding, results: Results) -> None:
     pairs = _pairs(results)
-    finding.rests_on(_spread(pairs))
+    _rest_on_pairs(finding, pairs)
     pairs = _between_cores(pairs)
     if pairs.empty:
         share = results.samples["core-to-core"]["warnings"].str.contains("smt-siblings").mean()
@@ -224,6 +226,7 @@ def _line_transfer(finding: Finding, results: Results) -> None:
             "which leaves too few rounds in which a line moved between cores.",
             "Allow CPUs of different cores. In a guest the host places them, so try again later.",
         )
+    _rest_on_pairs(finding, pairs)
     require_trusted(pairs, share=0.75)
     typical = Estimate(*(float(pairs[column].median()) for column in ("value", "low", "high")))
     require_narrow("The time", typical, "ns")
@@ -241,7 +244,7 @@ def _line_transfer(finding: Finding, results: Results) -> None:
 
 def _clusters(finding: Finding, results: Results) -> None:
     pairs = _pairs(results)
-    finding.rests_on(_spread(pairs))
+    _rest_on_pairs(finding, pairs)
     cpus = len({*pairs["from_cpu"], *pairs["to_cpu"]})
     if cpus < LEAST_CPUS_TO_CLUSTER:
         raise Unresolved(
@@ -267,7 +270,7 @@ def _clusters(finding: Finding, results: Results) -> None:
         raise Unresolved("The pairs suggest groups, but the intervals inside and between them overlap.")
     inside_ns, between_ns = _inside_and_between(_matrix(pairs), found.groups)
     finding.resolve(
-        f"{len(found.groups)}: {inside_ns} ns inside, {between_ns} ns between",
+        f"{len(found.groups)} groups: {inside_ns} ns inside, {between_ns} ns between",
         f"Of the {cpus} CPUs measured, these form groups: {' | '.join(map(format_cpus, found.groups))}.",
         groups=[list(group) for group in found.groups],
         within_ns=found.within_ns,

@@ -82,8 +82,13 @@ def _figure(summary: pd.DataFrame) -> Figure:
             if level.size_bytes and level.size_low_bytes and level.size_high_bytes:
                 axes.axvspan(level.size_low_bytes, level.size_high_bytes, color="#E69F00", alpha=0.18, lw=0)
                 text += f"\n{level.size_text}"
-            middle = (level.first_bytes * level.last_bytes) ** 0.5
-            annotate_at(axes, text, (middle, level.latency_ns), (0, 12), ha="center", va="bottom")
+            middle = (level.first_bytes * level.last_bytes) ** 0.5, level.latency_ns
+            if level.name in ("L1", "L2"):  # later plateaus are short, and have room only below
+                annotate_at(axes, text, middle, (0, 12), ha="center", va="bottom")
+            else:
+                annotate_at(
+                    axes, text, middle, (0, -12), ha="left" if level.size_bytes else "center", va="top"
+                )
         if axes.patches:
             axes.patches[0].set_label("measured end of a cache")
         axes.margins(y=0.18)

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from membench.analysis.finding import BETWEEN_CORES, USE_SURVEY_POINTS, Chart, Finding, Unresolved
-from membench.analysis.results import Results, estimate, ratio, require_trusted
+from membench.analysis.ratios import estimate, ratio
+from membench.analysis.results import Results, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import node_axis, size_axis
 from membench.engine.experiment import Effort, Experiment, Threads

@@ -6,7 +6,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from membench.analysis.finding import CACHES, USE_SURVEY_POINTS, Chart, Finding, Unresolved
-from membench.analysis.results import Results, ratio, require_narrow, require_trusted
+from membench.analysis.ratios import ratio
+from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
 from membench.engine.axes import Count, size_axis
 from membench.engine.experiment import Effort, Experiment, Threads

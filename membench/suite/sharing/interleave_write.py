@@ -5,8 +5,9 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from membench.analysis.finding import ADVICE, HARMLESS, HARMLESS_AT_WORST, Chart, Finding, Unresolved
+from membench.analysis.ratios import Estimate
 from membench.analysis.reported_caches import reported_caches
-from membench.analysis.results import Estimate, Results, ratio_points, ratios_along, require_trusted
+from membench.analysis.results import Results, ratio_points, ratios_along, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import Bytes
 from membench.engine.cpu import kernels
@@ -84,8 +85,8 @@ def _survey_runs(machine: Machine) -> list[Options]:
     rows = min(max(default_site(machine).l2 // (2 * widest), 16), 128)
     return [
         {"width": geometric_range(32, widest), "rows": rows},
-        # Per-thread accumulators. Stores to a single one merge in the store buffer, which hides the sharing.
-        {"case": "partitioned,interleaved", "width": "8..256", "rows": 4},
+        # Per-thread accumulators. Stores to only a few merge in the store buffer, which hides the sharing.
+        {"case": "partitioned,interleaved", "width": "8..256", "rows": MOST_ROWS_OF_HOT_DATA},
     ]
 
 

@@ -14,7 +14,8 @@ from membench.analysis.finding import (
     Unresolved,
     rounded,
 )
-from membench.analysis.results import Results, estimate, ratio, require_trusted
+from membench.analysis.ratios import estimate, ratio
+from membench.analysis.results import Results, require_trusted
 from membench.analysis.sweeps import where
 from membench.engine.axes import Axis, Count, size_axis
 from membench.engine.cpu import kernels
@@ -157,9 +158,10 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
     least, most = int(good["gap"].min()), int(good["gap"].max())
     finding.mark((least, most))
     span = f"{least} to {most}" if least < most else str(least)
+    arriving = f"{'at least ' if least < most else ''}{good['resident'].min():.0%}"
     detail = (
-        f"At a gap of {span}, at least {good['resident'].min():.0%} of the lines prefetched from memory "
-        f"arrive in the cache, at up to {estimate(best)} GB/s."
+        f"At a gap of {span}, {arriving} of the lines prefetched from memory arrive in the cache, "
+        f"at up to {estimate(best)} GB/s."
     )
     if (burst := points.iloc[0])["gap"] < least:
         detail += f" At a gap of {burst['gap']}, {burst['resident']:.0%} arrive, at {estimate(burst)} GB/s."

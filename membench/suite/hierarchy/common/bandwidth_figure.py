@@ -62,7 +62,7 @@ def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
             axes, rows, f"{' and '.join(present) or name}, {team}", "working set per thread", None
         )
         axes.set_yticks([], minor=True)
-        mark_reported(axes, rows, reported_shares(summary, int(rows["threads"].iloc[0])), top=True)
+        mark_reported(axes, rows, reported_shares(summary, int(rows["threads"].iloc[0])))
         axes.legend(fontsize=8, loc="lower left", frameon=False)
     low, high = cells[0].get_ylim()
     cells[0].set_ylim(low / 2.5, high * 1.5)  # room for the legends and the marks

@@ -12,9 +12,11 @@ from membench.analysis.finding import (
     Unresolved,
     rounded,
 )
-from membench.analysis.results import Results, estimate, ratios_along, require_trusted
+from membench.analysis.ratios import estimate
+from membench.analysis.results import Results, ratios_along, require_trusted
 from membench.analysis.sweeps import sweeps, where
 from membench.engine.site import Site
+from membench.lazy import pd
 from membench.machine import Machine
 from membench.machine.ordering import SPREAD
 from membench.schema.units import KiB, MiB, format_size, geometric_range
@@ -114,7 +116,11 @@ def _streaming_stores(finding: Finding, results: Results) -> None:
     detail = (
         f"On {on} at {format_size(largest)}, streaming is {gains[largest]} times as fast as plain stores."
     )
-    crowd = _streaming_on_most_threads(results, threads)
+    crowd = ""
+    if len(on_most := _on_most_threads(results, threads)):
+        finding.rests_on(points, on_most)
+        size_each, gain = max(ratios_along(on_most, "size_bytes", *cases).items())
+        crowd = f" On {on_most['threads'].iloc[0]} threads at {format_size(size_each)} each, {gain} times."
     if gains[largest].high < LEAST_GAIN:
         answer, size = f"at no size up to {format_size(largest)} on {on}", None
     elif gains[largest].low > 1 and gains[largest].value >= LEAST_GAIN:
@@ -129,12 +135,11 @@ def _streaming_stores(finding: Finding, results: Results) -> None:
     finding.resolve(answer, detail + crowd, from_bytes=size, threads=threads, speedup=gains[largest].value)
 
 
-def _streaming_on_most_threads(results: Results, threads: int) -> str:
+def _on_most_threads(results: Results, threads: int) -> pd.DataFrame:
     """One core is limited by its write buffers, and many by memory, where saving the read pays more."""
     points = where(results.points("bandwidth"), case=("write-stream", "write"))
     for rows in sweeps(points[points["threads"] == points["threads"].max()], ["size_bytes", "case"])[:1]:
-        if rows["threads"].iloc[0] > threads and rows["size_bytes"].duplicated().any():
-            size, gain = max(ratios_along(rows, "size_bytes", "write-stream", "write").items())
-            if gain.low > 0:
-                return f" On {rows['threads'].iloc[0]} threads at {format_size(size)} each, {gain} times."
-    return ""
+        pair = where(rows, size_bytes=rows["size_bytes"].max())
+        if rows["threads"].iloc[0] > threads and len(pair) == 2 and pair["low"].notna().all():
+            return pair
+    return points.iloc[:0]

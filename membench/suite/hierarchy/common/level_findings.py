@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 from membench.analysis.finding import CACHES, Chart, Finding, Unresolved, rounded
 from membench.analysis.levels import Hierarchy, Level, find_levels
+from membench.analysis.ratios import Estimate, estimate
 from membench.analysis.reported_caches import reported_caches
-from membench.analysis.results import Estimate, Results, estimate, require_narrow, require_trusted
+from membench.analysis.results import WIDEST_INTERVAL, Results, require_narrow, require_trusted
 from membench.lazy import np, pd
 from membench.schema.units import MiB, exact_size, format_size
 
@@ -104,12 +105,16 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
     says = f"{device.reporter} reports {format_size(reported)}." if reported else ""
     finding.values = {"reported_bytes": reported}
     level = _require_level(curve, name, says)
-    plateau, latency = curve.plateau(level), curve.latency(level)
+    latency = curve.latency(level)
     values = {"latency_ns": latency.value, "latency_low_ns": latency.low, "latency_high_ns": latency.high}
     answer = [f"{rounded(latency.value)} ns"]
     detail = [f"A dependent load takes {latency} ns."]
     marked = (level.size_low_bytes or level.first_bytes, level.size_high_bytes or level.last_bytes)
-    finding.rests_on(plateau)
+    # Its size is read from the points at which latency climbs, and its latency from those before.
+    used = curve.points[
+        curve.points["size_bytes"].between(level.first_bytes, max(marked[1], level.last_bytes))
+    ]
+    finding.rests_on(used)
     finding.mark(marked)
 
     if level.size_bytes:
@@ -120,16 +125,17 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
         if reported and 2 * level.size_bytes < reported and marked[1] < reported and not device.is_gpu:
             detail.insert(1, "One thread gets much less than that, as happens when others share the cache.")
         sizes = {"size_bytes": level.size_bytes, "size_low_bytes": marked[0], "size_high_bytes": marked[1]}
+        sizes["size_is_range"] = level.size_text != format_size(level.size_bytes)
         values = {**sizes, "reported_bytes": reported, **values}  # type: ignore[dict-item]
     try:
         point = _best_inside(device.reads_inside(results, curve, level), level)
-        finding.rests_on(plateau, point)
         require_trusted(point)
         rate = estimate(point.iloc[0])
         require_narrow("It", rate, "GB/s")
     except Unresolved as reason:
         detail.append(f"Its bandwidth is not resolved here. {reason}")
     else:
+        finding.rests_on(used, point)
         answer.append(f"{rounded(rate.value)} GB/s")
         detail.append(f"{device.reader} reads {format_size(point['size_bytes'].iloc[0])} at {rate} GB/s.")
         values["read_gb_per_s"] = rate.value
@@ -149,10 +155,12 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
         raise _no_clear_plateau(cause, curve)
     require_trusted(curve.plateau(level), share=MOST_OF_A_PLATEAU)
     latency = curve.latency(level)
-    for neighbour in levels[max(levels.index(level) - 1, 0) : levels.index(level) + 2]:
-        other = curve.latency(neighbour)
-        if neighbour is not level and other.low <= latency.high and latency.low <= other.high:
-            raise Unresolved(f"Its latency, {latency} ns, overlaps that of {neighbour.name}. {says}".strip())
+    # A neighbour's own noise, as a shared L3 has, says nothing against this level.
+    for other in levels:
+        if other is not level and latency.low <= other.latency_ns <= latency.high:
+            raise Unresolved(f"Its latency, {latency} ns, cannot be told from {other.name}'s. {says}".strip())
+    if not latency.high <= WIDEST_INTERVAL * latency.low:
+        raise Unresolved(f"Its latency varies too much between rounds: {latency} ns. {says}".strip())
     if name != "memory":
         if not (level.size_low_bytes and level.size_high_bytes):
             raise _curve_too_short(

@@ -34,10 +34,13 @@ def matrix_panels(
     return figure, panels
 
 
-def mark_reported(axes: Axes, rows: pd.DataFrame, sizes: Mapping[int, int], top: bool = False) -> None:
-    first, last = rows["size_bytes"].min(), rows["size_bytes"].max()
-    inside = {f"L{level} reported": size for level, size in sizes.items() if first <= size <= last}
-    mark_sizes(axes, inside, top)
+def mark_reported(axes: Axes, rows: pd.DataFrame, sizes: Mapping[int, int]) -> None:
+    """Each label stands at the edge that is farther from the curve."""
+    curve = rows.groupby("size_bytes")["value"].max().dropna()
+    middle = (curve.min() * curve.max()) ** 0.5
+    for level, size in sizes.items():
+        if curve.index.min() <= size <= curve.index.max():
+            mark_sizes(axes, {f"L{level} reported": size}, top=curve[curve.index <= size].iloc[-1] < middle)
 
 
 def mark_sizes(axes: Axes, sizes: Mapping[str, int], top: bool = False) -> None:
