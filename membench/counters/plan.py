@@ -118,14 +118,14 @@ def plan_counters(names: str | Iterable[str], machine: Machine, cpus: Iterable[i
 
 
 @contextlib.contextmanager
-def pmu_held_open(machine: Machine) -> Iterator[None]:
+def pmu_held_open(names: Iterable[str], machine: Machine) -> Iterator[None]:
     """Linux sets up the PMUs of all CPUs when the first event opens, and undoes that when the last closes.
 
     This event is never enabled, so it takes no counter.
     """
     with contextlib.ExitStack() as stack:
         (pmu,) = find_pmus(machine, machine.allowed_cpus[:1])
-        if cycles := pmu.counter("cycles"):
+        if parse_names(names) and (cycles := pmu.counter("cycles")):
             with contextlib.suppress(OSError):  # the plan gives the reason
                 stack.callback(os.close, syscall.open_event(cycles.events[0], tid=0, leader=-1))
         yield

@@ -109,6 +109,7 @@ class CpuBackEnd:
 
     @contextlib.contextmanager
     def open(self, request: Request) -> Iterator[Producer]:
+        from membench.counters import pmu_held_open
         from membench.engine.cpu.memory_policy import threads_exempt_from_balancing
         from membench.engine.cpu.producer import CpuProducer
 
@@ -116,6 +117,7 @@ class CpuBackEnd:
         patience = Patience(len(request.points) * request.effort.rounds, request.max_time)
         with (
             threads_exempt_from_balancing(request.machine),
+            pmu_held_open(counters, request.machine),
             CpuProducer(request.machine, request.effort, counters, patience) as producer,
         ):
             yield producer
