@@ -20,6 +20,7 @@ from membench.machine.reserved_pages import free_reserved_pages
 from membench.native_library import library
 from membench.schema.isas import VECTOR_ISAS
 from membench.schema.units import counted, format_cpus, format_size
+from membench.schema.warnings import WARNINGS
 
 _MATRIX_FEATURES = (
     "avx512_bf16",
@@ -95,6 +96,8 @@ def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
     yield "Host", f"{machine.host}{'' if machine.live else ' (a capture)'}"
     guest = ", virtual machine" if "hypervisor" in machine.features else ""
     yield "Processor", f"{machine.model_name} ({machine.arch}{guest})"
+    if machine.under_gvisor:
+        yield "Sandbox", WARNINGS["gvisor"].meaning
     layout = f"{counted(summary['cores'], 'core')} in {counted(summary['packages'], 'package')}"
     yield "CPUs", f"{len(machine.cpus)} online ({summary['online_cpus']}), {layout}"
     quota = f"a quota of {machine.cpu_quota:g} CPUs" if machine.cpu_quota else "no quota"

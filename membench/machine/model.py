@@ -17,6 +17,7 @@ from membench.machine.topology import Cache, Cpu, Node
 from membench.schema.units import KiB, format_cpus
 
 _THP_DIR = "sys/kernel/mm/transparent_hugepage"
+_GVISOR_BUILD_DATE = "#1 SMP Sun Jan 10 15:06:54 PST 2016"  # the same in all its releases
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class Machine:
     signatures: Mapping[int, Signature] = field(compare=False, repr=False)
     memory_policy: str | None = None  # the process's own, from numactl, such as "interleave:0-1"
     binding_notice: str | None = None  # the cause and the cure, if OpenMP narrowed the allowed CPUs
+    under_gvisor: bool = False  # a sandbox that only pretends to pin threads
 
     def cpu(self, cpu: int) -> Cpu:
         return self._cpus_by_id[cpu]
@@ -217,6 +219,7 @@ def read_machine(sysroot: Path | None = None) -> Machine:
         signatures=cpuinfo.signatures if arch == cpuinfo.arch else {},
         memory_policy=policy,
         binding_notice=openmp.binding_notice() if live and restriction != online else None,
+        under_gvisor=read_text(root / "proc/version").endswith(_GVISOR_BUILD_DATE),
     )
 
 

@@ -50,6 +50,12 @@ _TABLE = (
         biases=True,
     ),
     WarningKind(
+        "gvisor",
+        "the gVisor sandbox neither pins threads nor shows when they lose their CPU",
+        "run outside it",
+        biases=True,
+    ),
+    WarningKind(
         "not-together",
         "the threads never ran at the same time, so there is no value",
         "stop other work, and run again",

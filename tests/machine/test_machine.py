@@ -240,3 +240,16 @@ def test_cpuid_agrees_with_the_kernel_and_cpuinfo_stands_in_for_it(monkeypatch):
     unnamed = {"prefetch_ctl_msr", "amx_fp16"}
     assert from_library - unnamed == from_kernel & known - unnamed
     assert not native.mb_has_feature(b"no such feature")
+
+
+@pytest.mark.parametrize(
+    ("version", "expected"),
+    [
+        ("4.4.0 #1 SMP Sun Jan 10 15:06:54 PST 2016", True),
+        ("4.19.0-gvisor #1 SMP Sun Jan 10 15:06:54 PST 2016", True),
+        ("4.4.0 (gcc version 5.4.0) #1 SMP Mon Apr 18 18:33:37 UTC 2016", False),
+    ],
+)
+def test_gvisor_is_recognised(tmp_path, version, expected):
+    tree = Sysroot(tmp_path).cores([0]).write({"proc/version": f"Linux version {version}"})
+    assert tree.read().under_gvisor == expected

@@ -50,7 +50,8 @@ class Evidence:
             "preempted": lost_cpu & (not self._throttled),
             "core-shared": self._saw(witness.SHARED_CORE, [t for t in threads if t not in beside_teammate]),
             "page-faulted": self._saw(witness.FAULTED, threads),
-            "migrated": self._saw(witness.MIGRATED, threads),
+            "migrated": self._saw(witness.MIGRATED, threads) & (not self._machine.under_gvisor),
+            "gvisor": self._machine.under_gvisor,
             # A quota stops the threads, which shows; heat only slows them, so any sample may be hit.
             "throttled": self._throttled & (lost_cpu if lost_cpu.any() else True),
             "no-huge-pages": self._arena.layout.huge and not granted,

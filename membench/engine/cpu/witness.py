@@ -99,8 +99,10 @@ class Watch:
     def witnesses(self, cpus: tuple[int, ...], plan: Plan) -> list[Witness]:
         if cpus not in self._can_be_shared:
             self._can_be_shared[cpus] = [can_be_shared(self._machine, cpu, cpus) for cpu in cpus]
+        # Under gVisor, CPU time moves in steps of 10 ms, so every thread seems to sleep.
+        may_sleep = plan.may_sleep or self._machine.under_gvisor
         return [
-            new_witness(cpu, self._least_width(cpu) if judged else 0, plan.may_fault, plan.may_sleep)
+            new_witness(cpu, self._least_width(cpu) if judged else 0, plan.may_fault, may_sleep)
             for cpu, judged in zip(cpus, self._can_be_shared[cpus], strict=True)
         ]
 

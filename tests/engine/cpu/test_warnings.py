@@ -66,6 +66,15 @@ def test_only_the_sample_that_lost_its_cpu_is_marked():
     assert not having(membench.summarize(samples), "preempted").any()
 
 
+def test_under_gvisor_one_warning_replaces_the_false_ones(machine):
+    """There a thread's CPU time stands still, as it does in a sleep."""
+    plan = Plan([Phase([python_step(lambda: time.sleep(0.001))], timed=True)], samples=9)
+    sandbox = replace(machine, under_gvisor=True)
+    samples = run_request(make_request(experiment(lambda point: plan), {"rounds": 1}, sandbox))
+    assert having(samples, "gvisor").all()
+    assert not having(samples, "preempted").all()
+
+
 def test_a_rising_throttle_count_marks_samples_throttled(machine, monkeypatch):
     assert not having(membench.run(experiment(writing)), "throttled").all()
     periods = itertools.count()
