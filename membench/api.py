@@ -46,7 +46,7 @@ def plot_summary(summary: pd.DataFrame, experiment: Experiment | None = None) ->
     from membench.present import figures
 
     drawn = []
-    for name, part in suite.by_experiment(summary):
-        declared = experiment or suite.find(name)
+    for _, part in suite.by_experiment(summary):
+        declared = experiment or suite.declaration_of(part)
         drawn.append(declared.figure(part) if declared and declared.figure else figures.any_result(part))
     return drawn[0] if len(drawn) == 1 else figures.stacked(drawn)

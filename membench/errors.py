@@ -6,6 +6,8 @@ TYPE_CHECKING = False  # as in __init__.py
 if TYPE_CHECKING:
     from typing import Any
 
+REGRESSED = 4  # the exit status of a comparison that found something worse
+
 
 class MembenchError(Exception):
     """Something failed that is neither bad input nor a limit of this machine."""

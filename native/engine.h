@@ -54,6 +54,8 @@ typedef struct mb_team mb_team;
 MB_EXPORT mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done, int stay_awake);
 MB_EXPORT int32_t mb_team_tid(const mb_team *team, int64_t thread);
 MB_EXPORT void mb_team_start(mb_team *team, mb_program *program);
+/* How many barriers the team has passed, which shows whether it is getting on. */
+MB_EXPORT int32_t mb_team_barriers(mb_team *team);
 /* Ends the running program as soon as its kernels return. The team runs no other afterwards. */
 MB_EXPORT void mb_team_cancel(mb_team *team);
 MB_EXPORT void mb_team_destroy(mb_team *team);

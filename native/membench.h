@@ -26,6 +26,16 @@ typedef uint64_t mb_kernel(const mb_args *args);
 /* MB_KERNEL(name) { ... } defines a kernel, whose argument block is `args`. */
 #define MB_KERNEL(name) MB_EXPORT uint64_t name(__attribute__((unused)) const mb_args *args)
 
+/* Under `membench kernel`: a buffer or parameter by the name that it was given, in any order.
+ * membench defines each name's slot, as in -DMB_BUFFER_x=0 and -DMB_PARAMETER_distance=2. */
+#define MB_BUFFER(name) (args->p[MB_BUFFER_##name])
+#define MB_BYTES(name) (args->n[MB_BUFFER_##name])
+#define MB_COUNT(name, type) (args->n[MB_BUFFER_##name] / (int64_t)sizeof(type))
+#define MB_PARAMETER(name) (args->n[MB_PARAMETER_##name])
+/* Under `membench kernel`: the calling thread's number, from 0, and how many there are. */
+#define MB_THREAD (args->n[MB_INTEGERS - 2])
+#define MB_THREADS (args->n[MB_INTEGERS - 1])
+
 /* Keeps the compiler from moving or merging memory accesses across this point. */
 #define MB_COMPILER_BARRIER() __asm__ volatile("" ::: "memory")
 

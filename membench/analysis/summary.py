@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis import selection
+from membench.analysis import pairs, selection
 from membench.analysis.intervals import LEAST_CLEAN_ROUNDS, LEAST_ROUNDS, median_interval, rank_intervals
 from membench.analysis.ratios import Rounds
 from membench.counters.names import counter_columns
@@ -74,7 +74,7 @@ def round_values(samples: pd.DataFrame) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class _Measured:
-    """Points and rounds are numbered in order of first appearance. All but `clean_share` is by round."""
+    """Points and rounds are numbered in order of first appearance. Most arrays are by round."""
 
     keys: list[str]
     first_row_of_point: Array
@@ -86,6 +86,7 @@ class _Measured:
     pooled: Array  # counted, or disturbed but in the same placement
     warned: dict[str, Array]
     clean_share: Array
+    by_sample: pd.DataFrame  # those that could be paired
 
     @property
     def points(self) -> int:
@@ -119,6 +120,7 @@ def _summary(samples: pd.DataFrame, measured: _Measured) -> pd.DataFrame:
         "warnings": _point_warnings(samples, measured),
         "clean_share": measured.clean_share,
     }
+    columns |= pairs.paired_columns(samples, measured.keys, measured.by_sample, columns)
     if "variant" in samples:
         columns["variant"] = _variants(samples["variant"], measured)
     columns |= {
@@ -220,6 +222,7 @@ def _measure(samples: pd.DataFrame) -> _Measured:
 
     point_of_sample = point[first_row_of_sample]
     undisturbed = ~np.any([flags.get(name, none) for name in SETTING_ASIDE], axis=0)
+    by_sample = {"row": first_row_of_sample, "point": point_of_sample, "value": values["value"]}
     return _Measured(
         keys,
         _first_rows(point),
@@ -231,6 +234,7 @@ def _measure(samples: pd.DataFrame) -> _Measured:
         pooled=counted | (round_harm < selection.ELSEWHERE),
         warned=warned,
         clean_share=np.bincount(point_of_sample, undisturbed) / np.bincount(point_of_sample),
+        by_sample=pd.DataFrame(by_sample | {"clean": harm == 0})[harm < selection.ELSEWHERE],
     )
 
 

@@ -13,7 +13,7 @@ from membench.cli.reporting import note, print_evidence, print_summary, progress
 from membench.cli.saving import Destination
 from membench.engine.axes import Axis
 from membench.engine.experiment import Experiment
-from membench.errors import Interrupted
+from membench.errors import REGRESSED, Interrupted
 
 if TYPE_CHECKING:
     from membench.engine.request import Request
@@ -130,3 +130,5 @@ def _measure(request: Request, destination: Destination, output_format: str) -> 
         destination.save_plot(saved, lambda: plot_summary(summary, request.experiment))
     finally:
         print_summary(summary, output_format, request.experiment)
+    if request.experiment.has_regressed and request.experiment.has_regressed(summary):
+        click.get_current_context().exit(REGRESSED)

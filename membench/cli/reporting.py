@@ -78,8 +78,8 @@ def print_summary(summary: pd.DataFrame, output_format: str, experiment: Experim
     if output_format != "table":
         print_frame(summary.drop(columns="by_round", errors="ignore"), output_format)
         return
-    for index, (name, part) in enumerate(suite.by_experiment(summary)):
-        said = summary_readout(part, experiment or suite.find(name))
+    for index, (_, part) in enumerate(suite.by_experiment(summary)):
+        said = summary_readout(part, experiment or suite.declaration_of(part))
         _print_wrapped(said.heading, gap=index > 0)
         click.echo()
         print_frame(said.table, "table")

@@ -13,6 +13,8 @@ from membench.schema.units import KiB, format_size, geometric_range, parse_size
 if TYPE_CHECKING:
     from membench.engine.site import Site
 
+MOST_POINTS = 20_000
+
 Values = Sequence[Any] | Callable[["Site"], Sequence[Any]]
 _MOST_NODE_ID = 1023  # Linux's limit
 
@@ -68,7 +70,10 @@ class Axis:
 
 @dataclass(frozen=True)
 class Count(Axis):
-    """Whole numbers. A range a..b doubles from a to b, `per_doubling` values at a time, or counts by one."""
+    """Whole numbers. A range a..b doubles from a to b, `per_doubling` values at a time, or counts by one.
+
+    A range a..b:step goes up in equal steps.
+    """
 
     least: int = 1
     most: int = 1 << 31
@@ -81,19 +86,27 @@ class Count(Axis):
         return "N,..."
 
     def _parse_item(self, item: str) -> list[Any]:
-        ends = [self._checked(self._parse_number(end)) for end in item.split("..", 1)]
+        span, colon, step = item.partition(":") if ".." in item else (item, "", "")
+        ends = [self._checked(self._parse_number(end)) for end in span.split("..", 1)]
         if ends[0] > ends[-1]:
             raise BadInput(f"the range {item} runs backwards: put the smaller end first")
+        if colon:
+            return self._in_steps(ends[0], ends[-1], self._parse_number(step))
         if self.consecutive:
             return list(range(ends[0], ends[-1] + 1))
         return geometric_range(ends[0], ends[-1], self.per_doubling, self._grain(ends[0]))
+
+    def _in_steps(self, first: int, last: int, step: int) -> list[int]:
+        if step <= 0 or (last - first) // step >= MOST_POINTS:
+            raise BadInput(f"a range's step must be positive, and give at most {MOST_POINTS:,} values")
+        return [self._checked(value) for value in range(first, last + 1, step)]
 
     def _grain(self, first: int) -> int:
         return self.multiple
 
     def _parse_number(self, text: str) -> int:
         if not re.fullmatch(r"-?\d{1,20}", text.strip(), re.ASCII):
-            raise BadInput(f"{text!r} is not a whole number: write it like 8, 1,2,4 or 1..16")
+            raise BadInput(f"{text!r} is not a whole number: write it like 8, 1,2,4, 1..16 or 0..64:8")
         return int(text)
 
     def _checked(self, value: int) -> int:

@@ -112,8 +112,14 @@ class Collector:
         warnings = _column(groups, "warnings", lengths) + np.repeat(marks, lengths)
         return frame.assign(warnings=warnings.str.removeprefix("ok;"))
 
+    def points_of(self, row_numbers: Sequence[int]) -> set[Planned]:
+        """Of rows of the `frame`."""
+        lengths = [sum(np.size(rows["time_ns"]) for rows in of_point) for of_point in self._rows.values()]
+        points = list(self._rows)
+        return {points[at] for at in np.unique(np.searchsorted(np.cumsum(lengths), row_numbers, "right"))}
+
     def _labels(self, rows: Rows) -> Labels:
-        return tuple(rows.get(label) for label in self._request.experiment.labels)
+        return tuple(rows.get(label) for label in ("case", *self._request.experiment.labels))
 
 
 def _clean_costs(rows: Rows) -> list[float]:

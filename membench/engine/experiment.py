@@ -41,6 +41,16 @@ class Effort:
     steady_seconds: float = 100e-6  # least duration of a steady phase
     trial_passes: int = 3  # timings of each variant when the fastest is picked
     span_seconds: float = 0.8  # rounds are spread over at least this long, to see the machine in more moods
+    waits: bool = True  # whether a round goes on for a while in the hope of undisturbed samples
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What further rounds are taken for, in place of the points' own precision."""
+
+    unmet: Callable[[pd.DataFrame], pd.DataFrame]  # of the samples, the rows of points that need more
+    missed: str  # for the note, if time runs out first
+    seconds: float  # without --max-time, further rounds end this long after the start
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +71,10 @@ class Experiment:
     effort: Effort = Effort()
     method: int = 1  # raised when the figures change meaning
     requires: Callable[[Machine], None] | None = None  # raises Unavailable
+    cases_together: bool = False  # one plan labels the steps of all cases; `point.case` lists them, as a,b
+    goal: Goal | None = None
+    record: Callable[[], Mapping[str, Any]] | None = None  # further keys and `notes` for the sidecar
+    has_regressed: Callable[[pd.DataFrame], bool] | None = None  # from the summary; the command exits 4
 
     baseline: Mapping[str, Any] = field(default_factory=dict)  # {"case": "local"}: the table's ratios
     figure: Callable[[pd.DataFrame], Figure] | None = None  # from the summary

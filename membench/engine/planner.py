@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from membench.engine.axes import MOST_POINTS
 from membench.engine.back_end import Footprint
 from membench.engine.experiment import Experiment
 from membench.engine.options import axes_of, back_end_of
@@ -17,7 +18,6 @@ from membench.errors import BadInput, Inapplicable, Unavailable
 from membench.schema.columns import OPTIONAL_AXES
 from membench.schema.units import MiB, format_size, higher_is_better
 
-MOST_POINTS = 20_000
 _OWN_MEMORY_BYTES = 128 * MiB  # pandas, matplotlib and the samples, still to come when planning
 _NOT_SIZES = {"case", "pages", "isa", *OPTIONAL_AXES}
 
@@ -77,6 +77,8 @@ class Planner:
             values = self.asked.get(axis.key) or axis.defaults(site, self.smoke)
             if values or axis in self.experiment.axes:
                 grid[axis.key] = values
+        if self.experiment.cases_together:
+            grid["case"] = [",".join(grid["case"])]
         return grid | {key: [value] for key, value in site.axis_values.items()}
 
     def _fitted(self, site: Site, values: dict[str, Any]) -> Planned:

@@ -14,6 +14,7 @@ from typing import Any
 from membench import __version__
 from membench.engine.back_end import Producer
 from membench.engine.collector import Collector
+from membench.engine.experiment import Goal
 from membench.engine.options import MOST_ROUNDS, back_end_of
 from membench.engine.planner import Planned
 from membench.engine.request import MOST_ROWS, Request, rows_per_round
@@ -69,7 +70,12 @@ class _Run:
                 return
             self._pause_until(span * round_id / max(effort.rounds - 1, 1))
             self._round(producer, groups)
-        if request.max_time is not None:
+        if goal := request.experiment.goal:
+            if request.max_time is not None:
+                self._pursue(producer, goal, request.max_time)
+            elif not (fixed_rounds or request.options.get("smoke")):
+                self._pursue(producer, goal, goal.seconds)
+        elif request.max_time is not None:
             if self._further_rounds(producer, request.max_time, MOST_ROUNDS, self._collector.is_imprecise):
                 self._notes.append(f"every point was precise to 1% after {self._elapsed:.1f} s of --max-time")
         elif not (fixed_rounds or request.options.get("smoke")):
@@ -77,6 +83,19 @@ class _Run:
             lacking = self._collector.lacks_clean_rounds
             self._further_rounds(producer, max(until, _SHORT_RUN_SECONDS), 4 * effort.rounds, lacking)
             self._further_rounds(producer, until, 2 * effort.rounds, self._collector.is_noisy)
+
+    def _pursue(self, producer: Producer, goal: Goal, until: float) -> None:
+        """Looks after every half as many rounds again: each look costs time, and is a chance to err."""
+        while (samples := self.samples(partial=False)) is not None:
+            if not (unmet := self._collector.points_of(goal.unmet(samples).index.tolist())):
+                return
+            before = self._rounds
+            self._further_rounds(
+                producer, until, min(before + before // 2 + 1, MOST_ROUNDS), unmet.__contains__
+            )
+            if self._rounds == before:
+                self._notes.append(f"after {self._elapsed:.1f} s, {goal.missed}")
+                return
 
     def _further_rounds(
         self, producer: Producer, until: float, most_rounds: int, needs_more: Callable[[Planned], bool]
@@ -142,6 +161,7 @@ class _Run:
         request = self._request
         versions = {"membench": __version__, "python": platform.python_version()}
         versions |= {"numpy": np.__version__, "pandas": pd.__version__}
+        recorded = dict(request.experiment.record()) if request.experiment.record else {}
         return {
             "schema": SCHEMA,
             "run": run_id,
@@ -151,11 +171,12 @@ class _Run:
             "partial": partial,
             "command": ["membench", *sys.argv[1:]] if _is_command_line() else None,
             "options": {key: _plain(value) for key, value in request.options.items()},
-            "notes": self._notes,
+            "notes": [*self._notes, *recorded.pop("notes", ())],
             "versions": versions,
             "compiler": None,  # unless the producer names one
             "machine": request.machine.describe(),
             **self.described,
+            **recorded,
         }
 
 

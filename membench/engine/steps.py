@@ -57,6 +57,9 @@ class Part:
     def address(self) -> int:
         return self.buffer.address + self.offset
 
+    def part(self, offset: int, size: int) -> Part:
+        return Part(self.buffer, self.offset + offset, size)
+
     def array(self, dtype: DTypeLike = "uint8") -> NDArray[Any]:
         """A view of the memory; it must not outlive the `prepare` or `check` that took it."""
         memory = (ctypes.c_char * self.size).from_address(self.address)
@@ -86,6 +89,7 @@ class Step:
     background: bool = False  # repeat until the phase's other steps end; gives no rows
     labels: Mapping[str, Any] = field(default_factory=dict)  # identifying columns of this step's rows
     involves: Sequence[int] = ()  # the threads whose troubles warn this step's rows; by default all
+    derive: Derive | None = None  # as the plan's, for this step's rows alone
 
     def __post_init__(self) -> None:
         if len(self.pointers) > MOST_POINTERS or len(self.integers) > MOST_INTEGERS or self.calls < 1:
@@ -127,6 +131,7 @@ class Timing:
 
 
 Timings = Mapping[tuple[Phase, int], Timing]  # by phase and thread
+Derive = Callable[[Timings, int], Mapping[str, Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -143,7 +148,7 @@ class Plan:
     prepare: Callable[[], None] | None = None
     check: Callable[[Timings], None] | None = None  # raises CheckFailed
     # Further columns of a thread's rows, one value per sample; may replace `bytes` and `ops`.
-    derive: Callable[[Timings, int], Mapping[str, Any]] | None = None
+    derive: Derive | None = None
     release: Callable[[], None] | None = None  # undoes `prepare`
     warm_up: bool = True  # False where `setup` warms everything, or a pass can happen only once
     samples: int | None = None  # per round; by default as many as fit the experiment's effort
@@ -156,6 +161,7 @@ class Plan:
     may_fault: bool = False  # page faults in a timed step are part of what it measures
     may_sleep: bool = False  # so is time that a thread spends blocked, as on a mutex
     warm_calls: int = 1  # calls of a steady phase that it takes to bring its data back into the caches
+    hang_seconds: float | None = None  # a phase that lasts this long ends the run with an error
 
     def __post_init__(self) -> None:
         for phases in (self.phases, self.setup, self.finish):

@@ -117,7 +117,8 @@ def terminal_table(
         names = (
             value if isinstance(value, str) else describe(axis, value) for axis, value in baseline.items()
         )
-        table.insert(list(table).index("unit"), f"vs {', '.join(names)}", ratios)
+        if set(ratios) != {"1"}:
+            table.insert(list(table).index("unit"), f"vs {', '.join(names)}", ratios)
     same = [c for c in point_columns(summary) if c != "case" and summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same]
     if "rounds" in summary:

@@ -21,6 +21,9 @@ OPTIONAL_AXES = {"prefetchers": None, "placement": "compact", "memory_node": Non
 WITNESSED = ("measured_ghz", "core_width", "crossing_ns")
 KNOWN_METRICS = ("resident", "load_gb_per_s", "huge_share", *WITNESSED)
 PLACEMENT = ("size_bytes", "threads", "pages", "isa")
+# Of samples that were taken in turns: the source and case of a row's baseline, where they are not its own,
+# and the least change that counts.
+PAIRING = ("baseline_source", "baseline_case", "verdict_threshold")
 ORIGIN = ("host", "cpu_model", "method")
 MEASURED = ("round_id", "sample_id", "thread", "start_ns", "time_ns", "bytes", "ops")
 REQUIRED = ("experiment", "case", *MEASURED, "unit", "warnings")

@@ -104,6 +104,22 @@ _TABLE = (
         biases=True,
     ),
     WarningKind(
+        "exceeds-caches",
+        "the warm buffers fit in no cache, so they come from memory",
+        "use a smaller size, or the state untouched",
+    ),
+    WarningKind(
+        "input-changed",
+        "the kernel changes a buffer, and its later calls, which are timed, differ widely from its first",
+        "give that buffer the word restore or fresh",
+        biases=True,
+    ),
+    WarningKind(
+        "code-alignment",
+        "the ratio depends on where in a cache line the linker puts the code, and more time cannot narrow it",
+        "fix the loops' places with --cflags=-falign-loops=64, here and in your own build",
+    ),
+    WarningKind(
         "fits-in-cache",
         "the buffers are too small to be sure of reaching memory",
         "use a larger size, or free memory",

@@ -22,7 +22,7 @@ from membench.storage.sources import read_bytes, source_name, uncompressed_name
 
 TEXT_COLUMNS = (
     *("run", "host", "cpu_model", "experiment", "case", "pages", "isa", "unit", "warnings"),
-    *("variant", "extra_axes", "extra_metrics"),
+    *("variant", "extra_axes", "extra_metrics", "baseline_source", "baseline_case"),
 )
 _KIND = "a file of membench samples"
 _BESIDE = (".json", ".png")

@@ -37,6 +37,13 @@ def find(name: str) -> Experiment | None:
     return import_module(_modules()[name]).EXPERIMENT if name in _modules() else None
 
 
+def declaration_of(summary: pd.DataFrame) -> Experiment | None:
+    """What gives one experiment's saved summary its table, sentence and figure, if that is known."""
+    from membench.suite.user.reading import saved_kernel
+
+    return find(str(summary["experiment"].iloc[0])) or saved_kernel(summary)
+
+
 def experiments() -> dict[str, Experiment]:
     return {name: named(name) for name in sorted(_modules())}
 

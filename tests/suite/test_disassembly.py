@@ -78,9 +78,8 @@ def vector_kernels(isa):
     }
     assert {"read", "write_plain", "write_stream"} <= found.keys()
     # These have tests of their own.
-    return {
-        name: each for name, each in found.items() if not name.startswith(("gemm", "random", "alignment"))
-    }
+    apart = ("gemm", "random", "alignment", "multiply_peak")
+    return {name: each for name, each in found.items() if not name.startswith(apart)}
 
 
 def loads(code, width):
@@ -116,6 +115,15 @@ def test_kernels_over_whole_lines_have_no_narrower_access(built_for, narrower):
     for name, kernel in vector_kernels(built_for).items():
         if name.startswith(("bandwidth", "copy_out")):
             assert not loads(kernel.loops, narrower) + stores(kernel.loops, narrower), name
+
+
+@pytest.mark.parametrize("built_for", WIDTHS)
+def test_the_multipliers_peak_keeps_all_its_chains_in_registers(built_for):
+    multiply = {"sse2": "mulp", "avx2": "vfmadd.*ymm", "avx512": "vfmadd.*zmm", "neon": "fmla"}[built_for]
+    for dtype in ("float32", "float64"):
+        loops = kernels()[f"multiply_peak_{dtype}_{built_for}"].loops
+        assert len(re.findall(f"^{multiply}", loops, re.MULTILINE)) >= 14
+        assert not re.search(r"[XYZ]MMWORD PTR \[r[sb]p|\[sp", loops)
 
 
 def test_no_kernel_became_a_library_call_or_a_string_instruction():

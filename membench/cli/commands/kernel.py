@@ -1,7 +1,9 @@
-"""`membench kernel`: a user's C function under controlled cache states."""
+"""`membench kernel`: a user's C functions under controlled cache states, alone or in pairs."""
 
 from __future__ import annotations
 
+import itertools
+import math
 import re
 from collections.abc import Iterable
 from typing import Any
@@ -10,24 +12,43 @@ import click
 
 from membench.cli.experiment_command import experiment_command
 from membench.engine.cpu.states import STATES
+from membench.engine.experiment import Experiment
 from membench.errors import BadInput
+from membench.schema.units import parse_size
+from membench.suite.user.arguments import Signature
 from membench.suite.user.guarded_call import report_crashes
+from membench.suite.user.kernel_plans import Work
 from membench.suite.user.operands import ELEMENT_BYTES, Integers, Operand
-from membench.suite.user.own_kernel import Work, kernel_experiment
+from membench.suite.user.own_kernel import kernel_experiment
 
-_WORK = re.compile(r"(\d{1,18}(?:\.\d+)?(?:e\d{1,2})?|\.\d+)(x?)", re.ASCII | re.IGNORECASE)
+_NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?"
+_SWITCHES = ("shared", "restore", "fresh", "scratch")
+_SETTINGS = ("index=OTHER", "range=A..B", "offset=N")
 
 
-@click.command("kernel", add_help_option=False, context_settings={"ignore_unknown_options": True})
+class _KernelCommand(click.Command):
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        """Then those of the run, which in a real one depend on the buffers."""
+        super().format_options(ctx, formatter)
+        signature = Signature({"x": Operand()}, (), (), False, None)
+        axes = [*signature.size_axes(), *signature.state_axes()]
+        run = experiment_command(Experiment("kernel", "", {"f": ""}, lambda point: [], axes=axes, isas={}))
+        with formatter.section("Options of the run"):
+            formatter.write_dl(list(filter(None, (option.get_help_record(ctx) for option in run.params))))
+
+
+@click.command("kernel", cls=_KernelCommand, context_settings={"ignore_unknown_options": True})
 @click.option(
     "--buffer",
     "-b",
     "buffers",
     multiple=True,
     metavar="NAME[=SIZE][:WORD...]",
-    help="One for each of args->p, in order; args->n starts with their sizes in bytes. Without a size it "
-    f"takes an equal share of --size. Words: states of its own ({','.join(STATES)}), an element type such as "
-    "float32 (random contents, not zeros), and 'shared' (one for all threads).",
+    help="One for each of args->p, in order. Without a size it takes an equal share of --size. Words: "
+    "states of its own, as in --state; an element type such as float32 (random contents, not zeros); "
+    "restore or fresh (the same or new contents before every sample); index=OTHER or range=A..B (which "
+    "integers); offset=N (bytes past a page boundary); shared (one for all threads); scratch (paired "
+    "functions may leave it different).",
 )
 @click.option("--function", "functions", multiple=True, metavar="NAME,...", help="Default: every MB_KERNEL.")
 @click.option(
@@ -35,53 +56,74 @@ _WORK = re.compile(r"(\d{1,18}(?:\.\d+)?(?:e\d{1,2})?|\.\d+)(x?)", re.ASCII | re
     "parameters",
     multiple=True,
     metavar="NAME=N,...",
-    help="An integer to sweep; these follow the sizes in args->n, then the thread's number and their count.",
+    help="An integer to sweep, for MB_PARAMETER(NAME): 0,4,16, or 1..64 in doublings, or 0..64:8 in steps.",
+)
+@click.option(
+    "--define",
+    "-D",
+    "defines",
+    multiple=True,
+    metavar="NAME=X,...",
+    help="A macro to sweep; a build for each.",
 )
 @click.option("--cflags", default="", metavar="FLAGS", help="Added to -O3 -march=native.")
+@click.option("--bytes", metavar="N|Nx", help="Bytes a call moves, or as 1.5x the buffers' total: GB/s.")
+@click.option("--flops", metavar="N|Nx", help="Flops in a call, or as 0.25x the buffers' bytes: GFLOP/s.")
+@click.option("--ops", metavar="N|Nx", help="Operations in a call, likewise: ns per operation.")
+@click.option("--baseline", metavar="FUNCTION", help="Pair the other functions with this one.")
+@click.option("--precision", metavar="PERCENT", help="Measure until each ratio is this exact. [default: 1%]")
 @click.option(
-    "--bytes", "moved", metavar="N|Nx", help="Bytes a call moves, or as 1.5x the buffers' total: GB/s."
+    "--threshold",
+    metavar="PERCENT",
+    help="The least change that counts. If given, exit 4 on worse. [default: 1%]",
+)
+@click.option("--tolerance", metavar="X|none", help="The relative difference that paired outputs may have.")
+@click.option("--roofline", is_flag=True, help="Measure the bandwidth and compute roofs beside the kernel.")
+@click.option(
+    "--team", is_flag=True, help="The threads cooperate in one call, or the function starts its own."
 )
 @click.option(
-    "--flops", metavar="N|Nx", help="Operations in a call, or as 0.25x the buffers' bytes: GFLOP/s."
+    "--call-limit",
+    type=float,
+    metavar="SECONDS",
+    help="A longer call has hung. [default: 10, and 1 for each 4 MiB]",
 )
-@click.option(
-    "--help", "-h", "helping", is_flag=True, help="Show this, and after a FILE the run's options too."
-)
-@click.argument("rest", nargs=-1, type=click.UNPROCESSED, metavar="FILE [OPTIONS OF ANY EXPERIMENT]")
+@click.argument("rest", nargs=-1, type=click.UNPROCESSED, metavar="FILE... [OPTIONS OF THE RUN]")
 @click.pass_context
-def command(context: click.Context, /, rest: tuple[str, ...], helping: bool, **given: Any) -> None:
-    """Time your own C function with its buffers in each cache state.
+def command(context: click.Context, /, rest: tuple[str, ...], **given: Any) -> None:
+    """Time your own C function in each cache state, or compare two versions of it.
 
     \b
     FILE is C or C++ source, or a shared library:
       #include <membench.h>
-      MB_KERNEL(name) { float *x = args->p[0]; ... return 0; }
+      MB_KERNEL(name) { float *x = MB_BUFFER(x); int64_t n = MB_COUNT(x, float); ... return 0; }
+    Of several files, each function is paired with its namesake in the first.
 
     \b
     membench kernel saxpy.c -b x:float32 -b y:float32:warm --size 64KiB,1MiB
+    membench kernel old.c new.c -b keys:uint32:fresh --threshold 2%
     """
-    if helping:
-        click.echo(context.get_help())
-        if not (rest and given["buffers"]):
-            return
-        click.echo()
-    if not rest or rest[0].startswith("-"):
+    files = list(itertools.takewhile(lambda word: not word.startswith("-"), rest))
+    if not files:
         raise BadInput("the kernel's file comes first: membench kernel FILE.c --buffer NAME ...")
     buffers = _by_name(map(_buffer, given["buffers"]))
     experiment = kernel_experiment(
-        rest[0],
+        files,
         buffers,
-        functions=given["functions"],
         parameters=_by_name(map(_parameter, given["parameters"])),
+        defines=_by_name(_parameter(text if "=" in text else f"{text}=1") for text in given["defines"]),
         flags=given["cflags"],
-        bytes=_work("--bytes", given["moved"], buffers),
+        bytes=_work("--bytes", given["bytes"], buffers),
         flops=_work("--flops", given["flops"], buffers),
+        ops=_work("--ops", given["ops"], buffers),
+        precision=_fraction("--precision", given["precision"]),
+        threshold=_fraction("--threshold", given["threshold"]),
+        tolerance=_tolerance(given["tolerance"]),
+        **{name: given[name] for name in ("functions", "baseline", "roofline", "team", "call_limit")},
     )
     report_crashes()
     run = experiment_command(experiment)
-    with run.make_context(
-        rest[0], [*rest[1:], *(["--help"] if helping else [])], parent=context
-    ) as run_context:
+    with run.make_context(files[0], list(rest[len(files) :]), parent=context) as run_context:
         run.invoke(run_context)
 
 
@@ -89,7 +131,7 @@ def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     named: dict[str, Any] = {}
     for name, value in pairs:
         if name in named:
-            raise BadInput(f"the name {name!r} is taken: give each buffer and parameter its own")
+            raise BadInput(f"the name {name!r} is taken: give each buffer, parameter and macro its own")
         named[name] = value
     return named
 
@@ -97,19 +139,40 @@ def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
 def _buffer(text: str) -> tuple[str, Operand]:
     head, *words = (word.strip() for word in text.split(":"))
     name, equals, size = (part.strip() for part in head.partition("="))
-    words = [word.lower() for word in words]
-    dtypes = [word for word in words if word in ELEMENT_BYTES]
-    states = [word for word in words if word not in (*ELEMENT_BYTES, "shared")]
-    for word in (state.strip() for listed in states for state in listed.split(",")):
-        if word not in STATES:
-            known = f"a state ({', '.join(STATES)}), a type ({', '.join(ELEMENT_BYTES)}) or 'shared'"
-            fix = f"a size goes after '=', as in {name}=1MiB" if word[:1].isdigit() else f"give {known}"
-            raise BadInput(f"--buffer {name}: {word!r} is unknown: {fix}")
-    if len(dtypes) > 1:
-        raise BadInput(f"--buffer {name} has {len(dtypes)} element types: give one")
-    return name, Operand(
-        size if equals else None, states or None, next(iter(dtypes), None), "shared" in words
-    )
+    said: dict[str, Any] = {}
+    states: list[str] = []
+    try:
+        for word in words:
+            key, value = _buffer_word(word, name)
+            if key == "state":
+                states += value
+            elif said.setdefault(key, value) != value:
+                raise BadInput(f"it has 2 {'element type' if key == 'dtype' else key} words: give one")
+        return name, Operand(size if equals else None, states or None, **said)
+    except BadInput as error:
+        raise BadInput(f"--buffer {name}: {error}") from None
+
+
+def _buffer_word(word: str, buffer: str) -> tuple[str, Any]:
+    """A field of Operand, and its value."""
+    key, equals, value = (part.strip() for part in word.partition("="))
+    key = key.lower()
+    if equals and key == "index":
+        return key, value
+    if equals and key == "offset":
+        return key, int(value) if re.fullmatch(r"-?\d{1,9}", value, re.ASCII) else parse_size(value)
+    if equals and key == "range" and (ends := re.fullmatch(r"(-?\d{1,20})\.\.(-?\d{1,20})", value, re.ASCII)):
+        return key, (int(ends[1]), int(ends[2]))
+    if not equals and key in (*_SWITCHES, *ELEMENT_BYTES):
+        return (key, True) if key in _SWITCHES else ("dtype", key)
+    states = [state.strip() for state in word.lower().split(",")]
+    if unknown := [state for state in states if state not in STATES]:
+        known = f"a state ({', '.join(STATES)}), a type ({', '.join(ELEMENT_BYTES)})"
+        fix = f"give {known} or one of {', '.join(_SWITCHES + _SETTINGS)}"
+        if word[:1].isdigit():
+            fix = f"a size goes after '=', as in {buffer}=1MiB"
+        raise BadInput(f"{unknown[0]!r} is unknown: {fix}")
+    return "state", states
 
 
 def _parameter(text: str) -> tuple[str, str]:
@@ -119,16 +182,31 @@ def _parameter(text: str) -> tuple[str, str]:
     return name.strip(), values
 
 
+def _tolerance(text: str | None) -> float | str | None:
+    if text is not None and text.strip().lower() == "none":
+        return "none"
+    return _fraction("--tolerance", text, percent_from=math.inf)
+
+
+def _fraction(option: str, text: str | None, percent_from: float = 1) -> float | None:
+    """As `compare` reads its threshold: without the % sign, a number below 1 is a fraction."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(rf"({_NUMBER})\s*(%?)", text.strip(), re.ASCII | re.IGNORECASE)):
+        raise BadInput(f"{option}: {text!r} is not a share: write it like 2% or 0.02")
+    number = float(match[1])
+    return number / 100 if match[3] or number >= percent_from else number
+
+
 def _work(option: str, text: str | None, buffers: Iterable[str]) -> Work | None:
     if text is None:
         return None
-    match = _WORK.fullmatch(text.strip())
-    if not match:
+    if not (match := re.fullmatch(rf"({_NUMBER})(x?)", text.strip(), re.ASCII | re.IGNORECASE)):
         raise BadInput(
             f"{option}: {text!r} is not an amount: write it like 131072, 2e6, or 1.5x the buffers' bytes"
         )
 
     def amount(n: Integers) -> float:
-        return float(match[1]) * (sum(n[name] for name in buffers) if match[2] else 1)
+        return float(match[1]) * (sum(n[name] for name in buffers) if match[3] else 1)
 
     return amount

@@ -79,7 +79,8 @@ class CpuProducer:
         cpus = tuple(plans[0].cpus or point.cpus)
         self._gather(cpus)
         if not point.smoke:
-            self._patience.earn()
+            if self._effort.waits:
+                self._patience.earn()
             if self._awake.get(cpus) != round_id:
                 self._wake(plans[0])
                 self._awake[cpus] = round_id
@@ -125,7 +126,7 @@ class CpuProducer:
 
     def _run_watched(self, job: Job, plan: Plan) -> Recording:
         witnesses = self._watch.witnesses(self.team.cpus, plan)
-        recording = self.team.run(replace(job, witnesses=witnesses))
+        recording = self.team.run(replace(job, witnesses=witnesses, hang_seconds=plan.hang_seconds))
         self._watch.learn(witnesses)
         self._patience.spend(recording.waited_seconds)
         return recording
@@ -251,8 +252,8 @@ class CpuProducer:
                     for name in counts.keys() & _CLOCK_COUNTERS:  # they ran during the wait for the start
                         counts[name] = np.round(counts[name] * recording.counted_shares[phase, thread])
                     rows |= counts | {"warnings": rows["warnings"] | flags}
-                if plan.derive:
-                    derived = plan.derive(timings, thread)
+                for derive in filter(None, [plan.derive, step.derive]):
+                    derived = derive(timings, thread)
                     rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
                 rows["warnings"] = warning_text(rows["warnings"], len(rows["time_ns"]))
                 all_rows.append(rows)

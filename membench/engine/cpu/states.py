@@ -7,7 +7,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from membench.engine.cpu import kernels
-from membench.engine.site import Point
+from membench.engine.site import MEMORY_TO_CACHE_RATIO, Point
 from membench.engine.steps import Memory, Phase, Step
 from membench.errors import BadInput, Unavailable
 from membench.schema.units import format_size
@@ -18,6 +18,7 @@ STATES = {
     "remote-dirty": "modified in another core's cache",
     "flushed": "in no cache",
     "evicted": "flushed, and all else pushed out of the caches too: code, stack and page tables",
+    "untouched": "left as the previous call left it",
 }
 # No cache holds a buffer of its own full size, since pages do not fill its sets evenly.
 _USABLE_SHARE_OF_L2 = 0.75
@@ -60,6 +61,14 @@ def state_phases(point: Point, placements: Iterable[Placed]) -> list[Phase]:
     phases += _phases(remote, lambda memory: kernels.dirty(memory, point.line))
     phases += _into_l2(point, having("l2"))
     return phases + (warm if fit_l1 else [])
+
+
+def state_warnings(point: Point, placements: Iterable[Placed]) -> list[str]:
+    """For a plan's `warnings`."""
+    warm = [placement for placement in placements if placement.state == "warm"]
+    # The caches in reach are each thread's share, and memory that threads share needs room only once.
+    average = sum(placement.memory.size for placement in _once(warm)) / point.threads
+    return ["exceeds-caches"] if average > point.beyond_caches / MEMORY_TO_CACHE_RATIO else []
 
 
 def state_cpus(point: Point, placements: Iterable[Placed]) -> Sequence[int] | None:

@@ -17,7 +17,7 @@ from membench.engine.cpu.clock import clock
 from membench.engine.cpu.kernels import kernel_address
 from membench.engine.cpu.witness import TESTIMONY, Witness, new_witness
 from membench.engine.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Step, Timing
-from membench.errors import Unavailable
+from membench.errors import CheckFailed, Unavailable
 from membench.lazy import np
 from membench.native_library import library
 from membench.schema.units import format_cpus
@@ -26,6 +26,7 @@ _RECORD_WORDS = 5
 _LONG_PASS_NS = 2e6  # refilling a core's own caches is a small part of so long a pass
 _APART_WORDS = 32  # between two threads' records, so that they share no line
 _CANCEL_WAIT_SECONDS = 0.2
+_LOOKS_AT_A_HANG = 5
 # What a kernel that outlived an interruption may still be using.
 _abandoned: list[object] = []
 
@@ -105,6 +106,7 @@ class Job:
     counters: Sequence[Any] = ()  # by thread, an mb_counters structure
     keep_alive: object = None  # what the kernels use
     witnesses: Sequence[Witness] = ()  # by thread; they are written to
+    hang_seconds: float | None = None
 
 
 class Team:
@@ -183,7 +185,7 @@ class Team:
             lead_ticks=0 if threads == 1 else int((1000 + 20 * threads) * ticks_per_ns),
             long_ticks=int(_LONG_PASS_NS * ticks_per_ns),
         )
-        self._execute(program, (job, records, testimonies, witnesses))
+        self._execute(program, (job, records, testimonies, witnesses), job.hang_seconds)
 
         taken = {key: record[: program.samples_done] for key, record in records.items()}
         counted = {key: record for key, record in taken.items() if record.shape[1] > _RECORD_WORDS}
@@ -195,13 +197,13 @@ class Team:
             program.waited_ticks / ticks_per_ns / 1e9,
         )
 
-    def _execute(self, program: _Program, in_use: object) -> None:
+    def _execute(self, program: _Program, in_use: object, hang_seconds: float | None) -> None:
         """Sleeps, so that no Python competes with the workers, until they finish or a signal comes."""
         finished = select.poll()
         finished.register(self._done, select.POLLIN)
         try:
             _engine().mb_team_start(self._handle, ctypes.byref(program))
-            finished.poll()
+            self._await(finished, hang_seconds)
         except BaseException:
             handle, self._handle = self._handle, None
             _abandoned.append((program, in_use))
@@ -211,6 +213,18 @@ class Team:
                 _abandoned.pop()
             raise
         os.eventfd_read(self._done)
+
+    def _await(self, finished: select.poll, hang_seconds: float | None) -> None:
+        """Looks are counted, so time spent suspended by Ctrl-Z is not."""
+        barriers, fruitless_looks = None, 0
+        while not finished.poll(hang_seconds and 1000 * hang_seconds / _LOOKS_AT_A_HANG):
+            before, barriers = barriers, _engine().mb_team_barriers(self._handle)
+            fruitless_looks = fruitless_looks + 1 if barriers == before else 0
+            if fruitless_looks == _LOOKS_AT_A_HANG:
+                raise CheckFailed(
+                    f"a timed call did not return within {hang_seconds:g} s: look for a wait that depends on "
+                    "what earlier calls left behind, or raise --call-limit"
+                )
 
     def _timing(self, record: NDArray[np.uint64]) -> Timing:
         ticks, ticks_per_ns = record[:, :2].view(np.int64), clock().ticks_per_ns
@@ -242,5 +256,6 @@ def _engine() -> ctypes.CDLL:
     engine.mb_team_create.restype = c_void_p
     engine.mb_team_tid.argtypes = (c_void_p, c_int64)
     engine.mb_team_start.argtypes = (c_void_p, c_void_p)
+    engine.mb_team_barriers.argtypes = (c_void_p,)
     engine.mb_team_cancel.argtypes = engine.mb_team_destroy.argtypes = (c_void_p,)
     return engine

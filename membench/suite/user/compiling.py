@@ -8,6 +8,7 @@ import ctypes
 import functools
 import hashlib
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
+from itertools import filterfalse, pairwise
 from pathlib import Path
 
 from membench.engine.steps import Address
@@ -27,6 +29,11 @@ _COMPILE_FLAGS = ("-O2", "-fPIC", "-fno-semantic-interposition")
 # A missing function is an error now, and a user's `read` or `index` is not taken for the C library's.
 _LINK_FLAGS = ("-shared", "-Wl,-z,defs", "-Wl,-Bsymbolic-functions")
 _KEEP_UNUSED_SECONDS = 30 * 24 * 3600
+# Where in a 64-byte line a linker may put a function. A loop's speed can differ by half between them.
+SHIFTS = (0, 16, 32, 48)
+_PADDING = '.section .note.GNU-stack,"",%progbits\n.text\n.p2align 6\n.fill {shift}\n'
+_FOR_THE_LINKER = re.compile(r"-l.*|-L.*|-Wl,.*|[^-].*\.(a|o|s|S|so[.\d]*|c|cc|cpp|cxx)")
+_UNKNOWN_SLOT = re.compile(r"error: .*?MB_(BUFFER|PARAMETER)_(\w+)")
 
 _loaded_versions: dict[Path, tuple[int, int, int]] = {}
 
@@ -42,14 +49,18 @@ class SharedLibrary:
         return lambda: self.address(name)
 
     def address(self, name: str) -> int:
-        try:
-            address = ctypes.cast(self.load()[name], ctypes.c_void_p).value
-        except (AttributeError, TypeError):
-            address = None
+        address = self.dependency(name)
         # The loader also searches a library's dependencies, where `read` or `step` would be found.
-        if address is None or _file_holding(address) != self.binary():
+        if not address or _file_holding(address) != self.binary():
             raise BadInput(f"{self.path} exports no function {name!r}: define it with MB_KERNEL({name})")
         return address
+
+    def dependency(self, name: str) -> int:
+        """The address of a function in it or in a library that it needs; 0 if there is none."""
+        try:
+            return ctypes.cast(self.load()[name], ctypes.c_void_p).value or 0
+        except (AttributeError, TypeError):
+            return 0
 
     def load(self) -> ctypes.CDLL:
         return _load(self.binary())
@@ -74,11 +85,22 @@ class Source(SharedLibrary):
             raise BadInput(f"the compiler flags {flags!r} do not parse ({error}): check the quotes") from None
 
     def binary(self) -> Path:
-        return _compiled(self.path, self.flags)
+        return _compiled(self.path, self.flags)[0]
 
     def command(self) -> list[str]:
         """How it is compiled, but for the output's name."""
         return _command(self.path, self.flags)
+
+
+class ShiftedSource(Source):
+    """A source whose code is linked `shift` bytes, one of SHIFTS, past the start of a line."""
+
+    def __init__(self, path: str | os.PathLike[str], flags: Sequence[str], shift: int) -> None:
+        super().__init__(path, flags)
+        self.shift = shift
+
+    def binary(self) -> Path:
+        return _compiled(self.path, self.flags, shifted=True)[SHIFTS.index(self.shift)]
 
 
 def notice_edits() -> None:
@@ -102,27 +124,52 @@ def _command(source: Path, flags: Sequence[str]) -> list[str]:
             f"compiling {source.name} needs {compiler[0]!r}, which is not installed: "
             f"run 'apt install build-essential', or name another compiler in {variable}"
         )
-    return [*compiler, *_COMPILE_FLAGS, f"-I{source_dir()}", str(source), *flags, "-lm"]
+    # The loader is to look for libraries where the linker did.
+    run_paths = [f"-Wl,-rpath,{os.path.abspath(folder)}" for folder in _library_folders(flags)]
+    return [*compiler, *_COMPILE_FLAGS, f"-I{source_dir()}", str(source), *flags, *run_paths, "-lm"]
+
+
+def _library_folders(words: Sequence[str]) -> list[str]:
+    return [word[2:] or following for word, following in pairwise([*words, ""]) if word.startswith("-L")]
 
 
 @functools.cache
-def _compiled(source: Path, flags: tuple[str, ...]) -> Path:
+def _compiled(source: Path, flags: tuple[str, ...], shifted: bool = False) -> tuple[Path, ...]:
+    """One library, or one for each of SHIFTS."""
     require_file(source)
     command = _command(source, flags)
-    folder = _cache_folder()
-    if not (target := folder / f"{_digest(command, source)}.so").exists():
+    folder, digest = _cache_folder(), _digest(command, source)
+    names = [f"{digest}+{shift}.so" for shift in SHIFTS] if shifted else [f"{digest}.so"]
+    if not all((folder / name).exists() for name in names):
         with tempfile.TemporaryDirectory(dir=folder) as private:
-            output = Path(private, target.name)
-            warnings = _run([*command, *_LINK_FLAGS, "-o", str(output)], source).stderr
-            sys.stderr.write(warnings.decode(errors="replace"))
-            if not output.exists():
-                raise BadInput(f"compiling {source} gave no library: check the flags {shlex.join(flags)}")
+            commands = _shifted_links(command, source, Path(private)) if shifted else [command]
+            for name, link in zip(names, commands, strict=True):
+                _build([*link, *_LINK_FLAGS], source, Path(private, name))
             # A file saved while the compiler ran must not be cached under its former digest.
-            if _digest(command, source) != target.stem:
+            if _digest(command, source) != digest:
                 raise BadInput(f"{source} or a header changed while it was being compiled: run again")
             _remove_unused(folder)
-            output.replace(target)
-    return target.resolve()
+            for name in names:
+                Path(private, name).replace(folder / name)
+    return tuple((folder / name).resolve() for name in names)
+
+
+def _shifted_links(command: list[str], source: Path, folder: Path) -> Iterator[list[str]]:
+    """Compiles once, and gives for each shift the command that links the code behind that much padding."""
+    at, code = command.index(str(source)), folder / "code.o"
+    before, after = command[:at], command[at + 1 :]
+    _build([*before, "-c", str(source), *filterfalse(_FOR_THE_LINKER.fullmatch, after)], source, code)
+    for shift in SHIFTS:
+        padding = folder / f"{shift}.s"
+        padding.write_text(_PADDING.format(shift=shift))
+        yield [*before, str(padding), str(code), *after, "-w"]
+
+
+def _build(command: list[str], source: Path, output: Path) -> None:
+    warnings = _run([*command, "-o", str(output)], source).stderr
+    sys.stderr.write(warnings.decode(errors="replace"))
+    if not output.exists():
+        raise BadInput(f"compiling {source} gave no library: check the flags in {shlex.join(command)}")
 
 
 def _digest(command: list[str], source: Path) -> str:
@@ -134,7 +181,7 @@ def _digest(command: list[str], source: Path) -> str:
 
 
 def _linked_files(command: list[str]) -> Iterator[Path]:
-    folders = [word[2:] for word in command if word.startswith("-L")]
+    folders = _library_folders(command)
     folders += os.environ.get("LIBRARY_PATH", "/usr/local/lib:/usr/lib").split(":")
     for word in command:
         if word.startswith("-l"):
@@ -147,7 +194,10 @@ def _linked_files(command: list[str]) -> Iterator[Path]:
 def _run(command: list[str], source: Path, **variables: str) -> subprocess.CompletedProcess[bytes]:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, env=os.environ | variables)
     if done.returncode:
-        raise BadInput(f"{source} does not compile:\n{done.stderr.decode(errors='replace').rstrip()}")
+        said = done.stderr.decode(errors="replace").rstrip()
+        for kind, name in dict.fromkeys(_UNKNOWN_SLOT.findall(said)):
+            said += f"\nthere is no --{kind.lower()} {name}: give one, or correct the name"
+        raise BadInput(f"{source} does not compile:\n{said}")
     return done
 
 
@@ -193,7 +243,10 @@ def _load(path: Path) -> ctypes.CDLL:
     try:
         loaded = ctypes.CDLL(str(path), mode=os.RTLD_NOW | os.RTLD_LOCAL)
     except OSError as error:
-        raise BadInput(f"{error}: it must be a shared library for this machine, with all it needs") from None
+        raise BadInput(
+            f"{error}: it must be a shared library for this machine, and the libraries that it needs must be "
+            "in its run path (link with -Wl,-rpath,FOLDER) or in LD_LIBRARY_PATH"
+        ) from None
     _loaded_versions[path] = version
     return loaded
 

@@ -17,7 +17,7 @@ from membench.counters import is_counter_name
 from membench.engine.axes import Bytes
 from membench.engine.experiment import Experiment
 from membench.errors import BadInput, MembenchError
-from membench.schema.columns import ORIGIN, PLACEMENT
+from membench.schema.columns import ORIGIN, PAIRING, PLACEMENT
 from membench.suite.user.compiling import require_file
 from membench.suite.user.guarded_call import report_crashes
 
@@ -29,6 +29,7 @@ _TAKEN = {
     *("schema", "run", "experiment", "case", "round_id", "sample_id", "thread", "cpu", "start_ns", "time_ns"),
     *("bytes", "ops", "unit", "warnings", "variant", "huge_share", "extra_axes", "extra_metrics"),
     *("samples", "value", "low", "high", "ratio", "verdict", "slowdown", "resolved", "is_baseline"),
+    *("ratio_low", "ratio_high", "code_shift", *PAIRING),
 }
 
 
@@ -81,7 +82,11 @@ def require_free_names(experiment: Experiment) -> None:
     axes = [axis for axis in experiment.axes if axis.column != "size_bytes" or not isinstance(axis, Bytes)]
     names = [*(axis.key for axis in axes), *experiment.labels, *experiment.metrics]
     for name in names:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-            raise BadInput(f"{name!r} cannot name a column: use a letter, then letters, digits and _")
+        require_column_name(name)
         if name in _TAKEN or is_counter_name(name) or names.count(name) > 1:
             raise BadInput(f"the name {name!r} is taken, by an option or a column: choose another")
+
+
+def require_column_name(name: str) -> None:
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
+        raise BadInput(f"{name!r} cannot be a name here: use a letter, then letters, digits and _")

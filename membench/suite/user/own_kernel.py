@@ -1,291 +1,225 @@
-"""Turns a user's C function into an experiment over the cache states of its buffers."""
+"""Turns a user's C functions into an experiment over the cache states of their buffers."""
 
 from __future__ import annotations
 
+import itertools
+import math
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
 
-from membench.engine.axes import Axis, Count, size_axis
-from membench.engine.cpu.states import STATES, Placed, state_cpus, state_phases
-from membench.engine.experiment import Experiment
-from membench.engine.site import Point
-from membench.engine.steps import MOST_INTEGERS, MOST_POINTERS, Buffer, Phase, Plan, Step
-from membench.errors import BadInput, CheckFailed
-from membench.lazy import np, pd
-from membench.present.naming import varying, which_point
-from membench.present.tables import beside_baseline, relation, worst
-from membench.schema.units import KiB, format_size, higher_is_better
-from membench.suite.user.compiling import COMPILERS, SharedLibrary, Source, notice_edits, require_file
+from membench.engine.axes import Axis, Count, listed
+from membench.engine.experiment import Effort, Experiment, Threads
+from membench.errors import BadInput
+from membench.machine import Machine
+from membench.suite.user import roofs
+from membench.suite.user.arguments import Fill, Signature
+from membench.suite.user.builds import KernelFile, kernel_files
+from membench.suite.user.compiling import notice_edits
 from membench.suite.user.experiment_files import require_free_names
-from membench.suite.user.operands import Integers, Operand
+from membench.suite.user.goals import DEFAULT_THRESHOLD, best_value_goal, pairs_goal
+from membench.suite.user.guarded_call import SIGNATURE
+from membench.suite.user.kernel_plans import Kernel, Work
+from membench.suite.user.operands import Operand
+from membench.suite.user.reading import with_reading
+from membench.suite.user.trials import Check, Trials
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+File = str | os.PathLike[str]
 
-Arrays = Mapping[str, "NDArray[Any]"]
-Work = int | Callable[[Integers], float]
-
-# The kernel is compiled on the machine that runs it, so its intrinsics need no further flag.
-_FLAGS = "-O3 -march=native"
 _MOST_VALUE = 1 << 53  # beyond it a column with gaps is no longer exact
-_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_KERNEL = re.compile(rb"^[ \t]*MB_KERNEL\s*\(\s*(\w+)\s*\)", re.MULTILINE)
+_UNITS = {"flops": "GFLOP/s", "ops": "ns", "bytes": "GB/s"}  # the first that is declared decides
+# Rounds are whole turns of the four places of the code in a line. Disturbed pairs count, so none waits.
+_PAIRED_EFFORT = Effort(rounds=12, round_seconds=0.025, most_samples=60, span_seconds=0.3, waits=False)
+_SWEPT_EFFORT = Effort(rounds=12)
+_ROOFLINE_EFFORT = Effort(round_seconds=0.012, most_samples=30)  # a sample holds the roofs' turns too
 
 
 def kernel_experiment(
-    file: str | os.PathLike[str],
+    file: File | Sequence[File],
     buffers: Mapping[str, Operand],
     *,
     functions: str | Sequence[str] = (),
     parameters: Mapping[str, int | str | Sequence[int]] | None = None,
+    defines: Mapping[str, int | str | Sequence[int | str]] | None = None,
     flags: str = "",
     bytes: Work | None = None,
     flops: Work | None = None,
-    fill: Callable[[Arrays, Integers], None] | None = None,
-    check: Callable[[Arrays, Arrays, Integers], object] | None = None,
+    ops: Work | None = None,
+    fill: Fill | None = None,
+    check: Check | None = None,
+    baseline: str | None = None,
+    precision: float | None = None,
+    threshold: float | None = None,
+    tolerance: float | str | None = None,
+    roofline: bool = False,
+    team: bool = False,
+    call_limit: float | None = None,
 ) -> Experiment:
     """An experiment, for `membench.run`, that sets the buffers' states and then times one call.
 
     `file` is a C or C++ source, compiled with `flags`, or a shared library. `functions` become the cases:
-    by default every MB_KERNEL of a source. In args->p they get the `buffers`, and in args->n the buffers'
-    sizes in bytes, the `parameters` (each an axis), the thread's number and the number of threads.
+    by default every MB_KERNEL of a source. They get the `buffers` and `parameters` through membench.h.
+    Each parameter is an axis, and so is each macro in `defines`.
 
-    The unit is ns a call, or with `bytes` or `flops` (one call's work) GB/s or GFLOP/s.
+    Of several files, each function is paired with its namesake in the first; or all are paired with the
+    function `baseline`. `precision`, `threshold` and `tolerance` are fractions, and the last may be "none".
+
+    The unit is ns a call, or with `bytes`, `flops` or `ops` (one call's work) GB/s, GFLOP/s or ns an op.
     `fill(arrays, n)` writes the buffers; `check(before, after, n)` says whether one call did right.
+    The other keywords are the options of `membench kernel`.
     """
-    library = _library(Path(file), flags)
-    names = _function_names(library, functions)
-    parameters = parameters or {}
-    _require_names(buffers, parameters)
-    kernel = _Kernel(library, dict(buffers), list(parameters), bytes, flops, fill, check)
-    states = kernel.state_axes()
-    usual = {axis.column: axis.parse(axis.default) for axis in states}
-    swept = {column: values for column, values in usual.items() if len(values) > 1} or usual
-    holders = {
-        column: ", ".join(name for name in buffers if kernel.state_column(name) == column) for column in usual
+    parameters, defines = parameters or {}, defines or {}
+    paths = [file] if isinstance(file, str | os.PathLike) else list(file)
+    files = kernel_files(paths, functions, baseline, flags, list(buffers), list(parameters))
+    signature = Signature(dict(buffers), list(parameters), list(defines), team, fill)
+    work = {
+        name: amount for name, amount in zip(_UNITS, (flops, ops, bytes), strict=True) if amount is not None
     }
+    compares = tolerance != "none"
+    _require_numbers(precision=precision, call_limit=call_limit)
+    _require_numbers(threshold=threshold, tolerance=tolerance if compares else None, may_be_zero=True)
+    trials = Trials(
+        team, check, compares, float(tolerance) if compares and tolerance is not None else None, call_limit
+    )
+    least_change = DEFAULT_THRESHOLD if threshold is None else threshold
+    kernel = Kernel(files, baseline, least_change, signature, work, trials, roofline)
+    swept = [
+        *map(_parameter_axis, parameters, parameters.values()),
+        *map(_macro_axis, defines, defines.values()),
+    ]
+    _require_sense(kernel, precision, threshold is not None or tolerance is not None)
+
+    preparation = _Preparation(
+        kernel, {axis.key: axis.parse(axis.default) for axis in swept[len(parameters) :]}
+    )
     experiment = Experiment(
-        name="kernel-" + re.sub(r"\W+", "-", library.path.name.split(".")[0], flags=re.ASCII).strip("-"),
+        name="kernel-" + re.sub(r"\W+", "-", files[0].path.name.split(".")[0], flags=re.ASCII).strip("-"),
         question="How does the kernel's time depend on where its buffers are?",
-        cases={name: f"the function {name}" for name in names},
+        cases={name: f"the function {name}" for each in files for name in each.functions},
         plan=kernel.plan,
-        unit="GFLOP/s" if flops is not None else "ns" if bytes is None else "GB/s",
-        axes=[*kernel.size_axes(), *states, *map(_parameter_axis, parameters, parameters.values())],
+        unit=_UNITS[next(iter(work))] if work else "ns",
+        axes=[*signature.size_axes(), *signature.state_axes(), *swept],
+        labels=["source"] if len(files) > 1 else [],
+        metrics=[*roofs.METRICS, *(roofs.COMPUTE_METRICS if "flops" in work else ())] if roofline else [],
+        threads=Threads(default=lambda machine: [machine.core_count()]) if team else Threads(),
         isas={},
-        requires=lambda machine: _require_functions(library, names) if machine.live else None,
-        baseline={column: values[0] for column, values in swept.items()},
-        meaning=lambda summary: _meaning(summary, holders),
+        effort=_effort(kernel),
+        requires=preparation.build,
+        cases_together=baseline is not None,
+        goal=pairs_goal(precision) if kernel.is_paired else best_value_goal(precision),
+        record=preparation.record,
+        has_regressed=None if threshold is None else lambda summary: "worse" in set(summary["verdict"]),
     )
     require_free_names(experiment)
-    return experiment
+    states = {axis.column: axis.parse(axis.default) for axis in signature.state_axes()}
+    following = [name for name, operand in buffers.items() if operand.state is None]
+    return with_reading(experiment, states, " and ".join(following))
 
 
-def _meaning(summary: pd.DataFrame, holders: Mapping[str, str]) -> str:
-    """The costliest state, and the function that copes best. `holders` names each state's buffers."""
-    baseline = {
-        column: min(summary[column], key=list(STATES).index)
-        for column in holders
-        if summary[column].nunique() > 1
-    }
-    row = worst(beside_baseline(summary, baseline).query("not is_baseline")) if baseline else None
-    sentences = []
-    if row is None:
-        row = next(summary.itertuples())
-    else:
-        buffers = (holders[column] for column in baseline)
-        found = " and ".join(
-            f"{name} {getattr(row, column)}" for name, column in zip(buffers, baseline, strict=True)
-        )
-        usual = ", ".join(dict.fromkeys(baseline.values()))
-        point = which_point(row, summary, ["case", *baseline])
-        sentences.append(f"With {found}, {row.case}{point} is {relation(row)} {usual}.")
-    rivals = summary
-    for column in varying(summary, ["case"]):
-        rivals = rivals[rivals[column] == getattr(row, column)]
-    if len(rivals) > 1:
-        ranked = rivals.sort_values("value", ascending=not higher_is_better(str(row.unit)))
-        best, last = ranked["case"].iloc[[0, -1]]
-        fastest = next(beside_baseline(ranked, {"case": last}).itertuples())
-        subject = f"There, {best}" if sentences else f"{best}{which_point(row, summary)}"
-        sentences.append(f"{subject} is {relation(fastest)} {last}.")
-    return " ".join(sentences) or "Give several states, with --state or --NAME-state, to see what each costs."
+class _Preparation:
+    """Before a run, compiles what it will call, and notes what that was."""
 
+    def __init__(self, kernel: Kernel, macros: Mapping[str, Sequence[Any]]) -> None:
+        self._kernel, self._macros = kernel, macros
+        self._sources: list[dict[str, Any]] = []
 
-def _library(path: Path, flags: str) -> SharedLibrary:
-    if path.suffix in COMPILERS:
-        return Source(path, f"{_FLAGS} {flags}")
-    if ".so" not in path.suffixes:
-        raise BadInput(
-            f"{path} is neither a source nor a shared library: give a {', '.join(COMPILERS)} or .so file"
-        )
-    if flags:
-        raise BadInput(f"{path} is already compiled: leave out the compiler flags")
-    return SharedLibrary(path)
+    def build(self, machine: Machine) -> None:
+        if not machine.live:
+            return
+        notice_edits()
+        self._kernel.trials.forget()
+        self._sources = [file.describe() for file in self._kernel.files]
+        settings = [
+            dict(zip(self._macros, each, strict=True)) for each in itertools.product(*self._macros.values())
+        ]
 
+        def build(file: KernelFile, macros: Mapping[str, Any]) -> None:
+            for function in file.functions:
+                self._kernel.version(file, function, macros).address()
 
-def _function_names(library: SharedLibrary, given: str | Sequence[str]) -> list[str]:
-    require_file(library.path)
-    text = library.path.read_bytes() if isinstance(library, Source) else b""
-    listed = ",".join([given] if isinstance(given, str) else given)
-    found = [name.decode() for name in _KERNEL.findall(_COMMENT.sub(b"", text.removeprefix(b"\xef\xbb\xbf")))]
-    names = [name.strip() for name in listed.split(",")] if listed else found
-    if not names and isinstance(library, Source):
-        raise BadInput(
-            f"{library.path} has no kernel: write MB_KERNEL(name) {{ ... }}, or name one with --function"
-        )
-    if not names:
-        raise BadInput(f"which function of {library.path}? Name it with --function")
-    for name in names:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise BadInput(f"{name!r} is not a C function's name: check --function")
-    return list(dict.fromkeys(names))
+        with ThreadPoolExecutor(machine.usable_cpu_count) as pool:
+            list(pool.map(build, *zip(*itertools.product(self._kernel.files, settings), strict=True)))
 
-
-def _require_functions(library: SharedLibrary, names: Sequence[str]) -> None:
-    notice_edits()
-    for name in names:
-        library.address(name)
-
-
-def _require_names(buffers: Mapping[str, Operand], parameters: Mapping[str, object]) -> None:
-    if not 1 <= len(buffers) <= MOST_POINTERS:
-        raise BadInput(
-            f"a kernel takes 1 to {MOST_POINTERS} buffers, not {len(buffers)}: name each with --buffer"
-        )
-    if len(buffers) + len(parameters) > MOST_INTEGERS - 2:
-        raise BadInput(f"a kernel takes {MOST_INTEGERS - 2} buffers and parameters in all: leave some out")
-    names = [*buffers, *parameters, "thread", "threads"]
-    for name in names:
-        if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
-            raise BadInput(
-                f"{name!r} cannot name a buffer or parameter: use a letter, then letters, digits and _"
+    def record(self) -> dict[str, Any]:
+        kernel, notes = self._kernel, []
+        for file in kernel.files:
+            if unchecked := file.unchecked_functions():
+                notes.append(
+                    f"the signature of {', '.join(unchecked)} in {file.name} cannot be checked. "
+                    f"It is called as {SIGNATURE}; a function that takes anything else is timed on "
+                    "arguments that mean nothing"
+                )
+            if alone := [
+                name for name in file.functions if kernel.is_paired and not _has_rival(kernel, name)
+            ]:
+                notes.append(f"{', '.join(alone)} of {file.name} has no namesake to be paired with")
+        integers = [name for name, each in kernel.signature.operands.items() if "int" in (each.dtype or "")]
+        if integers and not any(each.fresh for each in kernel.signature.operands.values()):
+            notes.append(
+                f"{', '.join(integers)}: the same numbers in every sample, which branch predictors and "
+                "caches learn. If real inputs vary, add the word fresh"
             )
-        if names.count(name) > 1:
-            raise BadInput(f"the name {name!r} is taken: give each buffer and parameter its own")
+        return {"sources": self._sources, "notes": [*notes, *kernel.trials.notes]}
 
 
-def _parameter_axis(name: str, values: object) -> Count:
+def _effort(kernel: Kernel) -> Effort:
+    if kernel.is_paired:
+        return _PAIRED_EFFORT
+    if kernel.roofline:
+        return _ROOFLINE_EFFORT
+    return _SWEPT_EFFORT if kernel.signature.macros else Effort()
+
+
+def _has_rival(kernel: Kernel, function: str) -> bool:
+    first, *others = kernel.files
+    if kernel.baseline:
+        return sum(len(file.functions) for file in kernel.files) > 1
+    return function in first.functions and any(function in file.functions for file in others)
+
+
+def _require_sense(kernel: Kernel, precision: float | None, judges_pairs: bool) -> None:
+    first, signature = kernel.files[0], kernel.signature
+    if "flops" in kernel.work and "ops" in kernel.work:
+        raise BadInput("--flops and --ops each choose the unit: give one")
+    if signature.macros and not any(file.is_source for file in kernel.files):
+        raise BadInput(f"{first.name} is already compiled, so -D cannot change it: give its source")
+    if kernel.is_paired and not any(_has_rival(kernel, name) for name in first.functions):
+        if kernel.baseline:
+            raise BadInput(f"there is no other function to pair with {kernel.baseline}: add one, or a file")
+        raise BadInput(
+            f"no other file has a function of {first.name} ({', '.join(first.functions)}): "
+            "name them alike, or name the one to compare with in --baseline"
+        )
+    has_ratios = kernel.is_paired or signature.macros or signature.parameters
+    if (judges_pairs and not kernel.is_paired) or (precision is not None and not has_ratios):
+        raise BadInput(
+            "--precision, --threshold and --tolerance judge a pair: "
+            "give a second file, or --baseline FUNCTION"
+        )
+
+
+def _require_numbers(may_be_zero: bool = False, **given: object) -> None:
+    for name, value in given.items():
+        is_number = isinstance(value, int | float) and 0 <= value < math.inf and (value > 0 or may_be_zero)
+        if value is not None and not is_number:
+            raise BadInput(f"{name} is {value!r}: give a number {'from' if may_be_zero else 'above'} 0")
+
+
+def _parameter_axis(name: str, values: object) -> Axis:
     axis = Count(
         name.replace("_", "-"), "A parameter of the kernel.", (), least=-_MOST_VALUE, most=_MOST_VALUE
     )
     return replace(axis, default=axis.parse(values))
 
 
-@dataclass(frozen=True)
-class _Kernel:
-    library: SharedLibrary
-    operands: Mapping[str, Operand]
-    parameters: Sequence[str]
-    bytes: Work | None
-    flops: Work | None
-    fill: Callable[[Arrays, Integers], None] | None
-    check: Callable[[Arrays, Arrays, Integers], object] | None
-    tried: set[tuple[int, ...]] = field(default_factory=set)
-
-    def size_axes(self) -> list[Axis]:
-        constant = {name: each for name, each in self.operands.items() if not callable(each.size)}
-        sizes = [each.own_size(name, {}) for name, each in constant.items()]
-        if None not in sizes:
-            return []
-        fixed = sum(size or 0 for size in sizes)
-        return [size_axis(lambda site: [fixed + site.l2 // 4], [fixed + 16 * KiB], least=64)]
-
-    def state_axes(self) -> list[Axis]:
-        own = [each.state_axis(name) for name, each in self.operands.items()]
-        common = Axis(
-            "state", "State before every sample of the buffers that have none of their own.", (*STATES,)
-        )
-        return ([common] if None in own else []) + [axis for axis in own if axis]
-
-    def state_column(self, name: str) -> str:
-        return "state" if self.operands[name].state is None else f"{name}_state"
-
-    def plan(self, point: Point) -> Plan:
-        parameters = {name: point.values[name] for name in self.parameters}
-        sizes = self._sizes(point, parameters)
-        threads = range(point.threads)
-        integers = [{**sizes, **parameters, "thread": thread, "threads": point.threads} for thread in threads]
-        shared = {name: point.buffer(size) for name, size in sizes.items() if self.operands[name].shared}
-        buffers = [
-            {name: shared.get(name) or point.buffer(size, thread) for name, size in sizes.items()}
-            for thread in threads
-        ]
-        placements = [
-            Placed(buffer, point.values[self.state_column(name)], thread)
-            for thread in threads
-            for name, buffer in buffers[thread].items()
-        ]
-        timed = Phase(
-            [self._step(point.case, buffers[thread], integers[thread]) for thread in threads], timed=True
-        )
-
-        def prepare() -> None:
-            for thread in {0, point.threads - 1}:
-                self._try(point.case, integers[thread])
-            for thread in threads:
-                self._fill(
-                    {name: buffer.array() for name, buffer in buffers[thread].items()}, integers[thread]
-                )
-
-        return Plan(
-            [*state_phases(point, placements), timed],
-            prepare=prepare,
-            cpus=state_cpus(point, placements),
-            columns={"size_bytes": sum(sizes.values()), "isa": "as-built"},
-            host_bytes=sum(sizes.values()) * (2 if self.check else 1),
-        )
-
-    def _sizes(self, point: Point, parameters: Integers) -> dict[str, int]:
-        own = {name: each.own_size(name, parameters) for name, each in self.operands.items()}
-        sharing, fixed = list(own.values()).count(None), sum(size or 0 for size in own.values())
-        share = (point.size - fixed) // sharing // point.line * point.line if sharing else 0
-        if sharing and share <= 0:
-            least = format_size(fixed + sharing * point.line)
-            raise BadInput(f"--size covers all {len(own)} buffers, and is too small: give at least {least}")
-        return {name: size or share for name, size in own.items()}
-
-    def _step(self, function: str, buffers: Mapping[str, Buffer], n: Integers) -> Step:
-        moved = _work("bytes", self.bytes, n) or sum(n[name] for name in buffers)
-        ops = _work("flops", self.flops, n) or 1
-        return Step(self.library.kernel(function), [*buffers.values()], [*n.values()], moved, ops)
-
-    def _fill(self, memories: Arrays, n: Integers) -> Arrays:
-        for seed, (name, operand) in enumerate(self.operands.items()):
-            operand.fill(memories[name], seed)
-        arrays = {name: operand.view(memories[name]) for name, operand in self.operands.items()}
-        if self.fill:
-            self.fill(arrays, n)
-        return arrays
-
-    def _try(self, function: str, n: Integers) -> None:
-        from membench.suite.user.guarded_call import GuardedBuffer, call_once
-
-        address = self.library.address(function)
-        if (key := (address, *n.values())) in self.tried:
-            return
-        guarded = {name: GuardedBuffer(n[name]) for name in self.operands}
-        arrays = self._fill({name: buffer.contents for name, buffer in guarded.items()}, n)
-        before = {name: array.copy() for name, array in arrays.items()} if self.check else {}
-        call_once(function, address, guarded, [*n.values()])
-        if self.check and not _passes(self.check(before, arrays, n)):
-            given = ", ".join(f"{name}={value}" for name, value in n.items())
-            raise CheckFailed(f"{function} failed its check with {given}")
-        self.tried.add(key)
-
-
-def _passes(verdict: object) -> bool:
-    """None comes from a check that asserts."""
-    return verdict is None or bool(np.all(np.asarray(verdict)))
-
-
-def _work(name: str, declared: Work | None, n: Integers) -> int:
-    if declared is None:
-        return 0
-    work = declared(n) if callable(declared) else declared
-    if not 1 <= work < 1 << 63:
-        raise BadInput(f"{name} is {work} for one call: give a positive number")
-    return round(work)
+def _macro_axis(name: str, values: object) -> Axis:
+    """Whole numbers and their ranges, or else text, such as a type's name."""
+    items, help_text = listed(values), "A macro of the kernel."
+    if all(re.fullmatch(r"-?\d+(\.\..*)?", item) for item in items):
+        return replace(_parameter_axis(name, items), help=help_text)
+    if not all(items):
+        raise BadInput(f"-D {name} has an empty value: write it like {name}=1,2,4")
+    return Axis(name.replace("_", "-"), help_text, items)

@@ -72,7 +72,7 @@ def test_a_rebuilt_object_file_is_linked_again(source):
 
 def test_simultaneous_builds_leave_one_whole_library(source, cache):
     with ThreadPoolExecutor(3) as pool:
-        built = set(pool.map(lambda _: compiling._compiled.__wrapped__(source, ()), range(3)))
+        built = set(pool.map(lambda _: compiling._compiled.__wrapped__(source, ())[0], range(3)))
     assert built == set(cache.iterdir()) and len(built) == 1
     assert answer(Source(source)) == 1
 

@@ -43,18 +43,6 @@ def kernels(tmp_path_factory):
     return path
 
 
-@pytest.fixture(scope="module", autouse=True)
-def contained(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        for module in (
-            "cli.commands.kernel",
-            "suite.user.experiment_files",
-        ):  # crashes still belong to pytest
-            patch.setattr(f"membench.{module}.report_crashes", lambda: None)
-        yield
-
-
 def table(done):
     assert done.returncode == 0, done.stderr
     return pd.read_csv(io.StringIO(done.stdout))
@@ -84,7 +72,8 @@ def test_states_leave_the_contents_alone(kernels, machine):
 
     experiment = kernel_experiment(kernels, {"x": Operand(1001)}, functions="needs_sevens", fill=fill)
     states = set(membench.run(experiment, smoke=True, rounds=1)["state"])
-    assert states >= set(STATES) - ({"remote-dirty"} if machine.usable_cpu_count < 2 else set())
+    not_run = {"untouched"} if machine.usable_cpu_count > 1 else {"untouched", "remote-dirty"}
+    assert states >= set(STATES) - not_run
 
 
 def test_the_kernel_gets_sizes_then_parameters_then_its_thread(kernels, two_cpus):
@@ -198,6 +187,16 @@ def test_a_crash_while_measuring_names_the_function(program, kernels):
         ("{} -b x --flops many", "not an amount"),
         ("{} -b x --flops 0", "positive"),
         ("{} -b x -b y=1KiB --size 1KiB", "too small"),
+        ("{} -b x:restore:fresh", "give one"),
+        ("{} -b x:index=x", "give an integer type too"),
+        ("{} -b x:uint32:index=y", "'y', which is no buffer"),
+        ("{} -b x=64:uint8:index=y -b y=1KiB", "cannot hold the numbers from 0 to 1023"),
+        ("{} -b x:offset=4096", "not within a page"),
+        ("{} -b x --threshold 2%", "give a second file"),
+        ("{} -b x --baseline nothing --function nothing", "no other function to pair"),
+        ("{} -b x --baseline nothing --precision fine", "not a share"),
+        ("{} -b x --flops 1 --ops 1", "give one"),
+        ("{} -b x --parameter d=0..8:0", "step must be positive"),
         ("{} -b x --sise 1KiB", "--sise"),
     ],
 )

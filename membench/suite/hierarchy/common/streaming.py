@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 from functools import cached_property
 
-from membench.engine.steps import Buffer, Part, Step
+from membench.engine.steps import Memory, Part, Step
 from membench.errors import CheckFailed
 from membench.schema.units import KiB
 
@@ -65,7 +65,7 @@ class Arrays:
     """One thread's arrays, carved from a buffer of their total size plus SLACK."""
 
     operation: Operation
-    buffer: Buffer
+    buffer: Memory
 
     @cached_property
     def length(self) -> int:
