@@ -38,7 +38,7 @@ _COMPARABLE = {
     "gb_per_s": "rate",
     "misses": "misses",
 }
-_VAGUE = {"size_is_range": "size_bytes", "is_lower_bound": "misses"}
+_VAGUE = {"size_is_range": "size_bytes", "latency_is_range": "latency_ns", "is_lower_bound": "misses"}
 
 
 @dataclass

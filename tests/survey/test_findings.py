@@ -1,6 +1,7 @@
 """Findings on samples whose answers are known, and their refusal where the samples do not carry one."""
 
 import json
+import re
 
 import modelled_machine as model
 import pandas as pd
@@ -115,12 +116,21 @@ def test_the_caveat_counts_every_point_that_was_used_and_no_other(name, make, wa
     assert findings_of(samples)[name].caveat == caveat
 
 
-def test_a_noisy_l3_does_not_void_l2():
+@pytest.mark.parametrize(("factor", "answer"), [(2, r"MiB\), 7\.\d+ to \d\d\.?\d? ns"), (5, NOT_RESOLVED)])
+def test_a_noisy_l3_gets_a_range_or_no_answer_and_does_not_void_l2(factor, answer):
     samples = model.latency()
     in_l3 = samples["size_bytes"].between(MiB + 1, 16 * MiB)
-    samples.loc[in_l3, "time_ns"] *= samples["round_id"].map({0: 0.2, 1: 0.2, 2: 5, 3: 5}).fillna(1)
+    noise = {0: 1 / factor, 1: 1 / factor, 2: factor, 3: factor}
+    samples.loc[in_l3, "time_ns"] *= samples["round_id"].map(noise).fillna(1)
     found = findings_of(samples)
-    assert found["l2"].resolved and not found["l3"].resolved
+    assert found["l2"].resolved and re.search(answer, found["l3"].answer)
+
+
+def test_padding_names_a_narrower_width_that_the_intervals_leave_open():
+    samples = model.interleave_write(padding=64)
+    noisy = samples.eval("case == 'interleaved' and width_bytes == 64 and round_id < 3")
+    samples.loc[noisy, "time_ns"] *= 3
+    assert findings_of(samples)["padding"].answer == "128 B (64 B may be enough)"
 
 
 def test_the_quiet_share_weighs_each_run_by_its_time():
@@ -205,7 +215,7 @@ def test_charts_draw_the_figures_that_the_text_quotes(found):
     assert slowdowns.max() == padding.values["worst_slowdown"]
     assert slowdowns[64] > padding.chart.limit > slowdowns[128]
     assert gap.chart.below.points["value"].tolist() == pytest.approx([30, 80, 97, 100, 100])
-    assert "At a gap of 0, 30% arrive" in gap.detail
+    assert "At a gap of 0, only 30% arrive" in gap.detail
     assert distance.chart.points.set_index("distance")["value"][2] == distance.values["speedup"]
 
 

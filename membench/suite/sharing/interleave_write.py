@@ -81,7 +81,7 @@ def figure(summary: pd.DataFrame) -> Figure:
 
 def _survey_runs(machine: Machine) -> list[Options]:
     """Rows few enough to stay in L2, where a slower baseline cannot pass for a recovery."""
-    widest = 8 * KiB
+    widest = 16 * KiB
     rows = min(max(default_site(machine).l2 // (2 * widest), 16), 128)
     return [
         {"width": geometric_range(32, widest), "rows": rows},
@@ -103,7 +103,7 @@ def _padding(finding: Finding, results: Results) -> None:
     width, slowdowns = _safe_width(finding, results, hot=True)
     worst = max(slowdowns, key=lambda narrower: slowdowns[narrower].value)
     finding.resolve(
-        format_size(width),
+        format_size(width) + _may_be_enough(width, slowdowns),
         f"Threads that keep writing data {format_size(worst)} apart take {slowdowns[worst]} times as long as "
         f"on private buffers. At {format_size(width)} apart they take {slowdowns[width]} times as long.",
         padding_bytes=width,
@@ -120,12 +120,19 @@ def _slice_width(finding: Finding, results: Results) -> None:
     )
     narrower = max(other for other, slowdown in slowdowns.items() if other < width and _hurts(slowdown))
     finding.resolve(
-        f"{format_size(width)} of each row per thread",
+        f"{format_size(width)} of each row per thread{_may_be_enough(width, slowdowns)}",
         f"Writing slices of {format_size(narrower)} into one matrix takes {slowdowns[narrower]} times "
         f"as long as writing private ones. Slices of {format_size(width)} take {slowdowns[width]} times "
         f"as long.{spills}",
         width_bytes=width,
     )
+
+
+def _may_be_enough(safe: int, slowdowns: dict[int, Estimate]) -> str:
+    """Names the widths below the safe one that are shown neither to hurt nor to be harmless."""
+    last_hurting = max(width for width, slowdown in slowdowns.items() if _hurts(slowdown))
+    undecided = [width for width in slowdowns if last_hurting < width < safe and width >= LEAST_LINE_BYTES]
+    return f" ({format_size(undecided[0])} may be enough)" if undecided else ""
 
 
 def _hurts(slowdown: Estimate) -> bool:

@@ -164,7 +164,9 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
         f"at up to {estimate(best)} GB/s."
     )
     if (burst := points.iloc[0])["gap"] < least:
-        detail += f" At a gap of {burst['gap']}, {burst['resident']:.0%} arrive, at {estimate(burst)} GB/s."
+        loses = f"only {burst['resident']:.0%} arrive"
+        slow = f"they arrive at {estimate(burst)} GB/s"
+        detail += f" At a gap of {burst['gap']}, {slow if burst.name in complete.index else loses}."
     finding.resolve(
         f"{span} instructions apart ({hint}), for {rounded(best['value'])} GB/s",
         detail,

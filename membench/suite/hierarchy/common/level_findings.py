@@ -15,7 +15,7 @@ from membench.analysis.results import WIDEST_INTERVAL, Results, require_narrow, 
 from membench.lazy import np, pd
 from membench.schema.units import MiB, exact_size, format_size
 
-WIDEST_SIZE_RANGE = 6.0  # high over low
+WIDEST_RANGE = 6.0  # high over low, of a level's size or latency
 MOST_OF_A_PLATEAU = 0.5
 
 
@@ -107,7 +107,9 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
     level = _require_level(curve, name, says)
     latency = curve.latency(level)
     values = {"latency_ns": latency.value, "latency_low_ns": latency.low, "latency_high_ns": latency.high}
-    answer = [f"{rounded(latency.value)} ns"]
+    values["latency_is_range"] = is_range = latency.high > WIDEST_INTERVAL * latency.low
+    shown = (latency.low, latency.high) if is_range else (latency.value,)
+    answer = [f"{' to '.join(map(rounded, shown))} ns"]
     detail = [f"A dependent load takes {latency} ns."]
     marked = (level.size_low_bytes or level.first_bytes, level.size_high_bytes or level.last_bytes)
     # Its size is read from the points at which latency climbs, and its latency from those before.
@@ -159,14 +161,14 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
     for other in levels:
         if other is not level and latency.low <= other.latency_ns <= latency.high:
             raise Unresolved(f"Its latency, {latency} ns, cannot be told from {other.name}'s. {says}".strip())
-    if not latency.high <= WIDEST_INTERVAL * latency.low:
+    if not latency.high <= WIDEST_RANGE * latency.low:
         raise Unresolved(f"Its latency varies too much between rounds: {latency} ns. {says}".strip())
     if name != "memory":
         if not (level.size_low_bytes and level.size_high_bytes):
             raise _curve_too_short(
                 f"The curve ends inside it, at {format_size(level.last_bytes)}. {says}", curve
             )
-        if not level.size_bytes or level.size_high_bytes > WIDEST_SIZE_RANGE * level.size_low_bytes:
+        if not level.size_bytes or level.size_high_bytes > WIDEST_RANGE * level.size_low_bytes:
             span = f"{format_size(level.size_low_bytes)} to {format_size(level.size_high_bytes)}"
             raise _no_clear_plateau(f"Latency climbs from {span}, with no clear end. {says}", curve)
     return level
