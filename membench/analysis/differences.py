@@ -51,10 +51,11 @@ def _section(sidecar: Mapping[str, Any], name: str) -> Mapping[str, Any]:
 
 
 def _options(sidecar: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Without those that the samples themselves show."""
-    return {
-        name: value for name, value in _section(sidecar, "options").items() if name not in ("isa", "cpus")
-    }
+    """Without those that the samples themselves show, or that a survey chose to suit the machine."""
+    options, command = _section(sidecar, "options"), sidecar.get("command")
+    if isinstance(command, list) and command[1:2] == ["survey"]:
+        return {name: value for name, value in options.items() if name == "smoke"}
+    return {name: value for name, value in options.items() if name not in ("isa", "cpus")}
 
 
 def _build(sidecar: Mapping[str, Any]) -> Mapping[str, Any]:

@@ -225,9 +225,11 @@ def draw_bars(
         for bar in itertools.compress(drawn, _warned(rows)):
             bar.set_hatch("//")
         axes.errorbar(at, value, (value - low, high - value), fmt="none", ecolor="#222222", capsize=2.5)
-        if len(part) <= 18:
+        if len(places) * len(sets) <= (18 if panels == 1 else 12):
             _write_values(axes, at, value, high)
-    names = [describe(x, value).removeprefix(x.removesuffix("_bytes") + " ") for value in places]
+    names = [
+        describe(x, value).removeprefix(f"{x.removesuffix('_bytes').replace('_', ' ')} ") for value in places
+    ]
     crowded = (max(map(len, names)) + 1) * len(names) > 80 / min(panels, 3)
     set_roomy_xticks(axes, dict(enumerate(map(plain, names))), 10, rotation=30 if crowded else 0)
     if crowded:

@@ -65,7 +65,7 @@ _IDENTITY: Readers = {
     "Caches reported": _caches,
     "Memory": _memory,
     "GPU": lambda sidecar: sidecar["card"]["name"],
-    "Kernel": lambda sidecar: f"Linux {sidecar['machine']['kernel']}",
+    "Kernel": lambda sidecar: "Linux " + sidecar["machine"]["kernel"],
     "CPU features": lambda sidecar: "; ".join(sidecar["machine"]["features"]),
 }
 _SETTING: Readers = {

@@ -21,7 +21,7 @@ _LOG_SPAN = 12  # largest value over least
 def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
     """`summaries` are by machine, and include those that lack the experiment, which keep their colour.
 
-    None where the points are too many for one figure, as a matrix's are.
+    None where the points are too many for one figure, as a matrix's are, or no two machines share a panel.
     """
     parts = [rows.drop(columns=list(ORIGIN), errors="ignore") for rows in summaries.values()]
     named = [rows.assign(host=name) for name, rows in zip(summaries, parts, strict=True) if len(rows)]
@@ -30,14 +30,17 @@ def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
     x = _sweep(points)
     # The longest list of values makes the bars, unless there is a sweep to draw as curves.
     along = x or max(varying(points, ["host"]), key=lambda column: points[column].nunique(), default="case")
-    panels = list(groups(points, varying(points, ["host", along])))
-    if len(panels) > _MOST_PANELS or (not x and points[along].nunique() > _MOST_BARS):
+    if points["unit"].nunique() > 1 and points.groupby(along)["unit"].nunique().max() == 1:
+        along = "host"  # those bars would differ in unit, so each gets a panel
+    by_panel = varying(points, ["host", along])
+    panels = [(name, rows) for name, rows in groups(points, by_panel) if rows["host"].nunique() > 1]
+    if not 0 < len(panels) <= _MOST_PANELS or (not x and points[along].nunique() > _MOST_BARS):
         return None
 
     figure, cells = figures.new_figure(points, None, len(panels), height=3)
     styles = figures.series_styles(pd.DataFrame({"host": list(summaries)}), ["host"])
     for axes, (name, rows) in zip(cells, panels, strict=True):
-        if x and rows[x].nunique() > 1:
+        if x and rows.groupby("host")[x].nunique().max() > 1:
             is_wide = rows["value"].max() > _LOG_SPAN * rows["value"].min()
             figures.draw_lines(axes, rows, x, ["host"], styles)
             figures.scale_axes(axes, rows, x, log_y=is_wide)
@@ -46,7 +49,8 @@ def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
         else:
             figures.draw_bars(axes, rows, along, ["host"], styles, len(panels))
         title = "\n".join(filter(None, [name, *_unlike(rows, along)]))
-        figures.label_axes(axes, rows, "", along.removesuffix("_bytes").replace("_", " "), None)
+        x_label = "machine" if along == "host" else along.removesuffix("_bytes").replace("_", " ")
+        figures.label_axes(axes, rows, "", x_label, None)
         axes.set_title("\n".join(map(figures.plain, title.split("\n"))), fontsize=9)
     figures.add_legend(figure)
     return figure

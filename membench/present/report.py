@@ -28,6 +28,7 @@ from membench.present.report_blocks import (
     overlay_block,
     ratio_block,
     ratios_by_experiment,
+    unpaired_lines,
 )
 from membench.processes import in_parallel
 from membench.schema.warnings import WARNINGS
@@ -85,6 +86,7 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
         anchors=anchors,
         blocks=blocks,
         finding_ratios=finding_ratios,
+        unpaired_lines=unpaired_lines,
         warning_kinds=WARNINGS,
         colors=COLORS,
         version=__version__,

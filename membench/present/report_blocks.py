@@ -7,6 +7,7 @@ import io
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
+from itertools import groupby
 from typing import TYPE_CHECKING
 from warnings import catch_warnings, filterwarnings
 
@@ -29,16 +30,7 @@ if TYPE_CHECKING:
 
     from membench.analysis.compare import Comparison
 
-# The values of a finding that can be divided by another machine's, and what to call them.
-_COMPARABLE = {
-    "size_bytes": "size",
-    "latency_ns": "latency",
-    "median_ns": "time",
-    "read_gb_per_s": "read rate",
-    "gb_per_s": "rate",
-    "misses": "misses",
-}
-_VAGUE = {"size_is_range": "size_bytes", "latency_is_range": "latency_ns", "is_lower_bound": "misses"}
+_MOST_UNPAIRED = 200  # of one experiment
 
 
 @dataclass
@@ -159,13 +151,21 @@ def ratios_by_experiment(comparison: Comparison) -> list[TextColumn]:
     return text_columns(pd.DataFrame(rows))
 
 
+def unpaired_lines(points: Sequence[str]) -> list[str]:
+    """Their names, which begin with the experiment's; for a large matrix, only their number."""
+    lines = []
+    for experiment, group in groupby(points, lambda name: name.partition(" ")[0]):
+        names = list(group)
+        lines += names if len(names) <= _MOST_UNPAIRED else [f"{experiment}: {len(names)} points"]
+    return lines
+
+
 def finding_ratios(finding: Finding, first: Finding | None) -> str:
-    """Its figures over those of the first machine's finding. A range or a bound has no ratio."""
+    """Its figures over those of the first machine's finding."""
     if not (first and first.resolved and finding.resolved):
         return ""
-    vague = {key for flag, key in _VAGUE.items() if finding.values.get(flag) or first.values.get(flag)}
     return ", ".join(
-        f"{name} {format_number(finding.values[key] / first.values[key])}x"
-        for key, name in _COMPARABLE.items()
-        if key not in vague and finding.values.get(key) and first.values.get(key)
+        f"{name} {format_number(figure / first.comparable[name])}x"
+        for name, figure in finding.comparable.items()
+        if first.comparable.get(name)
     )

@@ -3,11 +3,15 @@
 import warnings
 from itertools import pairwise
 
+import pandas as pd
 import pytest
 from modelled_machine import samples_of
 
+from membench.analysis.finding import Chart
 from membench.analysis.summary import summarize
 from membench.present import figures
+from membench.present.finding_figures import finding_figure
+from membench.present.overlay import overlay_figure
 
 
 def summary_of(points, **columns):
@@ -29,6 +33,21 @@ def test_the_ticks_of_a_long_sweep_stay_apart(xs, log_x):
     texts, boxes = drawn_ticks(figures.lines(summary_of(points), "x", panels="case", log_x=log_x))
     assert len(texts) >= 2
     assert all(left.x1 < right.x0 for left, right in pairwise(boxes))
+
+
+def test_the_ticks_of_a_findings_figure_stay_apart():
+    sizes = [int(mebibytes * 2**20) for mebibytes in (11.31, 16, 22.63, 32, 66.5, 133)]
+    summary = summary_of([{"size_bytes": size, "x": 1} for size in sizes], case="a")
+    _, boxes = drawn_ticks(finding_figure(Chart(summary, "size_bytes")))
+    assert len(boxes) > 2 and all(left.x1 < right.x0 for left, right in pairwise(boxes))
+
+
+def test_an_overlay_never_draws_two_units_on_one_axis():
+    points = [({"case": "bandwidth"}, 40)], [({"case": "latency"}, 160)]
+    parts = [samples_of("numa", unit, each) for unit, each in zip(("GB/s", "ns"), points, strict=True)]
+    summary = summarize(pd.concat(parts))
+    figure = overlay_figure({"A": summary, "B": summary})
+    assert [axes.get_ylabel().split()[0] for axes in figure.axes] == ["GB/s", "ns"]
 
 
 def test_a_single_x_value_gets_bars_and_no_line():

@@ -9,6 +9,7 @@ import modelled_machine as model
 import pandas as pd
 import pytest
 
+from membench.schema.units import MiB
 from membench.storage.files import save
 
 MARKUP = "<script>alert(1)</script> $x^$ {{7*7}}"
@@ -56,6 +57,23 @@ def test_two_machines_of_one_name_stand_side_by_side(report):
     assert "6 worse" in words and "parallelism 0.500 0.500 0.500" in words
     assert "pooled" not in words
     assert any(">A<" in figure and ">B<" in figure for figure in figures_of(page))
+
+
+def test_two_surveys_are_not_said_to_differ_in_the_points_that_they_chose(report, no_figures):
+    small, large = model.core_to_core(cpus=4, rounds=6), model.core_to_core(cpus=16, rounds=6, host="beta")
+    for samples, seconds in ((small, 1), (large, 2)):
+        samples.attrs["membench"] = {"command": ["membench", "survey"], "options": {"max_time": seconds}}
+    words = words_of(report(small, large))
+    assert "the machines differ" in words and "options differ" not in words
+    assert "so not compared (228) core-to-core: 228 points" in words
+
+
+def test_only_like_figures_of_two_machines_are_divided(report, no_figures):
+    small, large = model.latency(largest=256 * MiB), model.latency(host="beta", run="two")
+    large["time_ns"] *= 2
+    ratios = re.findall(r"Over A's: ([^<]*)", report(small, large).read_text())
+    named = [re.sub(r" [\d.]+x", "", found) for found in ratios]
+    assert named == ["size, latency", "size, latency", "latency", "latency"]  # L3's size is a range
 
 
 def test_runs_of_one_machine_are_pooled_aloud_and_compare_keeps_them_apart(report, cli, tmp_path, no_figures):

@@ -166,6 +166,7 @@ def _from_memory(finding: Finding, results: Results) -> None:
     require_in_memory(results, largest)
     time = estimate(largest.iloc[0])
     require_narrow("A read", time, "ns")
+    finding.comparable["time"] = time.value
     finding.resolve(
         f"{rounded(time.value)} ns each from memory",
         f"One core reads a random word of {format_size(largest['size_bytes'].iloc[0])} every {time} ns when "

@@ -102,6 +102,8 @@ def _misses_in_flight(finding: Finding, results: Results) -> None:
     overlap = ratio(single.iloc[0], best.iloc[0])
     require_narrow("The overlap", overlap, "misses")
     rising = is_still_falling(points)
+    if not rising:
+        finding.comparable["misses"] = overlap.value
     finding.resolve(
         f"{'at least' if rising else 'about'} {overlap.value:.0f} from one core",
         f"With {best['chains'].iloc[0]} independent chains, loads from memory complete {overlap} times "

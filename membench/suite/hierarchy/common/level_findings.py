@@ -107,9 +107,11 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
     level = _require_level(curve, name, says)
     latency = curve.latency(level)
     values = {"latency_ns": latency.value, "latency_low_ns": latency.low, "latency_high_ns": latency.high}
-    values["latency_is_range"] = is_range = latency.high > WIDEST_INTERVAL * latency.low
-    shown = (latency.low, latency.high) if is_range else (latency.value,)
-    answer = [f"{' to '.join(map(rounded, shown))} ns"]
+    if latency.high > WIDEST_INTERVAL * latency.low:
+        answer = [f"{rounded(latency.low)} to {rounded(latency.high)} ns"]
+    else:
+        answer = [f"{rounded(latency.value)} ns"]
+        finding.comparable["latency"] = latency.value
     detail = [f"A dependent load takes {latency} ns."]
     marked = (level.size_low_bytes or level.first_bytes, level.size_high_bytes or level.last_bytes)
     # Its size is read from the points at which latency climbs, and its latency from those before.
@@ -127,7 +129,8 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
         if reported and 2 * level.size_bytes < reported and marked[1] < reported and not device.is_gpu:
             detail.insert(1, "One thread gets much less than that, as happens when others share the cache.")
         sizes = {"size_bytes": level.size_bytes, "size_low_bytes": marked[0], "size_high_bytes": marked[1]}
-        sizes["size_is_range"] = level.size_text != format_size(level.size_bytes)
+        if level.size_text == format_size(level.size_bytes):  # and not a range
+            finding.comparable = {"size": level.size_bytes} | finding.comparable
         values = {**sizes, "reported_bytes": reported, **values}  # type: ignore[dict-item]
     try:
         point = _best_inside(device.reads_inside(results, curve, level), level)
@@ -140,7 +143,7 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
         finding.rests_on(used, point)
         answer.append(f"{rounded(rate.value)} GB/s")
         detail.append(f"{device.reader} reads {format_size(point['size_bytes'].iloc[0])} at {rate} GB/s.")
-        values["read_gb_per_s"] = rate.value
+        values["read_gb_per_s"] = finding.comparable["read rate"] = rate.value
     finding.resolve(", ".join(answer), " ".join(part.strip() for part in detail), **values)
 
 

@@ -53,4 +53,5 @@ def mark_sizes(axes: Axes, sizes: Mapping[str, int], top: bool = False) -> None:
 def annotate_at(
     axes: Axes, text: str, at: tuple[float, float], offset: tuple[int, int], **style: Any
 ) -> None:
-    axes.annotate(text, at, offset, textcoords="offset points", fontsize=8, **style)
+    backing = {"facecolor": "white", "alpha": 0.75, "linewidth": 0, "pad": 0.8}  # a curve may pass behind
+    axes.annotate(text, at, offset, textcoords="offset points", fontsize=8, bbox=backing, **style)
