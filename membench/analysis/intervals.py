@@ -16,6 +16,7 @@ LEAST_ROUNDS = 6  # with fewer, not even the extremes hold the median 95% of the
 LEAST_CLEAN_ROUNDS = 3  # with fewer, their agreement may be chance
 # Student's t at 97.5%, by the number of rounds. Importing scipy for three numbers would add 0.2 s to a run.
 _STUDENT = {3: 4.303, 4: 3.182, 5: 2.776}
+_BEYOND_ANY_ROUND = 1.05  # one slow round among three would put the low end at speeds that no machine has
 
 
 @cache
@@ -54,5 +55,6 @@ def median_interval(counted: Array, every: Array) -> tuple[float, float]:
         return float(low), float(high)
     if len(counted) >= LEAST_CLEAN_ROUNDS and counted.min() > 0:
         margin = np.exp(_STUDENT[len(counted)] * np.log(counted).std(ddof=1) / np.sqrt(len(counted)))
-        low, high = np.median(counted) / margin, np.median(counted) * margin
+        low = max(np.median(counted) / margin, every.min() / _BEYOND_ANY_ROUND)
+        high = min(np.median(counted) * margin, every.max() * _BEYOND_ANY_ROUND)
     return float(min(low, counted.min())), float(max(high, counted.max()))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from membench.analysis.finding import rounded
-from membench.analysis.intervals import LEAST_ROUNDS, median_interval
+from membench.analysis.intervals import LEAST_CLEAN_ROUNDS, LEAST_ROUNDS, median_interval
 from membench.lazy import np
 
 
@@ -55,8 +55,11 @@ def ratio(numerator: Any, denominator: Any) -> Estimate:
     clean, every = _paired(above.counted, below.counted), _paired(above.every, below.every)
     if len(every) < LEAST_ROUNDS:  # as for points of separate runs
         return of_values
-    if len(clean) >= LEAST_ROUNDS:
-        value, (low, high) = float(np.median(clean)), median_interval(clean, every)
+    if len(clean) >= LEAST_CLEAN_ROUNDS:
+        value = float(np.median(clean)) if len(clean) >= LEAST_ROUNDS else of_values.value
+        low, high = median_interval(clean, every)
+    elif min(len(above.counted), len(below.counted)) >= LEAST_CLEAN_ROUNDS:  # but in different rounds
+        return of_values
     else:  # the two points of a disturbed round were mostly disturbed alike
         value, (low, high) = of_values.value, median_interval(every, every)
     return Estimate(value, min(low, of_values.value), max(high, of_values.value))

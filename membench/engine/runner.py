@@ -70,17 +70,18 @@ class _Run:
                 return
             self._pause_until(span * round_id / max(effort.rounds - 1, 1))
             self._round(producer, groups)
+        lacking = self._collector.lacks_clean_rounds
         if goal := request.experiment.goal:
             if request.max_time is not None:
                 self._pursue(producer, goal, request.max_time)
             elif not (fixed_rounds or request.options.get("smoke")):
                 self._pursue(producer, goal, goal.seconds)
         elif request.max_time is not None:
+            self._further_rounds(producer, request.max_time, MOST_ROUNDS, lacking)
             if self._further_rounds(producer, request.max_time, MOST_ROUNDS, self._collector.is_imprecise):
                 self._notes.append(f"every point was precise to 1% after {self._elapsed:.1f} s of --max-time")
         elif not (fixed_rounds or request.options.get("smoke")):
             until = self._elapsed * (1 + _EXTRA_TIME_SHARE)
-            lacking = self._collector.lacks_clean_rounds
             self._further_rounds(producer, max(until, _SHORT_RUN_SECONDS), 4 * effort.rounds, lacking)
             self._further_rounds(producer, until, 2 * effort.rounds, self._collector.is_noisy)
 

@@ -30,6 +30,7 @@ from membench.native_library import library
 from membench.schema.isas import VECTOR_ISAS
 
 _WAKING_SECONDS = 0.003
+_REST_SECONDS, _MOST_RESTS_IN_VAIN = 0.02, 10
 _CLOCK_COUNTERS = ("cycles", "cpu-cycles", "ref-cycles", "cpu-clock", "task-clock")
 _MOST_REPEATS = 1 << 24
 _LONG_PASS_NS = 2e6
@@ -51,7 +52,8 @@ class CpuProducer:
         self._awake: dict[tuple[int, ...], int] = {}
         self._chosen: dict[Point, Plan] = {}
         self._repeats: dict[Phase, int] = {}
-        self._sibling_probe = SiblingProbe()
+        self._sibling_probe, self._whereabouts = SiblingProbe(), Whereabouts()
+        self._rests_in_vain = 0
         self._vectors_used_at = -math.inf
 
     def __enter__(self) -> CpuProducer:
@@ -59,8 +61,7 @@ class CpuProducer:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._team:
-            self._team.close()
+        self._disband()
         self._buffers.release()
 
     def describe(self) -> dict[str, Any]:
@@ -79,6 +80,7 @@ class CpuProducer:
         cpus = tuple(plans[0].cpus or point.cpus)
         self._gather(cpus)
         if not point.smoke:
+            self._part_hidden_siblings()
             if self._effort.waits:
                 self._patience.earn()
             if self._awake.get(cpus) != round_id:
@@ -108,8 +110,7 @@ class CpuProducer:
     def _gather(self, cpus: tuple[int, ...]) -> None:
         if self._team and self._team.cpus == cpus:
             return
-        if self._team:
-            self._team.close()
+        self._disband()
         # Spinning counts against a CPU quota, and Python needs its share of that too.
         quota = self._machine.cpu_quota or math.inf
         can_spin = quota >= min(len(cpus) + 1, len(self._machine.allowed_cpus))
@@ -117,6 +118,26 @@ class CpuProducer:
         self._team, self._vectors_used_at = Team(cpus, self._origin, stay_awake), -math.inf
         if not self._harness or len(cpus) > self._harness.threads:
             self._harness = measure_harness(self._team)
+
+    def _disband(self) -> None:
+        if self._team:
+            self._team.close()
+        self._team, self._whereabouts = None, Whereabouts()
+
+    def _part_hidden_siblings(self) -> None:
+        """A host leaves two busy CPUs on one core for seconds, but places them afresh after a rest."""
+        cpus = self.team.cpus
+        if not self._whereabouts.on_one_core or self._machine.shares_core(cpus):
+            return
+        while self._rests_in_vain < _MOST_RESTS_IN_VAIN:
+            self._disband()
+            time.sleep(_REST_SECONDS)
+            self._gather(cpus)
+            self._awake.pop(cpus, None)
+            if not self._sibling_probe.locate(self.team).on_one_core:
+                self._rests_in_vain = 0
+                return
+            self._rests_in_vain += 1
 
     def _wake(self, plan: Plan) -> None:
         """After a pause the cores are in deep sleep, and at a low clock for some milliseconds. Meanwhile
@@ -220,6 +241,7 @@ class CpuProducer:
             throttles = self._machine.throttle_count(team.cpus)
             recording = self._run_long_enough(point, plan, job)
             whereabouts = Whereabouts() if point.smoke else self._sibling_probe.locate(team)
+            self._whereabouts = whereabouts
             throttled = self._machine.throttle_count(team.cpus) > throttles
             timings = {**from_setup, **self._once(point, plan.finish), **recording.timings}
             if plan.check:
