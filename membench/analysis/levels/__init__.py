@@ -1,0 +1,57 @@
+"""Cache levels from a curve of load latency against working-set size. docs/levels.md gives the method.
+
+`curve` fits the measurements, `plateaus` finds where the fit is level, `naming` says which level each plateau
+is, and `extents` says where each level ends.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from membench.analysis.levels.curve import WIDEST_GAP, fit_curve
+from membench.analysis.levels.extents import cache_level, memory_level, split_hidden_l2
+from membench.analysis.levels.hierarchy import Hierarchy, Level
+from membench.analysis.levels.naming import cache_numbers, memory_index, remarks, why_no_memory
+from membench.analysis.levels.plateaus import find_plateaus, split_off_ledges
+from membench.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import ArrayLike
+
+__all__ = ["Hierarchy", "Level", "find_levels"]
+
+
+def find_levels(
+    sizes_bytes: ArrayLike,
+    latencies_ns: ArrayLike,
+    *,
+    reported: Mapping[int, int] | None = None,
+    gpu: bool = False,
+) -> Hierarchy:
+    """The levels of one curve. `reported` (level: bytes) helps to identify them, and never sets a size."""
+    reported = reported or {}
+    curve = fit_curve(sizes_bytes, latencies_ns)
+    if len(curve.sizes) < 4:
+        return Hierarchy((), ("The curve has fewer than 4 distinct sizes, too few to show a level.",))
+    if np.median(curve.sizes[1:] / curve.sizes[:-1]) > WIDEST_GAP:
+        return Hierarchy((), ("The sizes are more than a factor of 4 apart, so a level could fall between.",))
+    plateaus = find_plateaus(curve, gpu)
+    if not plateaus:
+        return Hierarchy((), ("Latency rises all along the curve, with no plateau.",))
+
+    plateaus, ledges = (plateaus, {}) if gpu else split_off_ledges(curve, plateaus, reported)
+    memory_at = memory_index(curve, plateaus, reported, gpu)
+    numbers, notes = cache_numbers(curve, plateaus, memory_at, reported, gpu)
+    following = [*plateaus[1:], None]
+    levels = [
+        cache_level(curve, plateaus[index], ledges.get(index), following[index], number, gpu)
+        for index, number in enumerate(numbers)
+    ]
+    if not gpu:
+        levels = split_hidden_l2(curve, levels, reported)
+    if memory_at is None:
+        notes.append(why_no_memory(curve, plateaus[-1], gpu))
+    else:
+        levels.append(memory_level(curve, plateaus[memory_at], levels, reported))
+    return Hierarchy(tuple(levels), (*notes, *remarks(levels, gpu)))

@@ -1,0 +1,49 @@
+"""What is found in a latency curve."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from membench.schema.units import format_size
+
+
+@dataclass(frozen=True)
+class Level:
+    """`first_bytes` and `last_bytes` span the plateau, and the level ends between the low and the high size.
+
+    Memory has no size, nor has a cache whose end the curve does not place.
+    """
+
+    name: str
+    latency_ns: float
+    first_bytes: int
+    last_bytes: int
+    size_bytes: int | None = None
+    size_low_bytes: int | None = None
+    size_high_bytes: int | None = None
+    inferred: bool = False  # from the shape of a rise, with no plateau of its own
+
+    @property
+    def size_text(self) -> str:
+        """Past L2 a range, as such a cache is shared and what one thread keeps of it differs between runs."""
+        if self.size_bytes and self.name.startswith(("L1", "L2")):
+            return format_size(self.size_bytes)
+        if self.size_low_bytes and self.size_high_bytes:
+            return f"{format_size(self.size_low_bytes)} to {format_size(self.size_high_bytes)}"
+        return f"at least {format_size(self.size_low_bytes)}" if self.size_low_bytes else ""
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """`notes` say what the curve could not show."""
+
+    levels: tuple[Level, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def caches(self) -> tuple[Level, ...]:
+        return tuple(level for level in self.levels if level.name != "memory")
+
+    @property
+    def memory(self) -> Level | None:
+        return next((level for level in self.levels if level.name == "memory"), None)
