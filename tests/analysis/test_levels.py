@@ -160,6 +160,15 @@ def test_a_cache_that_ends_in_a_wide_gap_gets_a_note_and_no_size():
     assert "L2 has no size: it ends somewhere from 64 KiB to 4 MiB" in found.notes[0]
 
 
+@pytest.mark.parametrize("at_40_kib", [1.1, 2.0, 3.7])
+def test_four_sparse_sizes_give_no_level_the_latency_or_size_of_another(at_40_kib):
+    """40 KiB is inside L1, partly inside it, or past it."""
+    l1, *later = find_levels(KiB * np.array([16, 40, 512, 1024]), [1.1, at_40_kib, 3.8, 4.0]).levels
+    assert (l1.name, l1.latency_ns) == ("L1", 1.1)
+    assert l1.size_bytes is None if at_40_kib == 1.1 else 16 * KiB < l1.size_bytes < 40 * KiB
+    assert [(level.name, level.latency_ns) for level in later] == [("L2", pytest.approx(3.9))]
+
+
 def test_a_curve_with_no_step_out_of_l1_names_none():
     sizes = KiB * 2 ** np.arange(5, 19)
     found = find_levels(sizes, latency_curve(sizes, CACHES[1:], 90))

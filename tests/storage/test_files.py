@@ -17,6 +17,7 @@ from sample_frames import joined, make_samples
 from membench import suite
 from membench.analysis.summary import summarize
 from membench.errors import BadInput, MembenchError
+from membench.schema.columns import KNOWN_METRICS
 from membench.storage import sources
 from membench.storage.csv_tables import parse_table
 from membench.storage.destinations import expand_path
@@ -253,7 +254,8 @@ def test_an_own_axis_may_have_the_name_of_a_built_in_metric(tmp_path):
 
 
 def test_no_metric_of_a_built_in_experiment_can_be_negative():
-    for metric in {metric for experiment in suite.experiments().values() for metric in experiment.metrics}:
+    declared = {metric for experiment in suite.experiments().values() for metric in experiment.metrics}
+    for metric in {*declared, *KNOWN_METRICS}:
         with pytest.raises(BadInput, match=f"{metric} is -1"):
             require_possible(pd.DataFrame({metric: [-1]}), "run.csv")
 

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from membench.analysis.levels.curve import WIDEST_GAP, fit_curve
-from membench.analysis.levels.extents import cache_level, memory_level, split_hidden_l2
+from membench.analysis.levels.extents import cache_level, memory_level, split_hidden_l2, with_clear_latencies
 from membench.analysis.levels.hierarchy import Hierarchy, Level
 from membench.analysis.levels.naming import cache_numbers, memory_index, remarks, why_no_memory
 from membench.analysis.levels.plateaus import find_plateaus, split_off_ledges
@@ -49,7 +49,7 @@ def find_levels(
         for index, number in enumerate(numbers)
     ]
     if not gpu:
-        levels = split_hidden_l2(curve, levels, reported)
+        levels = split_hidden_l2(curve, with_clear_latencies(curve, levels), reported)
     if memory_at is None:
         notes.append(why_no_memory(curve, plateaus[-1], gpu))
     else:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 from membench.analysis.levels.curve import WIDEST_GAP, Curve, Plateau
 from membench.analysis.levels.hierarchy import Level
@@ -88,6 +89,16 @@ def split_hidden_l2(curve: Curve, levels: list[Level], reported: Mapping[int, in
     size = _rounded(np.sqrt(start * climb_end), start, climb_end)
     l2 = Level("L2", float(curve.fitted[point]), start, start, size, start, climb_end, inferred=True)
     return [l1, l2, replace(second, name="L3", latency_ns=l3_ns, first_bytes=climb_end)]
+
+
+def with_clear_latencies(curve: Curve, caches: list[Level]) -> list[Level]:
+    """Up to twice a cache's size it still has hits, which make the next level look faster than it is."""
+    levels = caches[:1]
+    for before, level in pairwise(caches):
+        clear_from = max(level.first_bytes, 2 * (before.size_bytes or before.last_bytes))
+        clear = np.flatnonzero((curve.sizes >= clear_from) & (curve.sizes <= level.last_bytes)).tolist()
+        levels.append(replace(level, latency_ns=curve.start_ns(clear)) if clear else level)
+    return levels
 
 
 def memory_level(curve: Curve, points: Plateau, caches: list[Level], reported: Mapping[int, int]) -> Level:

@@ -107,7 +107,8 @@ def remarks(levels: list[Level], gpu: bool) -> list[str]:
             )
         if level.size_high_bytes and not level.size_bytes:
             notes.append(
-                f"{level.name} has no size: it ends somewhere from {level.size_text}. Measure more sizes there."
+                f"{level.name} has no size: it ends somewhere from {level.size_text}. "
+                "Measure more sizes there."
             )
     if not gpu and [level.name for level in levels] == ["L1", "L2", "memory"]:
         l2, memory = levels[1:]

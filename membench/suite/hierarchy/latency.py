@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from membench.analysis.finding import CACHES, Chart, Finding, Unresolved
-from membench.analysis.levels import Hierarchy, find_levels
+from membench.analysis.levels import Hierarchy, Level, find_levels
 from membench.analysis.reported_caches import reported_shares
 from membench.analysis.results import Results, ratios_along, require_trusted
 from membench.analysis.sweeps import first_configuration, where
@@ -64,15 +64,16 @@ def _table(summary: pd.DataFrame) -> pd.DataFrame:
 def _meaning(summary: pd.DataFrame) -> str:
     rows = first_configuration(summary, "size_bytes")
     hierarchy = measured_levels(rows)
-    parts = [
-        f"{level.latency_ns:.1f} ns from {level.name}"
-        + (f" ({level.size_text})" if level.size_high_bytes else "")
-        for level in hierarchy.levels
-    ]
+    parts = [f"{level.latency_ns:.1f} ns from {_with_its_end(level)}" for level in hierarchy.levels]
     if not parts:
         last = rows.sort_values("size_bytes").iloc[-1]
         return f"A dependent load takes {last['value']:.1f} ns at {format_size(last['size_bytes'])}."
     return " ".join([f"A dependent load takes {', '.join(parts)}.", *hierarchy.notes])
+
+
+def _with_its_end(level: Level) -> str:
+    """A cache that the curve gives no size gets a note instead."""
+    return f"{level.name} ({level.size_text})" if level.size_bytes else level.name
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
