@@ -68,3 +68,11 @@ def which_point(row: Any, summary: pd.DataFrame, but: Sequence[str] = ("case",))
     """In brackets, which of the summary's points a sentence is about; empty if only `but` varies."""
     named = [describe(column, getattr(row, column)) for column in varying(summary, but)]
     return f" ({', '.join(filter(None, named))})" if any(named) else ""
+
+
+def which_rows(rows: pd.DataFrame, summary: pd.DataFrame, but: Sequence[str] = ()) -> str:
+    """A sentence to follow one that is about `rows` alone; empty if only `but` sets them apart."""
+    fixed = [column for column in point_columns(summary) if rows[column].nunique(dropna=False) == 1]
+    swept = [column for column in point_columns(summary) if column not in fixed]
+    named = [describe(column, rows[column].iloc[0]) for column in varying(summary, [*swept, *but])]
+    return f" This is for {', '.join(filter(None, named))}." if any(named) else ""

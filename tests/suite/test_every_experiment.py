@@ -1,31 +1,18 @@
 """What must hold of every experiment, whoever adds it."""
 
-import functools
-
 import pandas as pd
 import pytest
+from smoke_runs import NAMES, smoke_run, smoke_samples
 
 import membench
-from membench import suite
 from membench.cli.reporting import print_summary
 from membench.present.figures import png_bytes
 from membench.schema.columns import point_columns
 
-NAMES = list(suite.experiments())
-
-
-@functools.cache
-def smoke_run(name):
-    try:
-        return membench.run(name, smoke=True)
-    except membench.Unavailable as reason:
-        return str(reason)
-
 
 @pytest.fixture(params=NAMES)
 def samples(request):
-    found = smoke_run(request.param)
-    return pytest.skip(found) if isinstance(found, str) else found
+    return smoke_samples(request.param)
 
 
 def test_the_csv_alone_gives_the_same_summary_and_a_figure(samples, tmp_path):

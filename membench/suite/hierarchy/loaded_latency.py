@@ -12,7 +12,7 @@ from membench.engine.steps import Phase, Plan, Timings
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures
-from membench.present.naming import varying
+from membench.present.naming import varying, which_rows
 from membench.schema.units import KiB, MiB, counted
 from membench.suite.hierarchy.common.chase import Chase, buffer_bytes, unless_in_memory
 from membench.suite.hierarchy.common.traffic import (
@@ -91,7 +91,7 @@ def _meaning(summary: pd.DataFrame) -> str:
     is_flat = rows["value"].max() < 1.2 * lightest["value"]
     if in_memory and is_flat and lightest["delay"] > heaviest["delay"]:
         sentence += " This much load does not saturate the memory."
-    return sentence
+    return sentence + which_rows(rows, summary, ["threads"])
 
 
 def _figure(summary: pd.DataFrame) -> Figure:

@@ -16,6 +16,7 @@ from membench.engine.steps import Plan
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures
+from membench.present.naming import which_rows
 from membench.schema.units import KiB, MiB, format_size
 from membench.suite.hierarchy.common.chase import MOST_CHAINS, Chase, buffer_bytes, unless_in_memory
 from membench.suite.hierarchy.common.level_findings import require_in_memory
@@ -61,7 +62,7 @@ def _meaning(summary: pd.DataFrame) -> str:
     return (
         f"Over {size}, one core keeps {bound} {in_flight:.1f} loads in flight: "
         f"{times[1]:.1f} ns a load with one chain, {times.min():.1f} ns with {times.idxmin()}."
-    )
+    ) + which_rows(rows, summary, ["size_bytes"])
 
 
 def _figure(summary: pd.DataFrame) -> Figure:

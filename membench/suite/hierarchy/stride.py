@@ -12,6 +12,7 @@ from membench.engine.site import Point
 from membench.engine.steps import Phase, Plan
 from membench.lazy import pd
 from membench.present import figures
+from membench.present.naming import format_number, which_rows
 from membench.schema.units import KiB, format_size, geometric_range
 from membench.suite.hierarchy.common.chase import Chase, buffer_bytes
 from membench.suite.hierarchy.common.marks import mark_sizes
@@ -23,7 +24,7 @@ if TYPE_CHECKING:
 
 _LOADS = 2048  # a sample stops one short of a lap, so that the check sees the chase move
 _PROBES = 256  # few enough to stay in L2
-_WIDEST_LINE = 256
+_USUAL_LINE, _WIDEST_LINE = 64, 256
 _PREFETCHED = 0.6  # of the shuffled order's time; open DRAM rows alone do not gain this much
 _FLUSHED = 3  # a flushed line takes at least this many times as long as a cached one
 
@@ -61,7 +62,7 @@ def line_bytes(rows: pd.DataFrame) -> int | None:
 def prefetch_reach_bytes(rows: pd.DataFrame, case: str = "forward") -> int | None:
     """The longest stride of a line or more that clearly beats the same loads in shuffled order."""
     share = (curve(rows, case, "stride_bytes") / curve(rows, "shuffled", "stride_bytes")).dropna()
-    helped = share[(share < _PREFETCHED) & (share.index >= (line_bytes(rows) or 64))]
+    helped = share[(share < _PREFETCHED) & (share.index >= (line_bytes(rows) or _USUAL_LINE))]
     return None if helped.empty else int(helped.index[-1])
 
 
@@ -69,13 +70,27 @@ def _meaning(summary: pd.DataFrame) -> str:
     rows = first_configuration(summary, "case", "stride_bytes")
     line = line_bytes(rows)
     sentences = [f"A cache line is {line} B." if line else "These points do not show the line size."]
-    for case in ("forward", "backward"):
-        if {case, "shuffled"} <= set(rows["case"]):
-            reach = prefetch_reach_bytes(rows, case)
-            strides = f"strides of up to {format_size(reach)}" if reach else "none of these strides"
-            strides += ", the longest measured" if reach == rows["stride_bytes"].max() else ""
-            sentences.append(f"Going {case}, the prefetchers speed up {strides}.")
-    return " ".join(sentences)
+    cases = [case for case in ("forward", "backward") if {case, "shuffled"} <= set(rows["case"])]
+    if cases and rows["stride_bytes"].max() < (line or _USUAL_LINE):
+        sentences.append("Loads this close share lines, so add longer strides to see the prefetchers.")
+    else:
+        sentences += [_reach_sentence(rows, case) for case in cases]
+    return " ".join(sentences) + which_rows(rows, summary)
+
+
+def _reach_sentence(rows: pd.DataFrame, case: str) -> str:
+    reach = prefetch_reach_bytes(rows, case)
+    if reach is None:
+        return (
+            f"Going {case}, no stride of a line or more takes under {_PREFETCHED:.0%} of the shuffled "
+            "order's time, which would show a prefetcher."
+        )
+    helped, control = (curve(rows, name, "stride_bytes")[reach] for name in (case, "shuffled"))
+    longest = ", the longest measured" if reach == rows["stride_bytes"].max() else ""
+    return (
+        f"Going {case}, the prefetchers reach strides of up to {format_size(reach)}{longest}: "
+        f"a load there takes {format_number(helped)} ns, against {format_number(control)} ns shuffled."
+    )
 
 
 def _figure(summary: pd.DataFrame) -> Figure:

@@ -16,6 +16,7 @@ from membench.errors import BadInput
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures
+from membench.present.naming import which_rows
 from membench.schema.units import format_size, geometric_range
 from membench.suite.hierarchy.common.chase import HEADER_BYTES, Chase, buffer_bytes
 from membench.suite.hierarchy.common.marks import mark_sizes
@@ -89,7 +90,8 @@ def _is_clearly_dearer(rows: pd.DataFrame, reach: int, cost_before: float) -> bo
 def _meaning(summary: pd.DataFrame) -> str:
     sentences = []
     reach: dict[object, int] = {}
-    for pages, rows in first_configuration(summary, "case", "size_bytes", "pages").groupby("pages"):
+    chosen = first_configuration(summary, "case", "size_bytes", "pages")
+    for pages, rows in chosen.groupby("pages"):
         extra = translation_ns(rows)
         if extra.empty:
             continue
@@ -102,10 +104,9 @@ def _meaning(summary: pd.DataFrame) -> str:
         refused = summary["warnings"].str.contains("no-huge-pages").any()
         cause = "not all were granted" if refused else "a hypervisor probably maps them in pieces"
         sentences.append(f"Huge pages reach no further: {cause}.")
-    return (
-        " ".join(sentences)
-        or "The cost of translation is the difference between spread and packed: run both."
-    )
+    if not sentences:
+        return "The cost of translation is the difference between spread and packed: run both."
+    return " ".join(sentences) + which_rows(chosen, summary)
 
 
 def _figure(summary: pd.DataFrame) -> Figure:

@@ -115,7 +115,7 @@ def test_the_sentence_names_the_worst_width_and_where_it_recovers():
     }
     assert suite.named("interleave-write").meaning(summary_of("interleave-write", rows)) == (
         "At worst (width 32 B), writing into one buffer is 10.0x slower than a buffer each; "
-        "from width 4 KiB it is within 25%."
+        "from width 4 KiB it is at most 25% slower."
     )
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 from membench.engine.axes import Axis, Count, size_axis
 from membench.engine.cpu import kernels
@@ -86,7 +86,7 @@ def against_baseline(
     compared = beside_baseline(summary, experiment.baseline)
     for case, activity in doing.items():
         if row := worst(compared[compared["case"] == case]):
-            return f"{_subject(activity, which_point(row, summary))} is {relation(row)} {base}."
+            return _at_worst(row, compared, activity, which_point(row, summary), base) + "."
     return f"Run '{experiment.baseline['case']}' together with another case to see what the difference costs."
 
 
@@ -98,19 +98,25 @@ def recovery(summary: pd.DataFrame, width: str) -> str:
     if row is None:
         return "Run 'partitioned' and 'interleaved' together to see what sharing a buffer costs."
     at = which_point(row, summary, ("case", "size_bytes") if summary[width].nunique() == 1 else ("case",))
-    sentence = f"{_subject('writing into one buffer', at)} is {relation(row)} a buffer each"
+    sentence = _at_worst(row, compared, "writing into one buffer", at, "a buffer each")
     for column in varying(shared, [width]):
         shared = shared[shared[column] == getattr(row, column)]
     slow = shared[shared["slowdown"] > _RECOVERED]
     if slow.empty or len(shared) == 1:
         return f"{sentence}."
     wider = shared[width][shared[width] > slow[width].max()]
-    if wider.empty:
-        widest = next(shared.nlargest(1, width).itertuples())
-        at_widest = describe(width, getattr(widest, width))
-        return f"{sentence}; at {at_widest} it is still {widest.slowdown:.2f}x slower."
-    return f"{sentence}; from {describe(width, wider.min())} it is within {_RECOVERED - 1:.0%}."
+    if len(wider):
+        return f"{sentence}; from {describe(width, wider.min())} it is at most {_RECOVERED - 1:.0%} slower."
+    widest = next(shared.nlargest(1, width).itertuples())
+    if widest.Index == row.Index:
+        return f"{sentence}."
+    return f"{sentence}; at {describe(width, getattr(widest, width))} it is {relation(widest)} that."
 
 
-def _subject(activity: str, at: str) -> str:
-    return f"At worst{at}, {activity}" if at else activity.capitalize()
+def _at_worst(row: Any, compared: pd.DataFrame, activity: str, at: str, base: str) -> str:
+    """The table may show a greater ratio than `row`'s, in brackets or with a warning."""
+    if not at:
+        return f"{activity.capitalize()} is {relation(row)} {base}"
+    is_greatest = row.slowdown >= compared.loc[compared["case"] == row.case, "slowdown"].max()
+    opening = "At worst" if is_greatest else "At worst among the firm results"
+    return f"{opening}{at}, {activity} is {relation(row)} {base}"
