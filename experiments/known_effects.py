@@ -5,6 +5,8 @@
 Needs two idle cores that do not share L2. Exits 1 if a figure misses its bound.
 """
 
+import math
+import os
 import resource
 import statistics
 import subprocess
@@ -103,6 +105,37 @@ def textbook_effects() -> list[Figure]:
     return [(what, ratio, "at least", bound) for what, ratio, bound in ratios]
 
 
+def steady_loads() -> list[Figure]:
+    def mean_rate(**options) -> float:
+        samples = membench.run("sustained", duration=1, **options)
+        return samples["bytes"].sum() / (
+            (samples["start_ns"] + samples["time_ns"]).max() - samples["start_ns"].min()
+        )
+
+    figures = []
+    for load in ({"case": "read"}, {"case": "memcpy"}, {"read_share": 70}):
+        flat_out = mean_rate(**load)
+        rates = [round(share * flat_out, 2) for share in (0.01, 0.75)]
+        miss = max(abs(mean_rate(rate=rate, **load) / rate - 1) for rate in rates)
+        what = f"sustained: {load.get('case', 'mix')} at 1% and 75% of flat out, worst miss, %"
+        figures.append((what, 100 * miss, "at most", 5))
+    return figures
+
+
+def memory_of_a_long_load() -> Figure:
+    """The windows are made short and many, so that three seconds give the most rows that any load can."""
+    program = (
+        "from membench.engine import lasting; lasting.WINDOW_SECONDS, lasting._MOST_WINDOWS = 1e-9, 10**9; "
+        "from membench.__main__ import main; main()"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", program, "sustained", "--duration", "3", "--size", "64KiB"]
+        child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        _, status, usage = os.wait4(child.pid, 0)
+    peak = usage.ru_maxrss / 1024 if status == 0 else math.inf
+    return ("sustained: resident set with the most rows, MiB", peak, "at most", 200)
+
+
 def seconds_from_the_shell(*arguments: str, repeats: int = 1) -> float:
     times = []
     for _ in range(repeats):
@@ -126,6 +159,7 @@ def costs() -> list[Figure]:
             "at most",
             300,
         ),
+        memory_of_a_long_load(),
         # After the resident set, since a table in memory is larger than that bound.
         *((f"{name}, s", seconds_from_the_shell(name), "at most", 10) for name in COSTS),
     ]
@@ -134,7 +168,7 @@ def costs() -> list[Figure]:
 def main() -> int:
     missed = False
     # The costs come first: a child's resident set starts from this process's.
-    for what, measured, relation, bound in [*costs(), *effects(), *textbook_effects()]:
+    for what, measured, relation, bound in [*costs(), *effects(), *textbook_effects(), *steady_loads()]:
         holds = measured >= bound if relation == "at least" else measured <= bound
         missed |= not holds
         print(f"{what:58} {measured:7.3g}  {relation} {bound:<5.3g} {'ok' if holds else 'MISSED'}")

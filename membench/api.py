@@ -37,9 +37,9 @@ def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
 
 def plot(samples: pd.DataFrame) -> Figure:
     """The figure of the samples' experiment, or one above another if there are several."""
-    from membench.analysis.summary import summarize
+    from membench.analysis.summary import summary_with_rounds
 
-    return plot_summary(summarize(samples))
+    return plot_summary(summary_with_rounds(samples))
 
 
 def plot_summary(summary: pd.DataFrame, experiment: Experiment | None = None) -> Figure:

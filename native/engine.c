@@ -7,6 +7,7 @@
 #define READING_WORDS (2 + MB_MAX_EVENTS)
 #define ENOUGH_CLEAN_SAMPLES 3 /* with these, waiting for more is not worth the time */
 #define LATE_SHARE 10          /* a start is late by more than one part in this many of the step */
+#define CATCH_UP_SHARE 20      /* a window makes up for earlier ones by at most one part in this many */
 
 /* Waits for every thread, and gives them all the same time of release. False once cancelled. */
 static bool barrier(mb_team *team, uint64_t *released_at) {
@@ -31,13 +32,42 @@ static void await_start(uint64_t released_at, uint64_t lead_ticks) {
     while (mb_ticks() - released_at < lead_ticks) continue;
 }
 
+/* One thread's part in a lasting load. */
+typedef struct {
+    const mb_lasting *load; /* NULL in any other program */
+    uint64_t opened_at;     /* when the last window closed, for all threads alike, so that no time is left out */
+    uint64_t due;           /* when the next call should start */
+} pacing;
+
+static bool is_open(const pacing *pace, uint64_t now) {
+    const uint64_t length = pace->load->stopped ? pace->load->least_window_ticks : pace->load->window_ticks;
+    return (int64_t)(now - pace->opened_at - length) < 0;
+}
+
+/* Calls the kernel on schedule until the window is over, and returns its last result.
+ * `calls` rises meanwhile, so that the caller can show the rate live. */
+static uint64_t fill_window(const mb_step *step, pacing *pace, volatile uint64_t *calls) {
+    const uint64_t earliest = pace->opened_at - pace->load->window_ticks / CATCH_UP_SHARE;
+    if ((int64_t)(earliest - pace->due) > 0) pace->due = earliest;
+    uint64_t result, now;
+    do {
+        result = step->kernel(&step->args);
+        *calls += 1;
+        pace->due += step->period_ticks;
+        while ((int64_t)(pace->due - (now = mb_ticks())) > 0 && !*step->args.cancel) mb_spin_hint();
+    } while (is_open(pace, now) && !*step->args.cancel);
+    return result;
+}
+
 /* Returns whether the step started late. */
 static bool run_step(mb_team *team, const mb_step *step, mb_phase phase, const mb_counters *counters,
-                     int64_t sample, uint64_t released_at, uint64_t lead_ticks) {
+                     int64_t sample, uint64_t released_at, uint64_t lead_ticks, pacing *pace) {
     mb_kernel *kernel = step->kernel;
     const mb_args *args = &step->args;
     uint64_t before[READING_WORDS], after[READING_WORDS];
     uint64_t calls = step->calls, result = 0, counted_from = 0, start, end;
+    const int64_t reading_words = counters ? 2 + counters->events : 0;
+    uint64_t *record = step->records + sample * (MB_RECORD_WORDS + reading_words);
     /* Before the wait, since a reading that takes a system call would scatter the starts. */
     if (counters) mb_counters_read(counters, before);
     if (lead_ticks) {
@@ -54,6 +84,10 @@ static bool run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
                 atomic_load_explicit(&team->foreground_ended, memory_order_relaxed) >= phase.foreground_steps)
                 break;
         }
+    } else if (pace->load && phase.timed) {
+        counted_from = start = pace->opened_at;
+        result = fill_window(step, pace, &record[MB_CALLS]);
+        calls = record[MB_CALLS];
     } else {
         start = mb_ticks();
         for (uint64_t left = calls; left; left--) result = kernel(args);
@@ -65,8 +99,6 @@ static bool run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
     if (counters) mb_counters_read(counters, after);
     if (phase.foreground_steps && !step->background) atomic_fetch_add(&team->foreground_ended, 1);
 
-    int64_t reading_words = counters ? 2 + counters->events : 0;
-    uint64_t *record = step->records + sample * (MB_RECORD_WORDS + reading_words);
     record[MB_START] = start;
     record[MB_END] = end;
     record[MB_CALLS] = calls;
@@ -74,11 +106,12 @@ static bool run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
     record[MB_COUNTED_FROM] = lead_ticks ? counted_from : start;
     for (int64_t word = 0; word < reading_words; word++)
         record[MB_RECORD_WORDS + word] = after[word] - before[word];
-    return lead_ticks && start - released_at > 2 * lead_ticks + (end - start) / LATE_SHARE;
+    return lead_ticks && !pace->load && start - released_at > 2 * lead_ticks + (end - start) / LATE_SHARE;
 }
 
 /* False once cancelled. */
-static bool run_pass(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample, bool *late) {
+static bool run_pass(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample, bool *late,
+                     pacing *pace) {
     int64_t next = 0;
     for (int64_t index = 0; index < program->phase_count; index++) {
         mb_phase phase = program->phases[index];
@@ -92,7 +125,8 @@ static bool run_pass(mb_team *team, const mb_program *program, const mb_lane *la
         if (!barrier(team, &released_at)) return false;
         if (!has_step) continue;
         const mb_counters *counters = phase.timed ? lane->counters : NULL;
-        *late |= run_step(team, &step, phase, counters, sample, released_at, phase.timed ? program->lead_ticks : 0);
+        const uint64_t lead_ticks = phase.timed ? program->lead_ticks : 0;
+        *late |= run_step(team, &step, phase, counters, sample, released_at, lead_ticks, pace);
     }
     return true;
 }
@@ -103,7 +137,7 @@ typedef struct {
     mb_testimony cause;
 } cooling;
 
-enum { WAS_COOL = 1, WAS_DISTURBED = 2 };
+enum { WAS_COOL = 1, WAS_DISTURBED = 2, WAS_STOPPED = 4 };
 
 /* Adds to a pass's testimony what an earlier disturbance left behind. Returns this thread's vote. */
 static unsigned weigh(mb_testimony *testimony, cooling *cool, const mb_program *program, uint64_t pass_ticks) {
@@ -143,15 +177,18 @@ void mb_run_lane(mb_team *team, int64_t thread) {
     if (!barrier(team, &began)) return;
     mb_watch_begin(&watch, lane.witness);
     now = began;
+    pacing pace = {program.lasting.window_ticks ? &team->program->lasting : NULL, .opened_at = began, .due = began};
 
     for (int64_t pass = 0;; pass++) {
         const uint64_t started = now;
         bool late = false;
-        if (!run_pass(team, &program, &lane, done, &late) || !barrier(team, &ended)) return;
+        if (!run_pass(team, &program, &lane, done, &late, &pace) || !barrier(team, &ended)) return;
+        pace.opened_at = ended;
         mb_testimony testimony = mb_watch_testify(&watch);
         if (late) testimony.troubles |= MB_LATE;
         if (ended - started < pass_ticks) pass_ticks = ended - started;
         unsigned vote = weigh(&testimony, &cool, &program, pass_ticks);
+        if (pace.load && pace.load->stopped) vote |= WAS_STOPPED;
         if (!pool_votes(team, thread, pass, &vote, &now)) return;
 
         const uint64_t took = now - started;
@@ -172,7 +209,8 @@ void mb_run_lane(mb_team *team, int64_t thread) {
             team->program->waited_ticks = waited_ticks;
         }
 
-        if (done >= program.most_samples) return;
+        if (done >= program.most_samples || (vote & WAS_STOPPED)) return;
+        if (pace.load && now - began + pace.load->window_ticks / 2 >= pace.load->total_ticks) return;
         if (done < program.least_samples) continue;
         if (sampled_ticks >= program.budget_ticks && (clean > 0 || !can_wait)) return;
         if ((vote & WAS_DISTURBED) && clean >= ENOUGH_CLEAN_SAMPLES) return;

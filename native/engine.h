@@ -13,6 +13,7 @@ typedef struct {
     mb_kernel *kernel;
     mb_args args;
     uint64_t calls;
+    uint64_t period_ticks; /* in a window, the time from one call's start to the next; 0 is no wait */
     int32_t phase;
     int32_t background;
     uint64_t *records; /* one for each sample */
@@ -31,6 +32,14 @@ typedef struct {
     mb_witness *witness;
 } mb_lane;
 
+/* A load without a break: each pass is a window of time, for which every timed step repeats its kernel. */
+typedef struct {
+    uint64_t window_ticks;       /* 0 in any other program */
+    uint64_t total_ticks;        /* the passes end after this long */
+    uint64_t least_window_ticks; /* of a window that is cut short */
+    volatile int64_t stopped;    /* the caller sets this to end the load early, and keep its last window */
+} mb_lasting;
+
 typedef struct {
     const mb_phase *phases;
     int64_t phase_count;
@@ -42,6 +51,7 @@ typedef struct {
     uint64_t patience_ticks; /* for this long, warming goes on until its passes are undisturbed */
     uint64_t lead_ticks;     /* how far ahead the barrier sets a timed phase's start */
     uint64_t long_ticks;     /* a pass this long does not notice that it began with cold caches */
+    mb_lasting lasting;
     int64_t samples_done;    /* written by the engine, as is the next */
     uint64_t waited_ticks;   /* the patience that was spent */
 } mb_program;

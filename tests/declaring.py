@@ -21,7 +21,7 @@ def python_step(function, **fields):
     return Step(lambda: ctypes.cast(callback, ctypes.c_void_p).value, **{"ops": 1, **fields})
 
 
-def sabotaged(name, change):
+def sabotaged(name, change, finish_too=False):
     """The experiment with `change` applied to each step that does the measured work."""
     experiment = suite.named(name)
 
@@ -29,9 +29,10 @@ def sabotaged(name, change):
         return Phase({t: change(step) for t, step in phase.by_thread().items()}, phase.timed, phase.steady)
 
     def plan(point):
-        plans = experiment.plan(point)
+        if not (plans := experiment.plan(point)):
+            return plans
         first = plans if isinstance(plans, Plan) else plans[0]
-        for phase in (*first.setup, *first.phases):
+        for phase in (*first.setup, *first.phases, *(first.finish if finish_too else ())):
             # The check knows its phases by identity, so they are changed in place.
             object.__setattr__(phase, "steps", mend(phase).steps)
         return first

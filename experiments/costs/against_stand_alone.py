@@ -18,7 +18,9 @@ from membench.machine import read_machine
 from membench.schema.units import KiB, MiB, format_cpus
 
 SLOWEST = 1.10
-VECTOR_CASES = ["gather", "scatter"] if "avx512f" in read_machine().features else []
+FEATURES = read_machine().features
+VECTOR_CASES = ["gather", "scatter"] if "avx512f" in FEATURES else []
+WIDEST = 64 if "avx512f" in FEATURES else 32 if "avx2" in FEATURES else 16
 # The options of each experiment, in the order of the stand-alone program's arguments.
 POINTS = {
     "contention": {
@@ -30,9 +32,11 @@ POINTS = {
         "case": ["read", "write", "update", *VECTOR_CASES],
         "size": [16 * KiB, 512 * KiB, 256 * MiB],
     },
-    "alignment": {"case": ["load", "store", "alias"], "offset": [0, 60, 4092]},
+    "alignment": {"case": ["load", "store", "alias"], "offset": [0, 60, 4092], "width": [8, WIDEST]},
     "page-faults": {"case": ["touch", "populate", "unmap"], "pages": ["base", "huge"]},
+    "sustained": {"case": ["read", "write", "copy", "mix"], "size": [256 * MiB]},
 }
+FURTHER_OPTIONS = {"sustained": {"duration": 0.3}}
 
 
 @click.command(help=__doc__)
@@ -49,7 +53,8 @@ def main(experiments, turns):
             for values in itertools.product(*POINTS[name].values()):
                 arguments = [name, *map(str, values)]
                 alone = subprocess.check_output(["taskset", "-c", format_cpus(cpus), program, *arguments])
-                options = {"threads": 1} | dict(zip(POINTS[name], values, strict=True))
+                options = {"threads": 1} | FURTHER_OPTIONS.get(name, {})
+                options |= dict(zip(POINTS[name], values, strict=True))
                 samples = membench.run(name, cpus=cpus, rounds=1, **options)
                 rows.append((" ".join(arguments), (samples.time_ns / samples.ops).median(), float(alone)))
     pairs = pd.DataFrame(rows, columns=["point", "membench_ns", "stand_alone_ns"])

@@ -1,7 +1,8 @@
 /* Plain loops that do what the experiments on costs do, with nothing of membench in them.
  *
- *   stand_alone contention CASE SHARING THREADS     stand_alone alignment CASE OFFSET
+ *   stand_alone contention CASE SHARING THREADS     stand_alone alignment CASE OFFSET WIDTH
  *   stand_alone random-access CASE BYTES            stand_alone page-faults CASE PAGES
+ *   stand_alone sustained CASE BYTES
  *
  * Prints the median of its samples, in ns per operation. Thread t runs on the tth allowed CPU. */
 #define _GNU_SOURCE
@@ -49,13 +50,17 @@ static char *untouched(size_t bytes, int advice) {
 /* Contention: every thread works for as long as the first does. */
 
 enum { OPERATIONS = 8192 };
-static struct { _Alignas(PAGE) _Atomic uint64_t word; pthread_spinlock_t spin; pthread_mutex_t mutex; long count; } counters[MOST_THREADS];
+static struct {
+    _Alignas(PAGE) _Atomic uint64_t word;
+    pthread_spinlock_t spin;
+    pthread_mutex_t mutex;
+    long count;
+} counters[MOST_THREADS];
 static struct { _Alignas(128) atomic_int value; } arrived, finished;
 static _Atomic long done[SAMPLES];
 static int threads, shared;
 
-#define UNTIL_ONE_FINISHES(operation) \
-    for (; count < OPERATIONS && finished.value <= sample; count++) { operation; }
+#define UNTIL_ONE_FINISHES for (; count < OPERATIONS && finished.value <= sample; count++)
 
 static void *contend(void *argument) {
     long thread = (long)argument;
@@ -67,10 +72,21 @@ static void *contend(void *argument) {
         for (arrived.value++; arrived.value < (sample + 1) * threads;) continue;
         long count = 0;
         double began = now_ns();
-        if (is("add")) UNTIL_ONE_FINISHES(mine->word++)
-        if (is("cas")) UNTIL_ONE_FINISHES(uint64_t old = mine->word; while (!atomic_compare_exchange_weak(&mine->word, &old, old + 1)) {})
-        if (is("spin-lock")) UNTIL_ONE_FINISHES(pthread_spin_lock(&mine->spin); mine->count++; pthread_spin_unlock(&mine->spin))
-        if (is("mutex")) UNTIL_ONE_FINISHES(pthread_mutex_lock(&mine->mutex); mine->count++; pthread_mutex_unlock(&mine->mutex))
+        if (is("add")) UNTIL_ONE_FINISHES { mine->word++; }
+        if (is("cas")) UNTIL_ONE_FINISHES {
+            uint64_t old = mine->word;
+            while (!atomic_compare_exchange_weak(&mine->word, &old, old + 1)) continue;
+        }
+        if (is("spin-lock")) UNTIL_ONE_FINISHES {
+            pthread_spin_lock(&mine->spin);
+            mine->count++;
+            pthread_spin_unlock(&mine->spin);
+        }
+        if (is("mutex")) UNTIL_ONE_FINISHES {
+            pthread_mutex_lock(&mine->mutex);
+            mine->count++;
+            pthread_mutex_unlock(&mine->mutex);
+        }
         finished.value = sample + 1;
         if (thread == 0) samples[sample] = now_ns() - began;
         done[sample] += count;
@@ -119,18 +135,31 @@ static void random_access(size_t bytes) {
     }
 }
 
-static void alignment(int offset) {
-    enum { ACCESSES = 65536 };
-    typedef volatile uint64_t word __attribute__((aligned(1)));
-    char *memory = memset(untouched(HUGE_PAGE, MADV_HUGEPAGE), 1, HUGE_PAGE);
-    word *at = (word *)(memory + offset), *first = (word *)memory, *past = (word *)(memory + PAGE + offset);
-    for (int sample = -SAMPLES; sample < SAMPLES; sample++) {
-        double began = now_ns();
-        if (is("load")) for (int i = 0; i < ACCESSES; i++) (void)*at;
-        if (is("store")) for (int i = 0; i < ACCESSES; i++) *at = sample;
-        if (is("alias")) for (int i = 0; i < ACCESSES; i++) *first = sample, (void)*past;
-        if (sample >= 0) samples[sample] = (now_ns() - began) / ACCESSES;
+/* Alignment: one access, again and again. */
+
+enum { ACCESSES = 65536 };
+
+#define TIME_ACCESSES(width)                                                                  \
+    {                                                                                         \
+        typedef uint64_t word __attribute__((vector_size(width), aligned(1)));                \
+        volatile word *at = (word *)(memory + offset), *first = (word *)memory;               \
+        volatile word *past = (word *)(memory + PAGE + offset);                               \
+        for (int sample = -SAMPLES; sample < SAMPLES; sample++) {                             \
+            const word stored = (word){0} + sample;                                           \
+            double began = now_ns();                                                          \
+            if (is("load")) for (int i = 0; i < ACCESSES; i++) (void)*at;                     \
+            if (is("store")) for (int i = 0; i < ACCESSES; i++) *at = stored;                 \
+            if (is("alias")) for (int i = 0; i < ACCESSES; i++) *first = stored, (void)*past; \
+            if (sample >= 0) samples[sample] = (now_ns() - began) / ACCESSES;                 \
+        }                                                                                     \
     }
+
+static void alignment(int offset, int width) {
+    char *memory = memset(untouched(HUGE_PAGE, MADV_HUGEPAGE), 1, HUGE_PAGE);
+    if (width == 8) TIME_ACCESSES(8)
+    if (width == 16) TIME_ACCESSES(16)
+    if (width == 32) TIME_ACCESSES(32)
+    if (width == 64) TIME_ACCESSES(64)
 }
 
 /* Page faults: a new mapping for every sample. */
@@ -148,6 +177,24 @@ static void page_faults(int huge) {
     }
 }
 
+/* Sustained: whole passes with the widest vectors. An operation is a line read or written. */
+
+static void sustained(size_t bytes) {
+    typedef uint64_t line __attribute__((vector_size(64)));
+    line *a = memset(untouched(bytes, MADV_HUGEPAGE), 1, bytes), sum = {0};
+    const size_t lines = bytes / sizeof(line), half = lines / 2;
+    for (int sample = 0; sample < SAMPLES; sample++) {
+        const line stored = (line){0} + sample;
+        double began = now_ns();
+        if (is("read")) for (size_t i = 0; i < lines; i++) sum ^= a[i];
+        if (is("write")) for (size_t i = 0; i < lines; i++) a[i] = stored;
+        if (is("copy")) for (size_t i = 0; i < half; i++) a[i] = a[half + i];
+        if (is("mix")) for (size_t i = 0; i < half; i++) a[i] = stored, sum ^= a[half + i];
+        for (int word = 0; word < 8; word++) sink ^= sum[word];
+        samples[sample] = (now_ns() - began) / lines;
+    }
+}
+
 static int ascending(const void *a, const void *b) { return (*(double *)a > *(double *)b) - (*(double *)a < *(double *)b); }
 
 int main(int count, char **arguments) {
@@ -158,8 +205,9 @@ int main(int count, char **arguments) {
     pin(0);
     if (!strcmp(experiment, "contention")) contention(value, atoi(arguments[4]));
     if (!strcmp(experiment, "random-access")) random_access(atol(value));
-    if (!strcmp(experiment, "alignment")) alignment(atoi(value));
+    if (!strcmp(experiment, "alignment")) alignment(atoi(value), atoi(arguments[4]));
     if (!strcmp(experiment, "page-faults")) page_faults(!strcmp(value, "huge"));
+    if (!strcmp(experiment, "sustained")) sustained(atol(value));
     qsort(samples, SAMPLES, sizeof *samples, ascending);
     printf("%g\n", samples[SAMPLES / 2]);
 }

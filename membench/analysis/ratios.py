@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from membench.analysis.finding import rounded
 from membench.analysis.intervals import LEAST_CLEAN_ROUNDS, LEAST_ROUNDS, median_interval
-from membench.lazy import np
+from membench.lazy import np, pd
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +21,8 @@ class Rounds:
     taken: int  # with those that gave no value
     elsewhere: Mapping[Hashable, float] = field(default_factory=dict)  # with the CPUs placed otherwise
     crossing_elsewhere_ns: float = math.nan
+    # Every sample in order: its run, round_id, start_s, seconds, value and metrics, and if it was disturbed.
+    timeline: Callable[[], pd.DataFrame] | None = None
 
     def divided_by(self, divisor: float) -> Rounds:
         counted, every = (

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis import pairs, selection
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 _LINE_BYTES = 64
 _RUNS_APART = 1.15
-_OVERLAP = " overlap"  # no column of a file has this name
+_OVERLAP, _START, _SPAN = " overlap", " start", " span"  # no column of a file has these names
 _WARNED_SHARE = 0.25  # of a round's samples; fewer cannot push its median outside the others' quartiles
 _CHOOSING_CPUS = (*ORIGIN, "experiment", "threads", "placement", "from_cpu", "to_cpu", "cpu_node")
 
@@ -50,13 +51,20 @@ def summary_with_rounds(samples: pd.DataFrame) -> pd.DataFrame:
         return {name_of_round[index]: values[index] for index in rounds.tolist()}
 
     by_round = []
-    for own in measured.rounds_by_point():
+    for point, own in enumerate(measured.rounds_by_point()):
         away = own[elsewhere[own]]
         crossing_ns = float(np.median(crossings[away])) if len(away) else np.nan
         counted, every = own[measured.counted[own]], own[measured.pooled[own]]
-        by_round.append(Rounds(named(counted), named(every), len(own), named(away), crossing_ns))
+        timeline = partial(_timeline, measured, names, point)
+        by_round.append(Rounds(named(counted), named(every), len(own), named(away), crossing_ns, timeline))
     summary["by_round"] = pd.Series(by_round, dtype=object)
     return summary
+
+
+def _timeline(measured: _Measured, names_of_rounds: dict[str, Any], point: int) -> pd.DataFrame:
+    samples = measured.timeline[measured.point_of_round[measured.timeline["round"]] == point]
+    names = {name: cells.to_numpy()[samples["round"]] for name, cells in names_of_rounds.items()}
+    return samples.assign(**{"run": ""} | names).drop(columns="round").sort_values("start_s")
 
 
 def round_values(samples: pd.DataFrame) -> pd.DataFrame:
@@ -87,6 +95,7 @@ class _Measured:
     warned: dict[str, Array]
     clean_share: Array
     by_sample: pd.DataFrame  # those that could be paired
+    timeline: pd.DataFrame  # every sample's round, time, value and metrics
 
     @property
     def points(self) -> int:
@@ -194,6 +203,7 @@ def _measure(samples: pd.DataFrame) -> _Measured:
     timeless = np.bincount(sample, _numbers(samples, "time_ns") <= 0) > 0
     unknown = flags.get("residence-unknown", none) | values["value"].isna().to_numpy()
     apart = selection.not_together(flags, values.pop(_OVERLAP).to_numpy())
+    times = {"start_s": values.pop(_START) / 1e9, "seconds": values.pop(_SPAN) / 1e9}
     valid = whole & ~unknown & ~apart & ~_too_coarse(timeless, round_of_sample, run_of_sample)
     elsewhere = none
     if "crossing_ns" in values:
@@ -235,6 +245,7 @@ def _measure(samples: pd.DataFrame) -> _Measured:
         warned=warned,
         clean_share=np.bincount(point_of_sample, undisturbed) / np.bincount(point_of_sample),
         by_sample=pd.DataFrame(by_sample | {"clean": harm == 0})[harm < selection.ELSEWHERE],
+        timeline=values.assign(round=round_of_sample, disturbed=~undisturbed, **times),
     )
 
 
@@ -335,6 +346,7 @@ def _sample_values(samples: pd.DataFrame, sample_of_row: Array, rows: Array) -> 
         rate = np.where(is_flops, all_ops, all_bytes) / (latest - earliest)
         columns = {"value": np.where(is_rate, rate, np.bincount(sample, time / ops) / threads)}
         columns[_OVERLAP] = (first_end - last_start) / (latest - earliest)
+        columns[_START], columns[_SPAN] = earliest, latest - earliest
         for name in metric_columns(samples):
             metric = _numbers(samples, name)[rows]
             columns[name] = np.bincount(sample, np.nan_to_num(metric)) / np.bincount(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,8 @@ from membench.engine.experiment import Experiment
 from membench.errors import REGRESSED, Interrupted
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from membench.engine.request import Request
 
 
@@ -111,19 +114,32 @@ def run_experiment(
 
 
 def _measure(request: Request, destination: Destination, output_format: str) -> None:
-    from membench.analysis.summary import summary_with_rounds
-    from membench.api import plot_summary
+    from membench.cli.live_view import live_view
     from membench.engine.runner import run_request
 
     try:
-        with progress_bar(request.experiment.name) as advance:
-            samples = run_request(request, advance)
+        if request.is_lasting:
+            with live_view() as draw:
+                samples = run_request(replace(request, on_rate=draw))
+        else:
+            with progress_bar(request.experiment.name) as advance:
+                samples = run_request(request, advance)
     except (Interrupted, Exception) as stop:
         if (finished := getattr(stop, "samples", None)) is not None:
-            destination.save(finished, "the finished samples, marked partial,")
+            saved = destination.save(finished, "the finished samples, marked partial,")
+            if request.is_lasting and isinstance(stop, Interrupted):  # the usual way to end a long load
+                _present(finished, saved, request, destination, output_format)
         raise
     # Saved first, so that nothing that fails later can lose the samples.
-    saved = destination.save(samples)
+    _present(samples, destination.save(samples), request, destination, output_format)
+
+
+def _present(
+    samples: pd.DataFrame, saved: Path | None, request: Request, destination: Destination, output_format: str
+) -> None:
+    from membench.analysis.summary import summary_with_rounds
+    from membench.api import plot_summary
+
     summary = summary_with_rounds(samples)
     print_evidence(samples.attrs["membench"], already_noted=request.notes)
     try:

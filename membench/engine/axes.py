@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from membench.errors import BadInput
@@ -141,6 +141,31 @@ class Bytes(Count):
 
     def _parse_number(self, text: str) -> int:
         return parse_size(text)
+
+
+@dataclass(frozen=True)
+class Number(Axis):
+    """Numbers that need not be whole. One of `units` may follow each, and multiplies it."""
+
+    least: float = 0
+    most: float = 1e9
+    units: Mapping[str, float] = field(default_factory=dict)
+    placeholder: str = "X"
+
+    @property
+    def metavar(self) -> str:
+        return f"{self.placeholder},..."
+
+    def _parse_item(self, item: str) -> list[Any]:
+        factors = {"": 1.0} | {unit.lower(): factor for unit, factor in self.units.items()}
+        match = re.fullmatch(r"(-?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?) ?(.*)", item.lower(), re.ASCII)
+        if not match or match[2] not in factors:
+            units = f", alone or before {', '.join(self.units)}" if self.units else ""
+            raise BadInput(f"{item!r} is not a number: write it like 2.5{units}")
+        value = float(f"{float(match[1]) * factors[match[2]]:.12g}")
+        if not self.least <= value <= self.most:
+            raise BadInput(f"{item} is out of range: give {self.least:g} to {self.most:g} {self.placeholder}")
+        return [int(value) if value.is_integer() else value]
 
 
 @dataclass(frozen=True)

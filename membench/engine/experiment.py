@@ -79,6 +79,7 @@ class Experiment:
     baseline: Mapping[str, Any] = field(default_factory=dict)  # {"case": "local"}: the table's ratios
     figure: Callable[[pd.DataFrame], Figure] | None = None  # from the summary
     meaning: Callable[[pd.DataFrame], str] | None = None  # from the summary; closes the table
+    tells_of: Sequence[str] = ()  # warnings that `meaning` accounts for, so that they cast no doubt on it
     table: Callable[[pd.DataFrame], pd.DataFrame] | None = None  # adds or drops columns for the terminal
 
     producer: Callable[[Effort], AbstractContextManager[Producer]] | None = None  # short for a DeviceBackEnd

@@ -8,6 +8,7 @@ from typing import Any
 
 from membench.engine.duration import expected_seconds
 from membench.engine.experiment import Effort, Experiment
+from membench.engine.lasting import DURATION, OnRate
 from membench.engine.options import axes_of, back_end_of, option_keys, parse_rounds, parse_seconds
 from membench.engine.planner import Planned, Planner
 from membench.errors import BadInput
@@ -28,6 +29,11 @@ class Request:
     options: Mapping[str, Any]  # as given
     notes: Sequence[str]
     max_time: float | None
+    on_rate: OnRate | None = None  # is told how a lasting load is going
+
+    @property
+    def is_lasting(self) -> bool:
+        return any(planned.plans[0].lasting for planned in self.points)
 
     def groups(self) -> list[list[Planned]]:
         """The points, gathered by the buffers that they can share."""
@@ -63,6 +69,10 @@ def make_request(
     if unknown := [key for key in given if key not in option_keys(experiment)]:
         known = ", ".join(option_keys(experiment))
         raise BadInput(f"{experiment.name} has no option {unknown[0]!r}: it takes {known}")
+    if DURATION in experiment.axes and "max_time" in given:
+        if "duration" in given:
+            raise BadInput(f"--max-time: for {experiment.name} it is the same as --duration: drop one")
+        given["duration"] = parse_seconds(given.pop("max_time"))
     smoke = bool(given.get("smoke"))
     asked = {axis.key: axis.parse(given[axis.key]) for axis in axes_of(experiment) if axis.key in given}
     effort = _effort(experiment.effort, given, smoke)
@@ -93,7 +103,7 @@ def _effort(effort: Effort, given: Mapping[str, Any], smoke: bool) -> Effort:
     if smoke:
         effort = replace(
             effort,
-            rounds=_SMOKE_ROUNDS,
+            rounds=min(effort.rounds, _SMOKE_ROUNDS),
             most_samples=min(effort.most_samples, _SMOKE_SAMPLES),
             round_seconds=min(effort.round_seconds, 0.002),
             trial_passes=1,

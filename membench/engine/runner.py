@@ -12,9 +12,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from membench import __version__
-from membench.engine.back_end import Producer
+from membench.engine.back_end import Producer, Rows
 from membench.engine.collector import Collector
 from membench.engine.experiment import Goal
+from membench.engine.lasting import STRETCHES, CutShort, in_stretches
 from membench.engine.options import MOST_ROUNDS, back_end_of
 from membench.engine.planner import Planned
 from membench.engine.request import MOST_ROWS, Request, rows_per_round
@@ -59,7 +60,7 @@ class _Run:
 
     def measure(self, producer: Producer) -> None:
         request, effort = self._request, self._request.effort
-        fixed_rounds = "rounds" in request.options
+        fixed_rounds = "rounds" in request.options or request.is_lasting
         budget = None if fixed_rounds else request.max_time
         span = effort.span_seconds if budget is None else min(effort.span_seconds, budget * 0.8)
         groups = request.groups()
@@ -126,12 +127,21 @@ class _Run:
             if self._elapsed >= until:
                 return
             for planned in shuffled(group, len(group)):
-                self._collector.add(
-                    planned, round_id, producer.measure(planned.point, planned.plans, round_id)
-                )
+                try:
+                    self._keep(planned, round_id, producer.measure(planned.point, planned.plans, round_id))
+                except CutShort as stop:
+                    self._keep(planned, round_id, stop.rows)
+                    raise
                 self._visits += 1
                 if self._on_progress:
                     self._on_progress(min(1, self._visits / planned_visits))
+
+    def _keep(self, planned: Planned, round_id: int, rows: Sequence[Rows]) -> None:
+        if not planned.plans[0].lasting:
+            self._collector.add(planned, round_id, rows)
+            return
+        for number, stretch in enumerate(in_stretches(rows), round_id * STRETCHES):
+            self._collector.add(planned, number, stretch)
 
     def _pause_until(self, elapsed: float) -> None:
         time.sleep(max(0, elapsed - self._elapsed))

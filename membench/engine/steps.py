@@ -13,6 +13,8 @@ from membench.lazy import np
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
 
+    from membench.engine.lasting import Lasting
+
 MOST_POINTERS, MOST_INTEGERS = 8, 16  # the size of mb_args in membench.h
 
 
@@ -162,6 +164,7 @@ class Plan:
     may_sleep: bool = False  # so is time that a thread spends blocked, as on a mutex
     warm_calls: int = 1  # calls of a steady phase that it takes to bring its data back into the caches
     hang_seconds: float | None = None  # a phase that lasts this long ends the run with an error
+    lasting: Lasting | None = None  # the timed phase runs without a break for a set time
 
     def __post_init__(self) -> None:
         for phases in (self.phases, self.setup, self.finish):

@@ -56,7 +56,7 @@ def new_figure(
     panels: int = 1,
     columns: int = 3,
     height: float = 3.6,
-    intervals: bool = True,
+    statistic: str | None = None,  # what is drawn, if not medians with their intervals
     **grid: Any,
 ) -> tuple[Figure, list[Axes]]:
     """Empty panels under a title and a line that says what all the points have in common."""
@@ -72,7 +72,7 @@ def new_figure(
         axes.grid(color="#e4e4e4", linewidth=0.7)
         axes.set_axisbelow(True)
     heading = title or " and ".join(map(str, summary["experiment"].unique()))
-    context = textwrap.wrap(plain(_context(summary, intervals)), int(width * 15))
+    context = textwrap.wrap(plain(_context(summary, statistic)), int(width * 15))
     figure.suptitle(plain(heading) + "\n" * len(context), fontsize=12, fontweight="bold", linespacing=1.1)
     below_title = 1 - 0.27 / figure.get_figheight()
     figure.text(0.5, below_title, "\n".join(context), ha="center", va="top", fontsize=8, color="#555555")
@@ -145,8 +145,6 @@ def draw_lines(
 
 
 def scale_axes(axes: Axes, rows: pd.DataFrame, x: str, log_x: bool = True, log_y: bool = False) -> None:
-    from matplotlib import ticker
-
     from membench.present.ticks import set_roomy_xticks
 
     xs = sorted(rows[x].dropna().unique().tolist())
@@ -158,10 +156,16 @@ def scale_axes(axes: Axes, rows: pd.DataFrame, x: str, log_x: bool = True, log_y
     labels = {place: format_size(place) if is_size else f"{place:.10g}" for place in _tick_places(xs, log_x)}
     set_roomy_xticks(axes, labels, 8.5, rotation=30 if is_size else 0)
     if log_y and (rows["value"] > 0).any():
-        axes.set_yscale("log")
-        axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+        _use_log_y(axes)
+
+
+def _use_log_y(axes: Axes) -> None:
+    from matplotlib import ticker
+
+    axes.set_yscale("log")
+    axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    axes.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
 def _tick_places(xs: Sequence[float], log_x: bool) -> Sequence[float]:
@@ -235,6 +239,8 @@ def draw_bars(
     if crowded:
         for text in axes.get_xticklabels():
             text.set(ha="right", rotation_mode="anchor")
+    if log_y:
+        _use_log_y(axes)
     axes.grid(False, axis="x")
     axes.margins(y=0.1)
 
@@ -336,13 +342,13 @@ def label_axes(axes: Axes, rows: pd.DataFrame, name: str, xlabel: str, ylabel: s
         )
 
 
-def _context(summary: pd.DataFrame, intervals: bool) -> str:
+def _context(summary: pd.DataFrame, statistic: str | None) -> str:
     same = [c for c in point_columns(summary) if summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same if column != "experiment"]
     if "cpu_model" not in summary:
         facts.insert(0, summary.attrs.get("cpu_model", ""))
-    if not intervals:
-        return " · ".join(filter(None, [*facts, "median"]))
+    if statistic:
+        return " · ".join(filter(None, [*facts, statistic]))
     facts.append(
         "median and 95% interval" if summary["low"].notna().any() else "too few rounds for an interval"
     )

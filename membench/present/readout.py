@@ -13,6 +13,7 @@ from membench.present.naming import format_number, groups
 from membench.present.tables import caveat, legend, other_placement, terminal_table
 from membench.schema.columns import ORIGIN, point_columns
 from membench.schema.units import parse_cpus
+from membench.schema.warnings import join_warnings, warning_names
 
 if TYPE_CHECKING:
     from membench.analysis.compare import Comparison
@@ -54,7 +55,11 @@ def _meaning(summary: pd.DataFrame, experiment: Experiment | None) -> str | None
         return "The threads never had a core each at the same time, so this could not be measured now."
     if not (experiment and experiment.meaning and len(measured)):
         return None
-    sentence = experiment.meaning(measured) + caveat(measured)
+    untold = [
+        join_warnings(name for name in warning_names([cell]) if name not in experiment.tells_of)
+        for cell in measured["warnings"]
+    ]
+    sentence = experiment.meaning(measured) + caveat(measured.assign(warnings=untold))
     if apart.any():
         sentence += " The points marked not-together could not be measured now."
     return sentence

@@ -45,7 +45,7 @@ def statuses(folder):
 
 
 def test_every_built_in_experiment_is_in_the_survey():
-    assert set(suite.survey_parts()) == set(suite.experiments())
+    assert set(suite.survey_parts()) == set(suite.experiments()) - {"sustained"}  # it needs minutes
 
 
 def test_rounds_replace_the_surveys_own(cli, tmp_path, machine, no_figures):

@@ -100,6 +100,8 @@ class CpuBackEnd:
         for kernel in {step.kernel for phase in phases for step in phase.by_thread().values()}:
             if isinstance(kernel, str):
                 require_kernel(kernel)
+        if request.is_lasting:
+            _require_one_counter_pass(request)
         if "prefetchers" in request.options:
             from membench.machine.prefetchers import require_control
 
@@ -118,13 +120,25 @@ class CpuBackEnd:
         with (
             threads_exempt_from_balancing(request.machine),
             pmu_held_open(counters, request.machine),
-            CpuProducer(request.machine, request.effort, counters, patience) as producer,
+            CpuProducer(request.machine, request.effort, counters, patience, request.on_rate) as producer,
         ):
             yield producer
 
 
 def _counter_names(experiment: Experiment, given: Mapping[str, Any]) -> list[str]:
     return listed(given.get("counters", experiment.counters))
+
+
+def _require_one_counter_pass(request: Request) -> None:
+    from membench.counters import plan_counters
+
+    names = _counter_names(request.experiment, request.options)
+    for cpus in {planned.cpus for planned in request.points}:
+        if len(groups := plan_counters(names, request.machine, cpus).groups) > 1:
+            raise Unavailable(
+                "a load that runs without a break cannot count events in turn, and these do not fit at once: "
+                f"give fewer, such as --counters {','.join(groups[0])}"
+            )
 
 
 def _usable_isas(experiment: Experiment, machine: Machine) -> list[str]:

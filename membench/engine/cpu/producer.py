@@ -22,6 +22,7 @@ from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
 from membench.engine.cpu.team import Job, Recording, Sampling, Team
 from membench.engine.cpu.witness import Watch
 from membench.engine.experiment import Effort
+from membench.engine.lasting import CutShort, OnRate, RateMeter
 from membench.engine.site import Point
 from membench.engine.steps import Phase, Plan, Step, Timing, Timings
 from membench.lazy import np
@@ -39,7 +40,15 @@ _VECTORS_COOL_SECONDS, _VECTORS_WARM_SECONDS = 0.004, 0.003
 
 
 class CpuProducer:
-    def __init__(self, machine: Machine, effort: Effort, counters: Sequence[Any], patience: Patience) -> None:
+    def __init__(
+        self,
+        machine: Machine,
+        effort: Effort,
+        counters: Sequence[Any],
+        patience: Patience,
+        on_rate: OnRate | None = None,
+    ) -> None:
+        self._on_rate = on_rate
         self._machine, self._effort, self._counter_names = machine, effort, counters
         self._best_isa = next(n for n, needs in VECTOR_ISAS.items() if machine.features.issuperset(needs))
         self._patience, self._watch = patience, Watch(machine)
@@ -203,6 +212,16 @@ class CpuProducer:
             if settled:
                 return recording
 
+    def _run_lasting(self, point: Point, plan: Plan, job: Job) -> Recording:
+        """With no warm-up, since the start is part of the picture. Readings at the ends of so long a window
+        cannot tell whether the core was shared within it, so the witnesses do not judge that."""
+        assert plan.lasting
+        windows = plan.lasting.windows(point.threads)
+        job = replace(job, sampling=Sampling(windows, windows), lasting=plan.lasting)
+        if self._on_rate:
+            job = replace(job, on_moved=RateMeter(point.case, plan.lasting, self._on_rate).read)
+        return self.team.run(job)
+
     def _fastest(self, point: Point, plans: Sequence[Plan]) -> Plan:
         """A trial whose timings are dropped, so that picking the best does not bias the samples."""
         cost = dict.fromkeys(plans, math.inf)
@@ -239,8 +258,9 @@ class CpuProducer:
             ]
             job = replace(self._job(point, plan.phases, sampling), counters=[g.native for g in groups])
             throttles = self._machine.throttle_count(team.cpus)
-            recording = self._run_long_enough(point, plan, job)
-            whereabouts = Whereabouts() if point.smoke else self._sibling_probe.locate(team)
+            recording = (self._run_lasting if plan.lasting else self._run_long_enough)(point, plan, job)
+            # Where the CPUs are after a lasting load says little about where they were during it.
+            whereabouts = Whereabouts() if point.smoke or plan.lasting else self._sibling_probe.locate(team)
             self._whereabouts = whereabouts
             throttled = self._machine.throttle_count(team.cpus) > throttles
             timings = {**from_setup, **self._once(point, plan.finish), **recording.timings}
@@ -279,7 +299,10 @@ class CpuProducer:
                     rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
                 rows["warnings"] = warning_text(rows["warnings"], len(rows["time_ns"]))
                 all_rows.append(rows)
-        self._watch.remember(team.cpus, all_rows)
+        if recording.cut_short:
+            raise CutShort(all_rows)
+        if not plan.lasting:
+            self._watch.remember(team.cpus, all_rows)
         return all_rows
 
 

@@ -6,7 +6,7 @@ import ctypes
 import functools
 import os
 import select
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, c_int32, c_int64, c_uint64, c_void_p
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from membench.engine.cpu.clock import clock
 from membench.engine.cpu.kernels import kernel_address
 from membench.engine.cpu.witness import TESTIMONY, Witness, new_witness
+from membench.engine.lasting import WINDOW_SECONDS, Lasting
 from membench.engine.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Step, Timing
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import np
@@ -27,6 +28,7 @@ _LONG_PASS_NS = 2e6  # refilling a core's own caches is a small part of so long 
 _APART_WORDS = 32  # between two threads' records, so that they share no line
 _CANCEL_WAIT_SECONDS = 0.2
 _LOOKS_AT_A_HANG = 5
+_LOOK_IN_SECONDS = 0.5  # on a lasting load, if anyone is watching
 # What a kernel that outlived an interruption may still be using.
 _abandoned: list[object] = []
 
@@ -38,6 +40,7 @@ class _Step(ctypes.Structure):
         ("integers", c_int64 * MOST_INTEGERS),
         ("cancel", c_void_p),
         ("calls", c_uint64),
+        ("period_ticks", c_uint64),
         ("phase", c_int32),
         ("background", c_int32),
         ("records", c_void_p),
@@ -58,6 +61,15 @@ class _Lane(ctypes.Structure):
     )
 
 
+class _Lasting(ctypes.Structure):
+    _fields_ = (
+        ("window_ticks", c_uint64),
+        ("total_ticks", c_uint64),
+        ("least_window_ticks", c_uint64),
+        ("stopped", c_int64),
+    )
+
+
 class _Program(ctypes.Structure):
     _fields_ = (
         ("phases", POINTER(_Phase)),
@@ -71,6 +83,7 @@ class _Program(ctypes.Structure):
         ("patience_ticks", c_uint64),
         ("lead_ticks", c_uint64),
         ("long_ticks", c_uint64),
+        ("lasting", _Lasting),
         ("samples_done", c_int64),
         ("waited_ticks", c_uint64),
     )
@@ -95,6 +108,7 @@ class Recording:
     counted_shares: dict[tuple[Phase, int], NDArray[np.float64]]  # the step's part of the time counted
     testimonies: NDArray[Any]  # by thread and sample, with the fields of witness.TESTIMONY
     waited_seconds: float
+    cut_short: bool = False  # a lasting load was interrupted; the caller must pass that on
 
 
 @dataclass(frozen=True)
@@ -107,6 +121,8 @@ class Job:
     keep_alive: object = None  # what the kernels use
     witnesses: Sequence[Witness] = ()  # by thread; they are written to
     hang_seconds: float | None = None
+    lasting: Lasting | None = None  # its windows are the samples
+    on_moved: Callable[[int], None] | None = None  # is told now and then of the load's bytes so far
 
 
 class Team:
@@ -152,6 +168,9 @@ class Team:
             for thread, step in by_thread.items():
                 steps[thread].append((index, phase, step))
 
+        ticks_per_ns = clock().ticks_per_ns
+        rate = job.lasting.gb_per_s if job.lasting else None
+        ticks_per_byte = threads * ticks_per_ns / rate if rate else 0
         witnesses = job.witnesses or [new_witness(cpu) for cpu in self.cpus]
         testimonies = _touched(threads, 2 * capacity)[:, : 2 * capacity].view(TESTIMONY)
         lanes = (_Lane * threads)()
@@ -166,12 +185,12 @@ class Team:
                 records[phase, thread] = row[: capacity * words].reshape(capacity, words)
                 _encode(native, step, job.isas, job.repeats.get(phase, 1))
                 native.phase, native.records = index, row.ctypes.data
+                native.period_ticks = round(step.bytes * ticks_per_byte)
             counters = ctypes.addressof(job.counters[thread]) if events else None
             lane.steps, lane.step_count, lane.counters = native_steps, len(native_steps), counters
             lane.testimonies = testimonies[thread].ctypes.data
             lane.witness = ctypes.addressof(witnesses[thread])
 
-        ticks_per_ns = clock().ticks_per_ns
         program = _Program(
             phases,
             len(phases),
@@ -184,8 +203,25 @@ class Team:
             patience_ticks=int(sampling.patience_seconds * 1e9 * ticks_per_ns),
             lead_ticks=0 if threads == 1 else int((1000 + 20 * threads) * ticks_per_ns),
             long_ticks=int(_LONG_PASS_NS * ticks_per_ns),
+            lasting=_encode_lasting(job.lasting, capacity),
         )
-        self._execute(program, (job, records, testimonies, witnesses), job.hang_seconds)
+
+        def look_in() -> None:
+            assert job.on_moved
+            timed = [
+                (phase, *item) for phase in job.phases if phase.timed for item in phase.by_thread().items()
+            ]
+            job.on_moved(
+                sum(step.bytes * int(records[phase, thread][:, 2].sum()) for phase, thread, step in timed)
+            )
+
+        def wait(finished: select.poll) -> None:
+            if job.lasting:
+                _await_load(finished, program.lasting, look_in if job.on_moved else None)
+            else:
+                self._await(finished, job.hang_seconds)
+
+        self._execute(program, (job, records, testimonies, witnesses), wait)
 
         taken = {key: record[: program.samples_done] for key, record in records.items()}
         counted = {key: record for key, record in taken.items() if record.shape[1] > _RECORD_WORDS}
@@ -195,15 +231,16 @@ class Team:
             {key: _counted_share(record) for key, record in counted.items()},
             testimonies[:, : program.samples_done],
             program.waited_ticks / ticks_per_ns / 1e9,
+            bool(program.lasting.stopped),
         )
 
-    def _execute(self, program: _Program, in_use: object, hang_seconds: float | None) -> None:
+    def _execute(self, program: _Program, in_use: object, wait: Callable[[select.poll], None]) -> None:
         """Sleeps, so that no Python competes with the workers, until they finish or a signal comes."""
         finished = select.poll()
         finished.register(self._done, select.POLLIN)
         try:
             _engine().mb_team_start(self._handle, ctypes.byref(program))
-            self._await(finished, hang_seconds)
+            wait(finished)
         except BaseException:
             handle, self._handle = self._handle, None
             _abandoned.append((program, in_use))
@@ -230,6 +267,25 @@ class Team:
         ticks, ticks_per_ns = record[:, :2].view(np.int64), clock().ticks_per_ns
         start_ns = (ticks[:, 0] - self._origin) / ticks_per_ns
         return Timing(start_ns, (ticks[:, 1] - ticks[:, 0]) / ticks_per_ns, record[:, 2], record[:, 3])
+
+
+def _await_load(finished: select.poll, load: _Lasting, look_in: Callable[[], None] | None) -> None:
+    """An interruption ends the load in good order."""
+    try:
+        while look_in and not finished.poll(_LOOK_IN_SECONDS * 1000):
+            look_in()
+        finished.poll()
+    except KeyboardInterrupt:
+        load.stopped = True
+        finished.poll()
+
+
+def _encode_lasting(lasting: Lasting | None, windows: int) -> _Lasting:
+    if not lasting:
+        return _Lasting()
+    window = lasting.seconds / windows
+    times = (window, lasting.seconds, min(window, WINDOW_SECONDS))
+    return _Lasting(*(int(seconds * 1e9 * clock().ticks_per_ns) for seconds in times))
 
 
 def _encode(native: _Step, step: Step, isas: Sequence[str], repeats: int) -> None:

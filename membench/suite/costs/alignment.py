@@ -110,18 +110,20 @@ def _crossing_sentences(summary: pd.DataFrame) -> list[str]:
 
 
 def _alias_sentences(summary: pd.DataFrame) -> list[str]:
-    """Offset 0 against the aligned offset that is farthest from aliasing."""
-    alias = summary[summary["case"] == "alias"]
-    offsets = alias["offset_bytes"][alias["offset_bytes"] % alias["width_bytes"] == 0]
-    clear = offsets[offsets % _ALIAS_BYTES > 0].tolist()
-    if not clear:
+    """The aligned offset that is farthest from aliasing, against offset 0 as in the table."""
+    compared = beside_baseline(summary[summary["case"] == "alias"], EXPERIMENT.baseline)
+    offsets = compared["offset_bytes"]
+    clear = compared[
+        (offsets % compared["width_bytes"] == 0) & (offsets % _ALIAS_BYTES > 0) & compared["slowdown"].notna()
+    ]
+    if clear.empty:
         return []
-    farthest = min(clear, key=lambda offset: abs(offset % _ALIAS_BYTES - _ALIAS_BYTES // 2))
-    compared = beside_baseline(summary, {"offset_bytes": farthest})
-    if not (row := worst(compared[(compared["case"] == "alias") & (compared["offset_bytes"] == 0)])):
-        return []
+    farthest = (clear["offset_bytes"] % _ALIAS_BYTES - _ALIAS_BYTES // 2).abs().idxmin()
+    row: Any = next(clear.loc[[farthest]].itertuples())
     at = which_point(row, summary, ("case", "offset_bytes"))
-    return [f"A load exactly 4 KiB past a store{at} is {relation(row)} one {farthest} bytes further on."]
+    return [
+        f"A load 4 KiB + {row.offset_bytes} B past a store{at} is {relation(row)} one exactly 4 KiB past it."
+    ]
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
@@ -129,9 +131,10 @@ def _figure(summary: pd.DataFrame) -> Figure:
     rows = summary.rename(columns={"offset_bytes": "offset"}).sort_values("offset", kind="stable")
     title, xlabel = "Accesses by their offset in a page", "offset, bytes"
     labels: dict[str, Any] = {"title": title, "xlabel": xlabel, "ylabel": "ns per access (lower is better)"}
+    labels["log_y"] = True  # a store across a page would dwarf the rest
     if rows["offset"].nunique() > _MOST_BARS:
-        return figures.lines(rows, "offset", "case", "width_bytes", log_x=False, log_y=True, **labels)
-    return figures.bars(rows, "offset", "case", "width_bytes", log_y=True, **labels)
+        return figures.lines(rows, "offset", "case", "width_bytes", log_x=False, **labels)
+    return figures.bars(rows, "offset", "case", "width_bytes", **labels)
 
 
 def _survey_runs(machine: Machine) -> list[Options]:

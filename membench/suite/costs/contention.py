@@ -15,7 +15,7 @@ from membench.errors import CheckFailed
 from membench.lazy import np, pd
 from membench.machine import Machine
 from membench.present import figures
-from membench.present.naming import which_point
+from membench.present.naming import format_number, which_point
 from membench.present.tables import beside_baseline, relation, worst
 from membench.schema.units import counted, geometric_range
 from membench.suite.surveying import Options, SurveyPart, usable_cores
@@ -78,14 +78,15 @@ def _meaning(summary: pd.DataFrame) -> str:
     threads = summary["threads"].max()
     if threads == 1:
         row: Any = next(summary.nlargest(1, "value").itertuples())
-        return f"One thread takes up to {rounded(row.value)} ns ({row.case}); contention needs --threads 2."
+        slowest = f"{format_number(row.value)} ns ({row.case})"
+        return f"One thread takes up to {slowest}; contention needs --threads 2."
     compared = beside_baseline(summary, EXPERIMENT.baseline)
     busiest = compared[compared["threads"] == threads]
     shared = worst(busiest[busiest["sharing"] != "own-line"])
     row = shared or next(busiest.nlargest(1, "value").itertuples())
     at = which_point(row, summary, ("case", "sharing", "threads"))
     sentence = f"With {counted(threads, 'thread')} {_SHARINGS[row.sharing]}{at}, "
-    sentence += f"each {row.case} takes {rounded(row.value)} ns"
+    sentence += f"each {row.case} takes {format_number(row.value)} ns"
     sentence += f", {relation(shared)} {_SHARINGS['own-line']}." if shared else "."
     if "fairness" in busiest and busiest["fairness"].notna().any():
         least = next(busiest.nsmallest(1, "fairness").itertuples())

@@ -18,9 +18,9 @@ from membench.engine.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import np, pd
 from membench.present import figures
-from membench.present.naming import describe, which_point
+from membench.present.naming import describe, format_number, which_point
 from membench.present.tables import beside_baseline, divided, relation, worst
-from membench.schema.units import MiB, format_size, geometric_range
+from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.surveying import SurveyPart
 
 if TYPE_CHECKING:
@@ -104,10 +104,6 @@ def _plan(point: Point) -> Plan:
     )
 
 
-def _per_byte(summary: pd.DataFrame) -> pd.DataFrame:
-    return divided(summary, summary["page_bytes"])
-
-
 def _table(summary: pd.DataFrame) -> pd.DataFrame:
     if "page_bytes" not in summary:
         return summary
@@ -118,23 +114,28 @@ def _table(summary: pd.DataFrame) -> pd.DataFrame:
 
 def _meaning(summary: pd.DataFrame) -> str:
     rows = first_configuration(summary, "pages")
+    refused = rows["warnings"].str.contains("no-huge-pages")
+    if refused.all():
+        return "The kernel did not grant the huge pages, so these are not their costs."
+    rows = rows[~refused]
     first = next(rows.itertuples())
     times = " and ".join(
-        f"{row.value:,.0f} ns on {describe('pages', row.pages)}" for row in rows.itertuples()
+        f"{format_number(row['value'])} ns on {describe('pages', row['pages'])}" for _, row in rows.iterrows()
     )
     sentence = f"For each page, {first.case}{which_point(first, summary, ('case', 'pages'))} takes {times}."
     if "page_bytes" in summary:
-        compared = beside_baseline(_per_byte(summary), EXPERIMENT.baseline).loc[rows.index]
+        compared = beside_baseline(divided(rows, rows["page_bytes"]), EXPERIMENT.baseline)
         if row := worst(compared[compared["pages"] != "base"]):
             sentence += f" Per byte, {describe('pages', row.pages)} are {relation(row)} base pages."
-    return sentence
+    return sentence + (" The kernel did not grant the huge pages." if refused.any() else "")
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
     title, ylabel = "Getting pages and giving them back", "ns per page of one thread"
     if "page_bytes" in summary:
         ylabel = "ns per 4 KiB of one thread"
-        summary = _per_byte(summary.assign(page_bytes=summary["page_bytes"] / 4096))
+        scale = 4 * KiB / summary["page_bytes"]
+        summary = summary.assign(**{name: summary[name] * scale for name in ("value", "low", "high")})
     if summary["threads"].nunique() < 3:
         return figures.bars(summary, "threads", "pages", "case", title=title, ylabel=ylabel)
     return figures.lines(summary, "threads", "pages", "case", title=title, ylabel=ylabel, log_y=True)

@@ -18,8 +18,8 @@ from membench.errors import Unavailable
 from membench.lazy import np, pd
 from membench.machine import Machine
 from membench.present import figures
-from membench.present.naming import which_point
-from membench.schema.units import KiB, MiB, format_size, geometric_range
+from membench.present.naming import format_number, which_point
+from membench.schema.units import GiB, KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, expect
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
@@ -31,6 +31,7 @@ LANES, GOLDEN = 8, 0x9E3779B97F4A7C15  # as in the kernel
 _WORD = 8
 _DRAWS_PER_CALL = 512
 _MOST_SETTLING_DRAWS = 1 << 19
+_MOST_VECTOR_BYTES = 16 * GiB  # what indices of 32 bits reach
 _WRITTEN = kernels.pattern(1)
 # By case: what it does to a word, and the instruction sets that have it if it is a vector one.
 _KERNELS = {
@@ -88,6 +89,8 @@ def _plan(point: Point) -> Plan:
     operation, vector_isas = _KERNELS[point.case]
     if vector_isas and point.isa not in vector_isas:
         raise Unavailable(f"{point.isa} has no {point.case} instruction: it needs {' or '.join(vector_isas)}")
+    if vector_isas and point.size > _MOST_VECTOR_BYTES:
+        raise Unavailable(f"a {point.case} reaches {format_size(_MOST_VECTOR_BYTES)}: give a smaller --size")
     isa = point.isa if vector_isas else "scalar"
     kernel, used = f"random_{operation}_{isa}", LANES * lane_words(point.size) * _WORD
     tables = [
@@ -135,7 +138,7 @@ def _meaning(summary: pd.DataFrame) -> str:
     first: Any = next(rows.itertuples())
     times = curve(rows, first.case, "size_bytes")
     sizes = dict.fromkeys(times.index[[0, -1]])
-    ends = " and ".join(f"{rounded(times[size])} ns over {format_size(size)}" for size in sizes)
+    ends = " and ".join(f"{format_number(times[size])} ns over {format_size(size)}" for size in sizes)
     at = which_point(first, summary, ("case", "size_bytes"))
     return f"When none waits for another, a random {first.case}{at} takes {ends}."
 

@@ -39,7 +39,7 @@ def roofline_figure(summary: pd.DataFrame) -> Figure:
     """With flops, rate against intensity. Without them there is only the bandwidth roof to draw."""
     title = f"{summary['experiment'].iloc[0]} under its roofs"
     height = 4.2 if "compute_roof" in summary else max(1.6, 0.3 * len(summary) + 0.8)
-    figure, [axes] = figures.new_figure(summary, title, height=min(height, 30), intervals=False)
+    figure, [axes] = figures.new_figure(summary, title, height=min(height, 30), statistic="median")
     (_draw_roofline if "compute_roof" in summary else _draw_shares)(axes, summary)
     figures.add_legend(figure)
     return figure

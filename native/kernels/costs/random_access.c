@@ -40,6 +40,11 @@ MB_INLINE void visit_lanes(operation op, uint64_t *first, int64_t lane_words, ui
 /* A gather waits for the register that it merges into. Told that the mask is full, the compiler would
  * pick any register for that, and chain the gathers; so the mask is hidden. */
 #include <immintrin.h>
+
+/* Indices of 32 bits, with which a gather is a tenth faster on Zen 5. They reach 16 GiB. */
+typedef int32_t four_indices __attribute__((vector_size(16)));
+typedef int32_t eight_indices __attribute__((vector_size(32)));
+
 #if defined(MB_ISA_AVX2)
 typedef struct {
     __m256i of;
@@ -49,9 +54,10 @@ MB_INLINE void visit_lanes(operation op, uint64_t *first, int64_t lane_words, ui
     (void)op, (void)word; /* AVX2 has no scatter */
     __m256i all = _mm256_set1_epi64x(-1), none = _mm256_setzero_si256();
     HIDE(all, "x");
-    const __m256i lower = (__m256i){0, 1, 2, 3} * lane_words, upper = lower + 4 * lane_words;
-    sum->of = _mm256_add_epi64(sum->of, _mm256_mask_i64gather_epi64(none, (long long *)first, lower, all, 8));
-    sum->of = _mm256_add_epi64(sum->of, _mm256_mask_i64gather_epi64(none, (long long *)first, upper, all, 8));
+    const __m128i lower = (__m128i)((four_indices){0, 1, 2, 3} * (int32_t)lane_words);
+    const __m128i upper = (__m128i)((four_indices){4, 5, 6, 7} * (int32_t)lane_words);
+    sum->of = _mm256_add_epi64(sum->of, _mm256_mask_i32gather_epi64(none, (long long *)first, lower, all, 8));
+    sum->of = _mm256_add_epi64(sum->of, _mm256_mask_i32gather_epi64(none, (long long *)first, upper, all, 8));
 }
 #else
 typedef struct {
@@ -59,11 +65,12 @@ typedef struct {
 } sums;
 
 MB_INLINE void visit_lanes(operation op, uint64_t *first, int64_t lane_words, uint64_t word, sums *sum) {
-    unsigned all = 0xff;
-    HIDE(all, "r");
-    const __m512i lanes = (__m512i){0, 1, 2, 3, 4, 5, 6, 7} * lane_words, none = _mm512_setzero_si512();
-    if (op == READ) sum->of = _mm512_add_epi64(sum->of, _mm512_mask_i64gather_epi64(none, all, lanes, first, 8));
-    else _mm512_i64scatter_epi64(first, lanes, _mm512_set1_epi64(word), 8);
+    __mmask16 all = 0xff;
+    HIDE(all, "k");
+    const __m256i lanes = (__m256i)((eight_indices){0, 1, 2, 3, 4, 5, 6, 7} * (int32_t)lane_words);
+    const __m512i none = _mm512_setzero_si512();
+    if (op == READ) sum->of = _mm512_add_epi64(sum->of, _mm512_mask_i32gather_epi64(none, all, lanes, first, 8));
+    else _mm512_i32scatter_epi64(first, lanes, _mm512_set1_epi64(word), 8);
 }
 #endif
 #endif
@@ -73,6 +80,7 @@ MB_INLINE uint64_t draw_and_visit(operation op, const mb_args *args) {
     const uint64_t lane_words = args->n[0], word = args->n[2];
     uint64_t square = GOLDEN * *drawn * *drawn, to_next = GOLDEN * (2 * *drawn + 1);
     sums sum = {{0}};
+#pragma GCC unroll 4
     for (int64_t left = args->n[1]; left > 0; left--, square += to_next, to_next += 2 * GOLDEN) {
         uint64_t *first = table + (uint64_t)((unsigned __int128)square * lane_words >> 64);
         HIDE(first, "r");

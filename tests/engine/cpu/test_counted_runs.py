@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+from functools import partial
 
 import pytest
 
@@ -50,9 +51,16 @@ def test_events_that_do_not_fit_together_are_counted_in_turn(machine):
     assert not samples["warnings"].str.contains("multiplexed").any()
 
 
+def test_a_lasting_load_counts_every_window_and_refuses_to_count_in_turn():
+    samples = membench.run("sustained", smoke=True, threads=1, counters="task-clock")
+    assert (samples["task-clock"] > 0).all()
+    with pytest.raises(membench.Unavailable, match=f"such as --counters {WATCHED[0]}"):
+        membench.run("sustained", smoke=True, counters=WATCHED)
+
+
 def test_a_group_that_never_ran_is_empty_marked_and_explained(two_cpus, monkeypatch):
     open_event = syscall.open_event
-    monkeypatch.setattr(syscall, "open_event", lambda *given: open_event(*given, only_on_cpu=two_cpus[1]))
+    monkeypatch.setattr(syscall, "open_event", partial(open_event, only_on_cpu=two_cpus[1]))
     samples = run([Phase([stores(3), stores(3)], timed=True)], WATCHED[:1], two_cpus)
     never, always = (samples[samples["thread"] == thread] for thread in (0, 1))
     assert never[WATCHED[0]].isna().all() and never["warnings"].str.contains("counters-multiplexed").all()

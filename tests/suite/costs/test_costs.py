@@ -1,19 +1,23 @@
 """The experiments on costs: their checks can fail, their counts are right, and their sentences are true."""
 
 import ctypes
-import itertools
 import os
+import re
 from dataclasses import replace
 
 import modelled_machine as model
 import numpy as np
+import pandas as pd
 import pytest
 from declaring import sabotaged
 
 import membench
 from membench import suite
+from membench.analysis.summary import summary_with_rounds
 from membench.engine.request import make_request
 from membench.errors import BadInput, CheckFailed, Unavailable
+from membench.present.naming import format_number
+from membench.present.readout import summary_readout
 from membench.schema.units import KiB, MiB
 from membench.suite.costs.random_access import LANES, lane_words, visited
 
@@ -116,6 +120,12 @@ def test_gathers_run_on_the_instruction_sets_that_have_them(isa):
     )
 
 
+def test_a_table_past_the_reach_of_a_gather_is_refused(larger_machine):
+    described = larger_machine(2, features=frozenset({"avx2", "fma"}))
+    with pytest.raises(Unavailable, match="reaches 16 GiB"):
+        make_request(suite.named("random-access"), {"case": "gather", "size": "17GiB"}, described)
+
+
 @pytest.mark.parametrize("width", [8, 16, 32, 64])
 def test_an_access_says_which_boundaries_it_crosses(machine, width):
     page = machine.page_bytes
@@ -140,6 +150,7 @@ def test_every_base_page_faults_once(machine, case):
     assert set(samples["ops"]) == {64}
     assert set(samples["size_bytes"]) == {64 * machine.page_bytes}
     assert samples["faults_per_page"].median() == 1
+    assert not samples["warnings"].str.contains("page-faulted").any()
 
 
 def test_a_huge_page_that_is_refused_shows_in_the_faults(machine):
@@ -177,25 +188,25 @@ def sentence(cli, samples, path):
         (
             model.contention,
             "threads > 0",
-            ["4 threads on one counter, each add takes 40 ns, 8.00x slower", "75%"],
+            ["4 threads on one counter, each add takes 40.0 ns, 8.00x slower", "75%"],
         ),
         (
             model.contention,
             "sharing == 'own-line'",
-            ["4 threads on lines of their own, each add takes 5 ns."],
+            ["4 threads on lines of their own, each add takes 5.00 ns."],
         ),
-        (model.random_access, "threads > 0", ["read takes 0.2 ns over 16 KiB and 8 ns over 256 MiB"]),
+        (model.random_access, "threads > 0", ["read takes 0.200 ns over 16 KiB and 8.00 ns over 256 MiB"]),
         (
             model.alignment,
             "threads > 0",
             [
                 "line, a store (offset 60 B) is 3.00x slower",
                 "4092 B) is 30.0x slower",
-                "4.00x slower than one 2048",
+                "2048 B past a store is 4.00x faster",
             ],
         ),
         (model.alignment, "offset_bytes > 0", ["give --offset 0"]),
-        (model.page_faults, "threads > 0", ["1,000 ns on base pages and 64,000 ns on huge", "8.00x faster"]),
+        (model.page_faults, "threads > 0", ["1000 ns on base pages and 64000 ns on huge", "8.00x faster"]),
     ],
 )
 def test_the_closing_sentence_gives_the_known_answer(cli, tmp_path, make, rows, expected):
@@ -203,13 +214,28 @@ def test_the_closing_sentence_gives_the_known_answer(cli, tmp_path, make, rows, 
     assert all(words in said for words in expected), said
 
 
-@pytest.mark.parametrize("make", [model.contention, model.alignment, model.page_faults])
-def test_any_two_points_have_a_sentence(make):
-    summary = membench.summarize(make())
-    for pair in itertools.islice(itertools.combinations(summary.index, 2), 0, None, 1 + len(summary) // 3):
-        said = suite.named(summary["experiment"][0]).meaning(summary.loc[list(pair)])
-        assert "nan" not in said
-        assert said.endswith(".")
+@pytest.mark.parametrize("make", [model.contention, model.random_access, model.alignment, model.page_faults])
+def test_a_sentence_on_any_points_quotes_only_what_their_table_shows(make):
+    other = make(noise=0.2, placement="spread")
+    samples = pd.concat([make(placement="compact"), other.assign(time_ns=3 * other["time_ns"])])
+    summary, chance = summary_with_rounds(samples), np.random.default_rng(0)
+    for count in (1, 2, 3, len(summary) - 1, len(summary)):
+        chosen = summary.iloc[np.sort(chance.choice(len(summary), count, replace=False))]
+        said = summary_readout(chosen, suite.named(summary["experiment"][0]))
+        [sentence] = said.sentences
+        assert "nan" not in sentence
+        assert set(re.findall(r"([\d.]+) ns", sentence)) <= set(map(format_number, said.table["ns"]))
+        ratios = set(said.table.filter(like="vs ").to_numpy().ravel())
+        assert set(re.findall(r"[\d.,]+x \w+", sentence)) <= ratios
+        if count == len(summary):
+            assert not re.search("not measurably|too disturbed", sentence)
+
+
+def test_huge_pages_that_were_not_granted_get_no_figure_in_the_sentence():
+    samples = model.page_faults()
+    samples.loc[samples["pages"] == "huge", "warnings"] = "no-huge-pages"
+    said = suite.named("page-faults").meaning(summary_with_rounds(samples))
+    assert said.endswith("ns on base pages. The kernel did not grant the huge pages.")
 
 
 def test_an_older_kernel_skips_the_cases_that_it_lacks(machine, monkeypatch):

@@ -24,7 +24,7 @@ def matrix_panels(
     parts = list(groups(summary, varying(summary, [side, bottom])))
     title += f" (the first {_MOST_MATRICES} of {len(parts)})" if len(parts) > _MOST_MATRICES else ""
     parts = parts[:_MOST_MATRICES]
-    figure, cells = figures.new_figure(summary, title, len(parts), columns=2, height=4, intervals=False)
+    figure, cells = figures.new_figure(summary, title, len(parts), columns=2, height=4, statistic="median")
     panels = []
     for axes, (name, rows) in zip(cells, parts, strict=True):
         warned = (rows["warnings"] != "ok").sum()

@@ -1,0 +1,63 @@
+"""`bandwidth`'s plans, with each pass cut into calls short enough to pace (native/kernels/costs/slices.c)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+
+from membench.engine.cpu.kernels import kernel_address
+from membench.engine.site import Point
+from membench.engine.steps import Buffer, Phase, Plan, Step, Timings
+from membench.lazy import np
+from membench.suite.hierarchy.common.streaming import LINE, expect
+
+
+def in_slices(point: Point, plans: Sequence[Plan], call_bytes: int) -> list[Plan]:
+    """The variants of one point, with no call that moves more than `call_bytes`."""
+    if plans[0].phases[0].by_thread()[0].bytes <= call_bytes:
+        return list(plans)
+    progress = [point.buffer(LINE, thread) for thread in range(point.threads)]
+
+    def rewind() -> None:
+        for buffer in progress:
+            buffer.array()[:] = 0
+
+    return [_sliced(plan, point.isa, call_bytes, progress, rewind) for plan in plans]
+
+
+def _sliced(
+    plan: Plan, isa: str, call_bytes: int, progress: Sequence[Buffer], rewind: Callable[[], None]
+) -> Plan:
+    [whole] = plan.phases
+    passes_of = whole.by_thread()
+    length, passes = passes_of[0].integers
+    streams = passes_of[0].bytes // (length * passes)
+    slice_bytes = call_bytes // streams // LINE * LINE
+
+    def on_all(kernel: str, moved: int = 0) -> list[Step]:
+        return [
+            Step(
+                kernel,
+                [progress[thread], partial(kernel_address, step.kernel, isa), *step.pointers],
+                [length, slice_bytes],
+                moved,
+                moved // LINE,
+            )
+            for thread, step in passes_of.items()
+        ]
+
+    timed = Phase(on_all("next_slice", slice_bytes * streams), timed=True, steady=True)
+    rest = Phase(on_all("rest_of_lap"))
+
+    def check(timings: Timings) -> None:
+        """The plan's own check, which is shown the slices as the whole passes that they add up to."""
+        assert plan.check
+        as_whole = {}
+        for thread, buffer in enumerate(progress):
+            laps = -(-int(timings[timed, thread].calls.sum()) * slice_bytes // length)
+            expect(buffer.array("int64")[0] == laps * length, "next_slice", thread)
+            as_whole[whole, thread] = replace(timings[rest, thread], calls=np.array([laps // passes]))
+        plan.check({**timings, **as_whole})
+
+    return replace(plan, phases=[timed], finish=[rest, *plan.finish], prepare=rewind, check=check)
