@@ -13,6 +13,7 @@ import pytest
 from declaring import experiment, python_step
 
 import membench
+from membench.engine.collector import Collector
 from membench.engine.cpu import clock, kernels, team
 from membench.engine.cpu.siblings import SiblingProbe, Whereabouts, came_from_own_l1
 from membench.engine.request import make_request
@@ -22,6 +23,7 @@ from membench.engine.steps import Phase, Plan, Step
 from membench.machine.topology import Node
 from membench.native_library import source_dir
 from membench.schema.units import MiB
+from membench.schema.warnings import SETTING_ASIDE
 
 PR_SET_THP_DISABLE = 41
 
@@ -189,6 +191,16 @@ def test_a_kernel_that_changes_speed_is_unstable(slowness, nothing_disturbs):
     plan = Plan([phase], samples=9, prepare=lambda: factor.append(slowness(next(rounds))))
     samples = membench.run(experiment(lambda point: plan, unit="ns"), rounds=12)
     assert having(membench.summarize(samples), "unstable")[0]
+
+
+@pytest.mark.parametrize("warning", SETTING_ASIDE)
+def test_rounds_that_are_set_aside_do_not_make_a_point_unstable(machine, warning):
+    request = make_request(experiment(writing), {}, machine)
+    collector = Collector(request)
+    for round_id, (time_ns, warnings) in enumerate([(100, "ok"), (500, warning)] * 6):
+        rows = {"time_ns": np.full(1, time_ns), "start_ns": 0, "bytes": 64, "ops": 1, "warnings": warnings}
+        collector.add(request.points[0], round_id, [rows])
+    assert set(collector.frame({}, partial=False)["warnings"]) == {"ok", warning}
 
 
 def test_plain_noise_is_seldom_unstable_and_little_noise_needs_no_more_rounds():
