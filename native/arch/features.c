@@ -33,8 +33,10 @@ static const feature features[] = {
     {"clwb", 7, 0, EBX, 24, NO_STATE},
     {"avx512bw", 7, 0, EBX, 30, ZMM},
     {"avx512vl", 7, 0, EBX, 31, ZMM},
+    {"avx512_vbmi2", 7, 0, ECX, 6, ZMM},
     {"avx512_vnni", 7, 0, ECX, 11, ZMM},
     {"fsrm", 7, 0, EDX, 4, NO_STATE},
+    {"avx512_vp2intersect", 7, 0, EDX, 8, ZMM},
     {"amx_bf16", 7, 0, EDX, 22, TILES},
     {"avx512_fp16", 7, 0, EDX, 23, ZMM},
     {"amx_tile", 7, 0, EDX, 24, TILES},
@@ -42,6 +44,7 @@ static const feature features[] = {
     {"avx_vnni", 7, 1, EAX, 4, YMM},
     {"avx512_bf16", 7, 1, EAX, 5, ZMM},
     {"amx_fp16", 7, 1, EAX, 21, TILES},
+    {"sse4a", 0x80000001, 0, ECX, 6, NO_STATE},
     {"3dnowprefetch", 0x80000001, 0, ECX, 8, NO_STATE},
     {"nonstop_tsc", 0x80000007, 0, EDX, 8, NO_STATE},
     /* AMD's prefetcher control register, which Linux gives no name. */

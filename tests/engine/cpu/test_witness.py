@@ -1,6 +1,7 @@
 """What the witness around each sample marks, and where it stays quiet."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -41,6 +42,13 @@ def test_only_a_core_with_room_for_a_stranger_is_judged(
         larger_machine(4), lambda cpu: cpu // threads_a_core, arch=arch, features=frozenset(features)
     )
     assert witness.can_be_shared(machine, 0, team) == expected
+
+
+def test_the_features_that_tell_a_cores_width_are_read_from_the_cpu(machine):
+    in_cpuinfo = replace(machine, features=frozenset(Path("/proc/cpuinfo").read_text().split()))
+    if not in_cpuinfo.features >= machine.features - {"prefetch_ctl_msr", "3dnowprefetch"}:
+        pytest.skip("under an emulator, /proc/cpuinfo describes another CPU")
+    assert witness.narrowest_own_width(machine) == witness.narrowest_own_width(in_cpuinfo)
 
 
 def test_every_sample_has_a_plausible_clock_and_the_run_says_how_quiet_it_was():
