@@ -53,7 +53,7 @@ typedef uint16_t element;
 #if defined(GEMM_INT8)
 typedef uint32_t sum; /* unsigned, so that a sum may wrap */
 #else
-typedef float sum;
+typedef float sum __attribute__((aligned(2))); /* A, where it is read in place, is aligned only to its elements */
 #endif
 
 #define VECTOR_BYTES (LANES * WORD_BYTES)
