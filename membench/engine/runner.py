@@ -80,7 +80,10 @@ class _Run:
         elif request.max_time is not None:
             self._further_rounds(producer, request.max_time, MOST_ROUNDS, lacking)
             if self._further_rounds(producer, request.max_time, MOST_ROUNDS, self._collector.is_imprecise):
-                self._notes.append(f"every point was precise to 1% after {self._elapsed:.1f} s of --max-time")
+                self._notes.append(
+                    f"after {self._elapsed:.1f} s of --max-time, every median had settled to 1%; "
+                    "the table's intervals may be wider, since they allow for the CPU's changing clock rate"
+                )
         elif not (fixed_rounds or request.options.get("smoke")):
             until = self._elapsed * (1 + _EXTRA_TIME_SHARE)
             self._further_rounds(producer, max(until, _SHORT_RUN_SECONDS), 4 * effort.rounds, lacking)

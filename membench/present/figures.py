@@ -153,7 +153,10 @@ def scale_axes(axes: Axes, rows: pd.DataFrame, x: str, log_x: bool = True, log_y
     elif log_x and len(xs) > 1:
         axes.set_xscale("symlog", base=2, linthresh=xs[1], linscale=0.5)
     is_size = x.endswith("_bytes")
-    labels = {place: format_size(place) if is_size else f"{place:.10g}" for place in _tick_places(xs, log_x)}
+    # Round sizes are whole KiB or MiB, not thousands of bytes.
+    unit = 1024 ** (int(xs[-1] / 8).bit_length() // 10) if is_size and xs else 1
+    places = [unit * place for place in _tick_places([value / unit for value in xs], log_x)]
+    labels = {place: format_size(place) if is_size else f"{place:.10g}" for place in places}
     set_roomy_xticks(axes, labels, 8.5, rotation=30 if is_size else 0)
     if log_y and (rows["value"] > 0).any():
         _use_log_y(axes)

@@ -26,6 +26,8 @@ from membench.suite.user.compiling import (
 _FLAGS = "-O3 -march=native"
 _COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _KERNEL = re.compile(rb"^[ \t]*MB_KERNEL\s*\(\s*(\w+)\s*\)", re.MULTILINE)
+_PARALLEL = re.compile(rb"^[ \t]*#[ \t]*pragma[ \t]+omp[ \t]+parallel\b", re.MULTILINE)
+_OPENMP_FLAG = re.compile(r"-(f|q|fi)openmp(=.*)?")
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,12 @@ class KernelFile:
         """Those whose signature no compiler has compared with membench.h."""
         declared = _declared_kernels(self.path)
         return [name for name in self.functions if name not in declared]
+
+    def lacks_openmp(self) -> bool:
+        """Whether the compiler would pass over its parallel regions, which it does without a word."""
+        if not (self.is_source and _PARALLEL.search(_code(self.path))):
+            return False
+        return not any(map(_OPENMP_FLAG.fullmatch, Source(self.path, self.flags).command()))
 
 
 def kernel_files(
@@ -145,5 +153,10 @@ def _every_kernel(path: Path) -> list[str]:
 
 
 def _declared_kernels(path: Path) -> list[str]:
+    return list(dict.fromkeys(name.decode() for name in _KERNEL.findall(_code(path))))
+
+
+def _code(path: Path) -> bytes:
+    """A source without its comments; nothing of a library."""
     text = path.read_bytes().removeprefix(b"\xef\xbb\xbf") if path.suffix in COMPILERS else b""
-    return list(dict.fromkeys(name.decode() for name in _KERNEL.findall(_COMMENT.sub(b"", text))))
+    return _COMMENT.sub(b"", text)

@@ -31,6 +31,7 @@ File = str | os.PathLike[str]
 
 _MOST_VALUE = 1 << 53  # beyond it a column with gaps is no longer exact
 _UNITS = {"flops": "GFLOP/s", "ops": "ns", "bytes": "GB/s"}  # the first that is declared decides
+_LACKS_OPENMP = "has '#pragma omp parallel', which is ignored as it is compiled: add --cflags=-fopenmp"
 # Rounds are whole turns of the four places of the code in a line. Disturbed pairs count, so none waits.
 _PAIRED_EFFORT = Effort(rounds=12, round_seconds=0.025, most_samples=60, span_seconds=0.3, waits=False)
 _SWEPT_EFFORT = Effort(rounds=12)
@@ -116,7 +117,8 @@ def kernel_experiment(
     require_free_names(experiment)
     states = {axis.column: axis.parse(axis.default) for axis in signature.state_axes()}
     following = [name for name, operand in buffers.items() if operand.state is None]
-    return with_reading(experiment, states, " and ".join(following))
+    named = " and ".join(filter(None, [", ".join(following[:-1]), *following[-1:]]))
+    return with_reading(experiment, states, named)
 
 
 class _Preparation:
@@ -125,6 +127,7 @@ class _Preparation:
     def __init__(self, kernel: Kernel, macros: Mapping[str, Sequence[Any]]) -> None:
         self._kernel, self._macros = kernel, macros
         self._sources: list[dict[str, Any]] = []
+        self._idle_macros: list[str] = []
 
     def build(self, machine: Machine) -> None:
         if not machine.live:
@@ -132,6 +135,9 @@ class _Preparation:
         notice_edits()
         self._kernel.trials.forget()
         self._sources = [file.describe() for file in self._kernel.files]
+        for file in self._kernel.files:
+            if self._kernel.signature.team and file.lacks_openmp():  # every thread would do all the work
+                raise BadInput(f"{file.name} {_LACKS_OPENMP}")
         settings = [
             dict(zip(self._macros, each, strict=True)) for each in itertools.product(*self._macros.values())
         ]
@@ -142,9 +148,23 @@ class _Preparation:
 
         with ThreadPoolExecutor(machine.usable_cpu_count) as pool:
             list(pool.map(build, *zip(*itertools.product(self._kernel.files, settings), strict=True)))
+        self._idle_macros = [name for name in self._macros if self._changes_no_code(name, settings)]
+
+    def _changes_no_code(self, macro: str, settings: Sequence[Mapping[str, Any]]) -> bool:
+        def code(macros: Mapping[str, Any]) -> list[bytes]:
+            return [file.builds(macros, shifted=True)[0].binary().read_bytes() for file in self._kernel.files]
+
+        first, *others = self._macros[macro]
+        varied = (each for each in settings if each[macro] != first)
+        return bool(others) and all(code(each) == code({**each, macro: first}) for each in varied)
 
     def record(self) -> dict[str, Any]:
-        kernel, notes = self._kernel, []
+        kernel = self._kernel
+        notes = [
+            f"every value of -D {name} compiles to the same code: check its spelling, and that the source "
+            "defines it only under #ifndef"
+            for name in self._idle_macros
+        ]
         for file in kernel.files:
             if unchecked := file.unchecked_functions():
                 notes.append(
@@ -152,6 +172,8 @@ class _Preparation:
                     f"It is called as {SIGNATURE}; a function that takes anything else is timed on "
                     "arguments that mean nothing"
                 )
+            if file.lacks_openmp():
+                notes.append(f"{file.name} {_LACKS_OPENMP} and --team")
             if alone := [
                 name for name in file.functions if kernel.is_paired and not _has_rival(kernel, name)
             ]:

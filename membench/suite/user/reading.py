@@ -10,7 +10,7 @@ from membench.engine.cpu.states import STATES
 from membench.engine.experiment import Experiment
 from membench.lazy import np, pd
 from membench.present import figures
-from membench.present.naming import varying, which_point
+from membench.present.naming import format_number, varying, which_point
 from membench.present.tables import beside_baseline, relation, worst
 from membench.schema.units import higher_is_better
 from membench.suite.user.roofline import roof_sentences, roofline_figure
@@ -54,7 +54,10 @@ def _table(summary: pd.DataFrame) -> pd.DataFrame:
     """Ratios need more digits than values, and the values' own intervals do not judge them."""
     table = summary.drop(columns=["variant", "flops_per_byte"], errors="ignore")
     if _has_pairs(summary):
-        table = table.drop(columns=["low", "high"])
+        # Disturbed pairs count too, so the tally of clean samples and rounds is not the ratios'.
+        table = table.drop(columns=["low", "high", "clean_share", "by_round"], errors="ignore")
+        if "by_round" in summary:
+            table["rounds"] = [rounds.taken for rounds in summary["by_round"]]
         table[_RATIOS] = table[_RATIOS].map(ratio_text, na_action="ignore")
     # The warnings' column is the one of uneven width.
     return table[[*table.columns.drop("warnings"), "warnings"]]
@@ -64,8 +67,14 @@ def _meaning(summary: pd.DataFrame, following: str) -> str:
     sentences = verdict_sentences(summary) if _has_pairs(summary) else []
     sentences += roof_sentences(summary) if "share_of_roof" in summary else []
     sentences += best_values(summary)
-    hint = "Give several states, with --state or --NAME-state, to see what each costs."
-    return " ".join(sentences or _states_and_functions(summary, following)) or hint
+    return " ".join(sentences or _states_and_functions(summary, following)) or _values(summary)
+
+
+def _values(summary: pd.DataFrame) -> str:
+    """Of one function in one state, where nothing is compared."""
+    case, unit = summary[["case", "unit"]].iloc[0]
+    ends = dict.fromkeys(map(format_number, (summary["value"].min(), summary["value"].max())))
+    return f"{case} {'runs at' if higher_is_better(unit) else 'takes'} {' to '.join(ends)} {unit}."
 
 
 def _states_and_functions(summary: pd.DataFrame, following: str) -> list[str]:

@@ -23,6 +23,7 @@ COMPUTE_METRICS = ("compute_roof", "flops_per_byte")
 _WRITTEN_SHARES = {"read": 0, "triad": 1 / 3, "copy": 1 / 2, "write": 1}
 _PEAK_FLOPS = 21 << 19  # whole iterations for every vector width and number of chains
 _PAGE = 4096
+_STEADY_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,8 @@ class Roofs:
         twice = name != "read" and traffic.counts_written_twice
         per_pass = threads[0].length * (count + twice)
         passes = max(1, round(traffic.moved / traffic.sharers / per_pass))
+        if arguments.is_steady:  # what a call itself costs is no part of the roof
+            passes = max(passes, _STEADY_BYTES // per_pass)
         self._streamed_bytes = point.threads * passes * per_pass
 
         may_stream = name != "read" and not twice and (size > point.l2 or states[0] in ("flushed", "evicted"))

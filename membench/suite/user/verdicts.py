@@ -70,7 +70,8 @@ def ratio_figure(summary: pd.DataFrame) -> Figure:
     places = np.arange(len(pairs))
     axes.axvline(1, color="gray", linewidth=1)
     axes.hlines(places, pairs["ratio_low"], pairs["ratio_high"], color=figures.COLORS[0], linewidth=2)
-    axes.plot(pairs["ratio"], places, "o", color=figures.COLORS[0])
+    fills = np.where(pairs["warnings"] == "ok", figures.COLORS[0], "white")
+    axes.scatter(pairs["ratio"], places, c=fills.tolist(), edgecolors=figures.COLORS[0], zorder=3)
     axes.set_yticks(places, [figures.plain(name) for name, _ in named], fontsize=9)
     verdicts = [f"{ratio_text(ratio)} {verdict}" for ratio, verdict in pairs[["ratio", "verdict"]].to_numpy()]
     axes.secondary_yaxis("right").set_yticks(places, verdicts, fontsize=9)

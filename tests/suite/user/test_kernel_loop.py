@@ -207,6 +207,13 @@ def test_no_call_hangs_the_command(cli, library, function):
     assert done.returncode == 1 and "did not return within 0.2 s" in done.stderr
 
 
+def test_a_macro_that_changes_no_code_is_named(write):
+    source = write("misspelt.c", "MB_KERNEL(f) { return WAYS; }")
+    experiment = kernel_experiment(source, {"x": Operand(64)}, defines={"WAYS": "1,2", "WAIS": "1,2"})
+    notes = membench.run(experiment, smoke=True, rounds=1, state="warm").attrs["membench"]["notes"]
+    assert [note.split()[4] for note in notes if "the same code" in note] == ["WAIS"]
+
+
 def test_macros_and_parameters_reach_the_kernel_by_name(write):
     text = "MB_KERNEL(f) { *(int *)MB_BUFFER(out) = 100 * WAYS + MB_PARAMETER(gap); return 0; }"
     seen = set()
@@ -261,3 +268,16 @@ def test_a_library_beside_the_source_is_found_again(cli, write, tmp_path):
 
 def test_help_shows_the_options_of_the_run(cli):
     assert {"--roofline", "--state", "--size", "--max-time"} <= set(cli("kernel", "--help").stdout.split())
+
+
+def test_parallel_regions_that_the_compiler_would_ignore_are_named(cli, write):
+    command = (
+        "kernel",
+        write("serial.c", OPENMP.replace("omp_get_thread_num()", "0")),
+        "-b",
+        "x:warm",
+        *QUICK,
+    )
+    together, alone = cli(*command, "--team"), cli(*command)
+    assert (together.returncode, alone.returncode) == (2, 0)
+    assert "add --cflags=-fopenmp" in together.stderr and "add --cflags=-fopenmp" in alone.stderr
