@@ -68,23 +68,37 @@ def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
     """
     if case.startswith("mem"):
         return ["libc"]
-    if size < site.l1:
-        narrow, wide = (
-            ["plain"],
-            ["plain", *(["ahead"] if case == "write" else []), *(["unfused"] if case == "triad" else [])],
-        )
-    elif case.endswith("-stream"):
-        narrow = ["x4", "plain"] if size >= site.l2 else []
-        wide = ["plain"] if _fits_caches(site, size) else []
-        wide += ["x4"] if case == "write-stream" or size < site.l2 else ["x4_l2", "x4_far"]
-    elif size < site.l2:
-        narrow, wide = ([], ["plain", "x4"]) if case == "read" else (["ahead"], ["plain", "ahead"])
-    else:
-        narrow = ["x4_l1", "x4", "plain"]
-        wide = ["x4_l1", "x4_l2", "ahead", "plain"] if _fits_caches(site, size) else ["x8_l1", "x4_l2"]
+    narrow, wide = _shapes(site, case, size)
     if _may_narrow(point):
         return [*(f"{shape}_avx2" for shape in narrow), *wide]
     return list(dict.fromkeys([*wide, *narrow]))
+
+
+def string_variants(point: Point, site: Site, case: str, size: int) -> list[str]:
+    """x86's `rep stos` and `rep movs`. Past the caches they act as the `-stream` cases do."""
+    in_l2_or_l3 = size >= site.l1 and _fits_caches(site, size)
+    is_allowed = point.isa != "neon" and "isa" not in point.given
+    return ["string"] if case in ("write", "copy") and in_l2_or_l3 and is_allowed else []
+
+
+def _shapes(site: Site, case: str, size: int) -> tuple[list[str], list[str]]:
+    """Those for 256 bits on a CPU with wider vectors, and those for the full width, always with `plain`."""
+    if size < site.l1:
+        extras = {"write": ["ahead"], "triad": ["ahead", "unfused"]}
+        return ["long"], ["plain", "long", *extras.get(case, [])]
+    if size < site.l2:
+        if case == "read" or case.endswith("-stream"):
+            return [], ["plain", "x4"]
+        return ["ahead"], ["plain", "ahead"]
+    if case == "write-stream":
+        return ["plain", "x4"], ["plain", "x4"]
+    if case.endswith("-stream"):
+        return ["plain", "x4"], ["plain", "far", "x4_far", "x4_l2"]
+    # With one array, `far` is the same loop as `ahead`.
+    prefetching = ["ahead", "far"] if len(OPERATIONS[case].inputs) > 1 else ["ahead"]
+    if _fits_caches(site, size):
+        return ["plain", "x4", "x4_l1"], ["plain", *prefetching, "x4_l1", "x4_l2"]
+    return ["plain", "x4_l1"], ["plain", prefetching[-1], "x4_l2", "x8_l1"]
 
 
 def _fits_caches(site: Site, size: int) -> bool:
@@ -144,7 +158,8 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
             columns={"isa": "libc"} if shape == "libc" else {},
         )
 
-    return [variant(shape) for shape in variants(point, site, case, size)]
+    shapes = variants(point, site, case, size) + string_variants(point, site, case, size)
+    return [variant(shape) for shape in shapes]
 
 
 def _plan(point: Point) -> list[Plan]:
@@ -174,6 +189,7 @@ EXPERIMENT = Experiment(
     metrics=["measured_ghz"],
     threads=Threads(default=_thread_counts),
     effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=3),
+    method=2,  # `write` and `copy` may skip the read of their destination in L2 and L3
     figure=bandwidth_figure,
     meaning=_meaning,
 )

@@ -4,19 +4,20 @@
  * n[0] is the bytes of each array, rounded down to whole lines; n[1] the passes over them. */
 #include "kernels/vector/streaming.h"
 
-enum { NEAR_BYTES = 512, FAR_BYTES = 2048, ALIAS_BYTES = 4096 };
-
 typedef struct {
     int streams; /* equal stretches of each array that advance together */
     int lines;   /* of each stream in one iteration */
     enum { NO_PREFETCH, FIRST_ARRAY_FAR, NEAR, FAR, THROUGH_L2 } prefetch;
 } shape;
 
-/* Sixteen vectors an iteration: few enough for any loop buffer, and the loop's own cost is small. */
+/* Sixteen vectors an iteration make the loop's own cost small, which counts in L1. Further out, a Zen 5's
+ * prefetchers follow a short iteration better. */
 #define LONG_RUN (16 / VECS_PER_LINE)
-#define SHAPE_plain ((shape){1, LONG_RUN, NO_PREFETCH})
-#define SHAPE_unfused SHAPE_plain
+#define SHAPE_plain ((shape){1, 4, NO_PREFETCH})
+#define SHAPE_long ((shape){1, LONG_RUN, NO_PREFETCH})
+#define SHAPE_unfused SHAPE_long
 #define SHAPE_ahead ((shape){1, LONG_RUN / 2, FIRST_ARRAY_FAR})
+#define SHAPE_far ((shape){1, LONG_RUN / 2, FAR})
 #define SHAPE_x4 ((shape){4, 2, NO_PREFETCH})
 #define SHAPE_x4_l1 ((shape){4, 2, NEAR})
 #define SHAPE_x4_far ((shape){4, 2, FAR})
@@ -55,15 +56,8 @@ MB_INLINE arrays sweep(operation op, bool stream, shape form, arrays at, int64_t
     return advance(op, at, (form.streams - 1) * length);
 }
 
-MB_INLINE int64_t stream_length(shape form, int64_t bytes) {
-    int64_t length = bytes / form.streams, stagger = ALIAS_BYTES / form.streams;
-    /* Streams a multiple of 4 KiB apart would compete for one L1 set and alias in the store buffer. */
-    if (form.streams > 1 && length >= 4 * ALIAS_BYTES) return length - (length - stagger) % ALIAS_BYTES;
-    return length - length % (form.lines * LINE_BYTES);
-}
-
 MB_INLINE void pass(operation op, bool stream, shape form, arrays at, int64_t bytes, registers *held) {
-    int64_t length = stream_length(form, bytes);
+    int64_t length = stream_length(bytes, form.streams, form.lines * LINE_BYTES);
     at = sweep(op, stream, form, at, length, held);
     sweep(op, stream, SHAPE_line, at, bytes - form.streams * length, held);
     MB_COMPILER_BARRIER();
@@ -83,15 +77,20 @@ MB_INLINE uint64_t passes(operation op, bool stream, shape form, const mb_args *
 
 #define KERNEL(name, op, stream, form) \
     MB_ISA_KERNEL(bandwidth_##name##_##form) { return passes(op, stream, SHAPE_##form, args); }
-#define SHAPES(name, op, stream) KERNEL(name, op, stream, plain) KERNEL(name, op, stream, x4) KERNEL(name, op, stream, x4_l2)
+#define SHAPES(name, op, stream) \
+    KERNEL(name, op, stream, plain) KERNEL(name, op, stream, long) KERNEL(name, op, stream, x4)
 #define CACHED(name, op) \
-    SHAPES(name, op, false) KERNEL(name, op, false, x4_l1) KERNEL(name, op, false, x8_l1) KERNEL(name, op, false, ahead)
-#define BOTH_WAYS(name, op) CACHED(name, op) SHAPES(name##_stream, op, true)
-#define WITH_SOURCES(name, op) BOTH_WAYS(name, op) KERNEL(name##_stream, op, true, x4_far)
+    SHAPES(name, op, false) \
+    KERNEL(name, op, false, ahead) KERNEL(name, op, false, x4_l1) KERNEL(name, op, false, x4_l2) \
+    KERNEL(name, op, false, x8_l1)
+#define WITH_SOURCES(name, op) \
+    CACHED(name, op) KERNEL(name, op, false, far) SHAPES(name##_stream, op, true) \
+    KERNEL(name##_stream, op, true, far) KERNEL(name##_stream, op, true, x4_far) KERNEL(name##_stream, op, true, x4_l2)
 
 CACHED(read, READ)
 CACHED(update, UPDATE)
-BOTH_WAYS(write, WRITE)
+CACHED(write, WRITE)
+SHAPES(write_stream, WRITE, true)
 WITH_SOURCES(copy, COPY)
 WITH_SOURCES(scale, SCALE)
 WITH_SOURCES(add, ADD)

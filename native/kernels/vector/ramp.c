@@ -6,7 +6,8 @@
 
 #include "kernels/vector/streaming.h"
 
-enum { LANES = VEC_BYTES / 8, AHEAD_BYTES = 2048 };
+/* An Intel server core gets much more from memory with several streams than with one. */
+enum { LANES = VEC_BYTES / 8, STREAMS = 8 };
 
 MB_INLINE double as_double(int64_t bits) {
     double value;
@@ -14,18 +15,35 @@ MB_INLINE double as_double(int64_t bits) {
     return value;
 }
 
-MB_INLINE uint64_t ramp(const mb_args *args, bool fill) {
-    char *at = args->p[0];
-    const char *end = at + whole_lines(args->n[0]);
-    double step = as_double(args->n[2]);
-    vec value = vec_splat(as_double(args->n[1])), stride = vec_splat(LANES * step);
+/* Covers `streams` stretches of `length` bytes from `offset`. Returns the XOR of the words that it wrote, or
+ * the bits in which the words that it read were wrong. */
+MB_INLINE vec_words cover(const mb_args *args, bool fill, int64_t offset, int streams, int64_t length) {
+    const double first = as_double(args->n[1]), step = as_double(args->n[2]);
+    const vec stride = vec_splat(LANES * step);
+    vec values[STREAMS];
     vec_words found = {0};
-    for (int lane = 0; lane < LANES; lane++) value[lane] += lane * step;
-    for (; at != end; at += VEC_BYTES, value += stride) {
-        __builtin_prefetch(at + AHEAD_BYTES);
-        if (fill) vec_store(at, value), found ^= (vec_words)value;
-        else found |= (vec_words)vec_load(at) ^ (vec_words)value;
+    for (int s = 0; s < streams; s++)
+        for (int lane = 0; lane < LANES; lane++) values[s][lane] = first + ((offset + s * length) / 8 + lane) * step;
+    for (char *line = (char *)args->p[0] + offset, *end = line + length; line != end; line += LINE_BYTES) {
+#pragma GCC unroll 8
+        for (int s = 0; s < streams; s++) {
+            char *at = line + s * length;
+            __builtin_prefetch(at + NEAR_BYTES);
+#pragma GCC unroll 4
+            for (int v = 0; v < VECS_PER_LINE; v++, at += VEC_BYTES, values[s] += stride) {
+                if (fill) vec_store(at, values[s]), found ^= (vec_words)values[s];
+                else found |= (vec_words)vec_load(at) ^ (vec_words)values[s];
+            }
+        }
     }
+    return found;
+}
+
+MB_INLINE uint64_t ramp(const mb_args *args, bool fill) {
+    const int64_t bytes = whole_lines(args->n[0]), length = stream_length(bytes, STREAMS, LINE_BYTES);
+    const vec_words most = cover(args, fill, 0, STREAMS, length);
+    const vec_words rest = cover(args, fill, STREAMS * length, 1, bytes - STREAMS * length);
+    const vec_words found = fill ? most ^ rest : most | rest;
     if (fill) return fold_words(found);
     uint64_t differs = 0;
     for (int lane = 0; lane < LANES; lane++) differs |= found[lane];

@@ -1,4 +1,4 @@
-/* What the streaming operations do to one line of doubles. membench/suite/_streaming.py mirrors it. */
+/* What the streaming operations do to one line of doubles. suite/hierarchy/common/streaming.py mirrors it. */
 #ifndef MB_STREAMING_H
 #define MB_STREAMING_H
 
@@ -8,6 +8,7 @@
 #include "kernel.h"
 
 enum { LINE_BYTES = 64, VECS_PER_LINE = LINE_BYTES / VEC_BYTES, SUMS = 4 };
+enum { NEAR_BYTES = 512, FAR_BYTES = 2048, ALIAS_BYTES = 4096 };
 
 #define SCALAR 3.0
 
@@ -36,6 +37,14 @@ typedef struct {
 MB_INLINE int sources(operation op) { return (op >= COPY) + (op >= ADD); }
 
 MB_INLINE int64_t whole_lines(int64_t bytes) { return bytes > 0 ? bytes - bytes % LINE_BYTES : 0; }
+
+/* The length of each of `streams` equal stretches of an array: a multiple of `grain`, which may leave a rest. */
+MB_INLINE int64_t stream_length(int64_t bytes, int streams, int64_t grain) {
+    int64_t length = bytes / streams, stagger = ALIAS_BYTES / streams;
+    /* Streams a multiple of 4 KiB apart would compete for one L1 set and alias in the store buffer. */
+    if (streams > 1 && length >= 4 * ALIAS_BYTES) return length - (length - stagger) % ALIAS_BYTES;
+    return length - length % grain;
+}
 
 MB_INLINE registers fresh_registers(void) { return (registers){.scalar = vec_opaque(vec_splat(SCALAR))}; }
 

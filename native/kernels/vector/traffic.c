@@ -4,8 +4,6 @@
  * the lines of each to move in one call; n[2] the idle instructions for each line moved. */
 #include "kernels/vector/streaming.h"
 
-enum { AHEAD_BYTES = 2048 };
-
 typedef struct {
     int64_t offset;
     uint64_t lap_checksum, running_checksum;
@@ -20,9 +18,9 @@ MB_INLINE uint64_t traffic(operation op, bool stream, const mb_args *args) {
     registers held = fresh_registers();
     uint64_t chain = 1;
     for (int64_t left = bytes ? args->n[1] : 0; left > 0; left--) {
-        if (!stream) __builtin_prefetch(at.a + offset + AHEAD_BYTES);
-        if (sources(op) > 0) __builtin_prefetch(at.b + offset + AHEAD_BYTES);
-        if (sources(op) > 1) __builtin_prefetch(at.c + offset + AHEAD_BYTES);
+        if (!stream) __builtin_prefetch(at.a + offset + FAR_BYTES);
+        if (sources(op) > 0) __builtin_prefetch(at.b + offset + FAR_BYTES);
+        if (sources(op) > 1) __builtin_prefetch(at.c + offset + FAR_BYTES);
         move_line(op, stream, at, offset, 0, &held);
         chain = mb_idle(chain, idle);
         offset += LINE_BYTES;

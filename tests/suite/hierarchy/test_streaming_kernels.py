@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from membench.counters import plan_counters, watchpoint
 from membench.native_library import library
 from membench.schema.units import KiB, MiB
-from membench.suite.hierarchy.bandwidth import CASES, variants
+from membench.suite.hierarchy.bandwidth import CASES, string_variants, variants
 from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, SCALAR, Ramp
 
 REFERENCES = {
@@ -31,11 +31,12 @@ LINE_COUNTS = [0, 1, 7, 8, 17, 1023, 1024, 1031, 2048, *np.random.default_rng(3)
 LINE_COUNTS += [2047, 2055, ROOM // LINE]
 
 
-def shapes(case):
+def shapes(case, isa):
     """All that a plan can name."""
-    site = SimpleNamespace(l1=32 * KiB, l2=MiB, beyond_caches=64 * MiB, isa="any")
+    site = SimpleNamespace(l1=32 * KiB, l2=MiB, beyond_caches=64 * MiB, isa=isa, given=())
     sizes = (KiB, 64 * KiB, MiB, 64 * MiB)
-    return sorted({shape for size in sizes for shape in variants(site, site, case, size)})
+    named = [choose(site, site, case, size) for size in sizes for choose in (variants, string_variants)]
+    return sorted({shape for each in named for shape in each})
 
 
 def checksum(array):
@@ -59,7 +60,7 @@ def arrays_in(rooms, lines, at_end):
 @pytest.mark.parametrize("case", CASES)
 def test_every_shape_matches_numpy_and_touches_nothing_else(case, isa, call_kernel, rooms):
     reference = REFERENCES[case.removesuffix("-stream")]
-    for shape in shapes(case):
+    for shape in shapes(case, isa):
         for index, lines in enumerate(LINE_COUNTS):
             arrays, part = arrays_in(rooms, lines, at_end=index % 2)
             expected, passes = [room.copy() for room in rooms], 1 + index % 3
@@ -70,6 +71,22 @@ def test_every_shape_matches_numpy_and_touches_nothing_else(case, isa, call_kern
             assert result == (checksum(arrays[0]) if case == "read" else 0), (shape, lines)
 
 
+@pytest.mark.parametrize("case", [case for case in CASES if not case.startswith("mem")])
+def test_the_plain_loop_of_full_width_is_always_on_trial(case):
+    site = SimpleNamespace(l1=32 * KiB, l2=MiB, beyond_caches=64 * MiB, isa="avx512", given=())
+    assert all("plain" in variants(site, site, case, KiB << doublings) for doublings in range(20))
+
+
+def test_string_instructions_are_tried_only_in_l2_and_l3_and_without_a_named_isa():
+    def tried(size, isa="avx2", given=()):
+        site = SimpleNamespace(l1=32 * KiB, l2=MiB, beyond_caches=64 * MiB, isa=isa, given=given)
+        return "string" in string_variants(site, site, "write", size)
+
+    assert [tried(size) for size in (KiB, 64 * KiB, 4 * MiB, 64 * MiB)] == [False, True, True, False]
+    assert not tried(MiB, given=("isa",))
+    assert not tried(MiB, isa="neon")
+
+
 def test_a_read_loads_a_word_once_in_every_pass(isa, call_kernel, rooms, machine):
     """Only the last pass feeds the checksum, so a watchpoint counts the others."""
     (array, *_), _ = arrays_in(rooms, 1031, at_end=True)
@@ -78,7 +95,7 @@ def test_a_read_loads_a_word_once_in_every_pass(isa, call_kernel, rooms, machine
     if plan.notice:
         pytest.skip(plan.notice)
     with plan.open(0, machine.choose_cpus(1)[0], 0) as group:
-        for shape in shapes("read"):
+        for shape in shapes("read", isa):
             before, after = np.zeros((2, 1, 2 + len(words)), np.uint64)
             library().mb_counters_read(ctypes.byref(group.native), ctypes.c_void_p(before.ctypes.data))
             call_kernel(f"bandwidth_read_{shape}", isa, [array], [array.nbytes, 5])
