@@ -1,19 +1,21 @@
-"""Runs membench and likwid-bench in alternation, on the same CPUs and working sets, and prints the ratios.
+"""Runs membench and likwid-bench in alternation, like for like, and prints the ratios as a Markdown table.
 
-    python experiments/likwid_comparison.py LOG.csv
+    python experiments/likwid_comparison.py LOG.csv --ports 128 64 64
 
-Every measurement is appended to LOG.csv, and a second run carries on where the first stopped.
-Exit status 1: the geometric mean is under 1.10, or a cell is under 0.95 in every repeat.
+Both tools get the same CPUs, working sets and page size, and run for 0.2 s whatever disturbs them. Each
+rate is all bytes over all time. Every measurement is appended to LOG.csv, and a second run carries on
+where the first stopped. Exit status 1: the geometric mean is under 1.10, or a cell's median under 0.97.
 """
 
 import argparse
 import csv
+import os
 import re
 import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
@@ -24,35 +26,40 @@ import membench
 from membench.engine.site import Site
 from membench.machine import read_machine
 from membench.schema.units import format_size
+from membench.suite.hierarchy import bandwidth
+from membench.suite.hierarchy.common.chase import MOST_CHAINS
+from membench.suite.hierarchy.common.streaming import LINE
 
 # likwid calls STREAM's triad `stream`; its own `triad` has a fourth array.
 FAMILIES = {"read": "load", "write": "store", "copy": "copy", "triad": "stream"}
-# Bytes that each thread moves in one likwid run: about 0.2 s, in place of its default of several seconds.
-VOLUMES = {"L1": 32e9, "L2": 8e9, "L3": 3e9, "memory": 2e9}
+SHARE_LOADED = {"read": 1, "write": 0, "copy": 1 / 2, "triad": 2 / 3}  # of the bytes counted
 PAST_L2 = ("L3", "memory")  # where either tool may use non-temporal stores
+RUN_SECONDS = 0.2
 FINALISTS = 2
+LEAST_MEAN, LEAST_CELL = 1.10, 0.97
 MACHINE = read_machine()
-COLUMNS = [
-    "stage",
-    "operation",
-    "level",
-    "threads",
-    "size_bytes",
-    "repeat",
-    "tool",
-    "kernel",
-    "gb_per_s",
-    "mean",
-]
-CELL = ["operation", "level", "threads"]
+CELL = ["threads", "size_bytes", "level", "operation"]
+KEY = ["stage", *CELL, "repeat", "tool", "kernel"]
+COLUMNS = [*KEY, "gb_per_s", "ghz", "variant", "latency_ns"]
+# glibc 2.35 and later then ask for huge pages under likwid's large arrays. Small ones keep base pages.
+HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1:glibc.malloc.mmap_max=0:glibc.malloc.top_pad=4194304"}
+# One unbroken round. It must not wait for a quiet moment, since likwid-bench does not.
+UNBROKEN = replace(
+    bandwidth.EXPERIMENT,
+    effort=replace(bandwidth.EXPERIMENT.effort, round_seconds=RUN_SECONDS, most_samples=4000, waits=False),
+)
 
 
 @dataclass(frozen=True)
 class Cell:
-    operation: str
-    level: str
     cpus: tuple[int, ...]
     size: int  # per thread, over all arrays
+    level: str
+    operation: str
+
+    @property
+    def key(self) -> list:
+        return [len(self.cpus), self.size, self.level, self.operation]
 
 
 class Log:
@@ -61,23 +68,30 @@ class Log:
         if not path.exists():
             path.write_text(",".join(COLUMNS) + "\n")
 
-    def read(self, stage: str) -> pd.DataFrame:
-        return pd.read_csv(self.path).query("stage == @stage")
+    def read(self) -> pd.DataFrame:
+        return pd.read_csv(self.path)
+
+    def of(self, cell: Cell, tool: str) -> pd.DataFrame:
+        rows = self.read()
+        return rows[(rows[CELL] == cell.key).all(axis=1) & (rows.tool == tool)]
 
     def measure(self, stage: str, cell: Cell, repeat: int, tool: str, kernel: str, run: Callable) -> None:
-        key = [stage, cell.operation, cell.level, len(cell.cpus), cell.size, repeat, tool, kernel]
+        key = [stage, *cell.key, repeat, tool, kernel]
         if "\n" + ",".join(map(str, key)) + "," in self.path.read_text():
             return
         if time.monotonic() > self.deadline:
             raise TimeoutError
-        rates = run(cell, kernel)
+        result = run(cell, kernel)
         with self.path.open("a") as file:
-            csv.writer(file, lineterminator="\n").writerow(key + [f"{rate:.2f}" for rate in rates])
+            csv.DictWriter(file, COLUMNS, lineterminator="\n").writerow(
+                dict(zip(KEY, key, strict=True)) | result
+            )
 
 
 def likwid(*arguments: object) -> str:
     command = ["timeout", "-s", "KILL", "120", "likwid-bench", *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    environment = os.environ | HUGE_PAGES
+    return subprocess.run(command, capture_output=True, text=True, check=True, env=environment).stdout
 
 
 @cache
@@ -93,10 +107,15 @@ def cells() -> Iterator[Cell]:
         sizes = {"L1": site.l1 // 2, "L2": site.l2 // 2, "L3": 4 * site.l2, "memory": 2 * site.beyond_caches}
         if MACHINE.cache_in_reach(cpus) < 2 * len(cpus) * sizes["L3"]:
             del sizes["L3"]
-        yield from (Cell(name, level, cpus, size) for level, size in sizes.items() for name in FAMILIES)
+        yield from (Cell(cpus, size, level, name) for level, size in sizes.items() for name in FAMILIES)
 
 
-def candidates(cell: Cell) -> list[str]:
+def membench_cases(cell: Cell) -> list[str]:
+    may_stream = cell.operation != "read" and cell.level in PAST_L2
+    return [cell.operation, f"{cell.operation}-stream"] if may_stream else [cell.operation]
+
+
+def likwid_kernels(cell: Cell) -> list[str]:
     """Every vector kernel of the family that this CPU can run; non-temporal ones only past L2."""
     features = MACHINE.features
     needs = {"sse": "sse2", "avx": "avx", "avx512": "avx512f", "neon": "asimd"}
@@ -108,124 +127,144 @@ def candidates(cell: Cell) -> list[str]:
     return [name for name in names if form.fullmatch(name)] or [FAMILIES[cell.operation]]
 
 
-def run_likwid(cell: Cell, kernel: str, shortened: bool = True) -> tuple[float, float]:
+def run_likwid(log: Log, cell: Cell, kernel: str) -> dict:
     threads = len(cell.cpus)
     total = cell.size * threads
     size = f"{total}B" if total < 2**31 else f"{total // 1000}kB"
-    length = ["-i", max(10, round(VOLUMES[cell.level] / cell.size))] if shortened else []
-    output = likwid("-t", kernel, "-W", f"N:{size}:{threads}", *length)
+    expected_rate = log.of(cell, "membench").query("stage == 'screen'").gb_per_s.max() * 1e9
+    passes = max(3, round(RUN_SECONDS * expected_rate / total))
+    output = likwid("-t", kernel, "-W", f"N:{size}:{threads}", "-i", passes)
     ran_on = set(map(int, re.findall(r"Global Thread \d+ running on hwthread (\d+)", output)))
     if ran_on != set(cell.cpus):
         sys.exit(f"likwid-bench ran on CPUs {sorted(ran_on)}, not on {sorted(cell.cpus)}")
-    rate = float(re.search(r"MByte/s:\s+([\d.]+)", output)[1]) / 1000
-    return rate, rate
+    return {"gb_per_s": float(re.search(r"MByte/s:\s+([\d.]+)", output)[1]) / 1000}
 
 
-def run_membench(cell: Cell, case: str, pages: str) -> tuple[float, float]:
-    """The value that membench prints, a median; and all bytes over all time, as likwid averages."""
-    length = {"rounds": 3} if cell.level == "memory" else {"max_time": 0.25}  # about as long as likwid's
-    samples = membench.run("bandwidth", case=case, size=cell.size, cpus=cell.cpus, pages=pages, **length)
+def run_membench(cell: Cell, case: str) -> dict:
+    """Disturbed samples count like any other."""
+    pages = "huge" if cell.level in PAST_L2 else "base"
+    samples = membench.run(UNBROKEN, case=case, size=cell.size, cpus=cell.cpus, pages=pages, rounds=1)
     by_sample = samples.assign(end_ns=samples.start_ns + samples.time_ns).groupby(["round_id", "sample_id"])
-    mean = samples.bytes.sum() / (by_sample.end_ns.max() - by_sample.start_ns.min()).sum()
-    return membench.summarize(samples).value.item(), mean
+    rate = samples.bytes.sum() / (by_sample.end_ns.max() - by_sample.start_ns.min()).sum()
+    return {"gb_per_s": rate, "ghz": samples.measured_ghz.median(), "variant": samples.variant.iloc[0]}
+
+
+def run_chains(cell: Cell, _: str) -> dict:
+    """The latency of memory, and the rate of random loads with as many in flight as can be measured."""
+    samples = membench.run("parallelism", chains=[1, MOST_CHAINS], size=cell.size, cpus=cell.cpus, rounds=1)
+    ns = membench.summarize(samples).set_index("chains").value
+    return {"gb_per_s": LINE / ns[MOST_CHAINS], "latency_ns": ns[1]}
 
 
 def screen(log: Log) -> None:
     for cell in cells():
-        for kernel in candidates(cell):
-            log.measure("screen", cell, 0, "likwid", kernel, run_likwid)
+        for case in membench_cases(cell):
+            log.measure("screen", cell, 0, "membench", case, run_membench)
+        for kernel in likwid_kernels(cell):
+            log.measure("screen", cell, 0, "likwid", kernel, partial(run_likwid, log))
 
 
-def finalists(log: Log, cell: Cell) -> list[str]:
-    """The screening's two best kernels; only the first, once it has twice beaten the second by half."""
-    key = [cell.operation, cell.level, len(cell.cpus)]
-    screened, raced = (rows[(rows[CELL] == key).all(axis=1)] for rows in map(log.read, ("screen", "race")))
-    first, *others = screened.nlargest(FINALISTS, "mean").kernel
-    rates = pd.concat([screened, raced]).groupby("kernel")["mean"]
-    lowest, highest, runs = rates.min(), rates.max(), rates.size()
-    return [first, *(other for other in others if runs[other] < 2 or lowest[first] < 1.5 * highest[other])]
+def finalists(log: Log, cell: Cell, tool: str) -> list[str]:
+    """The screening's two best kernels; only the first, once it has twice beaten the second by a fifth."""
+    runs = log.of(cell, tool)
+    first, *others = runs[runs.stage == "screen"].nlargest(FINALISTS, "gb_per_s").kernel
+    rates = runs.groupby("kernel").gb_per_s
+    lowest, highest, count = rates.min(), rates.max(), rates.size()
+    return [first, *(other for other in others if count[other] < 2 or lowest[first] < 1.2 * highest[other])]
 
 
-def alternate(log: Log, repeat: int) -> None:
-    """Base pages, which only show the share of huge pages in the result, run in every third repeat."""
-    page_sizes = ("huge",) if repeat % 3 else ("huge", "base")
+def race(log: Log, repeat: int) -> None:
     for cell in cells():
-        cases = [cell.operation]
-        if cell.operation != "read" and cell.level in PAST_L2:
-            cases.append(f"{cell.operation}-stream")
-        theirs = [("likwid", kernel, run_likwid) for kernel in finalists(log, cell)]
-        ours = [(p, case, partial(run_membench, pages=p)) for p in page_sizes for case in cases]
+        theirs = [("likwid", kernel, partial(run_likwid, log)) for kernel in finalists(log, cell, "likwid")]
+        ours = [("membench", case, run_membench) for case in finalists(log, cell, "membench")]
         turns = [theirs[0], *ours, *theirs[1:]]
         for tool, kernel, run in reversed(turns) if repeat % 2 else turns:
             log.measure("race", cell, repeat, tool, kernel, run)
+        if (len(cell.cpus), cell.level, cell.operation) == (1, "memory", "read"):
+            log.measure("limit", cell, repeat, "chains", "random", run_chains)
 
 
-def check_shortening(log: Log, repeats: int) -> None:
-    """likwid's shortened runs against its default ones, in alternation."""
-    for repeat in range(repeats):
-        for cell in cells():
-            if cell.operation == "copy" and len(cell.cpus) == 1:
-                kernel = log.read("screen").query(
-                    "operation == 'copy' and level == @cell.level and threads == 1"
-                )
-                best = kernel.nlargest(1, "mean").kernel.item()
-                for tool in ("shortened", "default"):
-                    log.measure(
-                        "length", cell, repeat, tool, best, partial(run_likwid, shortened=tool != "default")
-                    )
-    medians = log.read("length").pivot_table("mean", "level", "tool", "median")
-    print(medians.assign(ratio=medians.shortened / medians.default).round(2).to_string())
-
-
-def best_runs(race: pd.DataFrame, tool: str) -> pd.DataFrame:
+def best_runs(rows: pd.DataFrame, tool: str) -> pd.DataFrame:
     """Of each cell, the repeats of the kernel whose median is highest."""
-    runs = race[race.tool == tool]
-    medians = runs.groupby([*CELL, "kernel"]).gb_per_s.median()
-    best = medians.groupby(CELL).idxmax()
+    runs = rows[(rows.stage == "race") & (rows.tool == tool)]
+    best = runs.groupby([*CELL, "kernel"]).gb_per_s.median().groupby(CELL).idxmax()
     return runs.set_index([*CELL, "kernel"]).loc[list(best)].reset_index().set_index([*CELL, "repeat"])
 
 
-def report(race: pd.DataFrame) -> bool:
-    theirs, huge, base = (best_runs(race, tool) for tool in ("likwid", "huge", "base"))
-    paired = (huge.gb_per_s / theirs.gb_per_s).groupby(CELL)
+def distance_from_limit(cell: pd.Series, ports: list[int] | None, latency_ns: float) -> str:
+    """For each thread."""
+    loaded = SHARE_LOADED[cell.operation]
+    if cell.level == "memory":
+        # An ordinary store fetches its line too, and a non-temporal one does not.
+        fetched = cell.membench / cell.threads * (loaded if cell.case.endswith("-stream") else 1)
+        return f"{fetched * latency_ns / LINE:.0f} lines in flight" if fetched else ""
+    if not ports or cell.level == "L3":
+        return f"{cell.bytes_per_cycle:.0f} B/cycle"
+    load, store, from_l2 = ports
+    limit = from_l2 if cell.level == "L2" else 1 / max(loaded / load, (1 - loaded) / store)
+    return f"{cell.bytes_per_cycle:.0f} of {limit:.0f} B/cycle"
+
+
+def report(rows: pd.DataFrame, ports: list[int] | None) -> bool:
+    theirs, ours = best_runs(rows, "likwid"), best_runs(rows, "membench")
+    # Each ratio is of two runs made moments apart, so that the machine's drift cancels.
+    ratios = (ours.gb_per_s / theirs.gb_per_s).groupby(CELL)
+    threads = ours.index.get_level_values("threads")
     table = pd.DataFrame(
         {
-            "size": theirs.size_bytes.groupby(CELL).first().map(format_size),
-            "likwid_kernel": theirs.kernel.groupby(CELL).first(),
+            "kernel": theirs.kernel.groupby(CELL).first(),
             "likwid": theirs.gb_per_s.groupby(CELL).median(),
-            "case": huge.kernel.groupby(CELL).first(),
-            "membench": huge.gb_per_s.groupby(CELL).median(),
+            "case": ours.kernel.groupby(CELL).first(),
+            "membench": ours.gb_per_s.groupby(CELL).median(),
+            "bytes_per_cycle": (ours.gb_per_s / ours.ghz / threads).groupby(CELL).median(),
+            "ratio": ratios.median(),
+            "lowest": ratios.min(),
+            "highest": ratios.max(),
         }
+    ).reset_index()
+    chains_rate, latency_ns = rows.loc[rows.stage == "limit", ["gb_per_s", "latency_ns"]].median()
+    print("| Threads | Each over | Case | GB/s | likwid's best | GB/s | Ratio | Range | Limit |")
+    print("|---" * 9 + "|")
+    for _, cell in table.iterrows():
+        print(
+            f"| {cell.threads} | {format_size(cell.size_bytes)} ({cell.level}) | `{cell.case}` "
+            f"| {cell.membench:.1f} | `{cell.kernel}` | {cell.likwid:.1f} | {cell.ratio:.2f} "
+            f"| {cell.lowest:.2f} to {cell.highest:.2f} | {distance_from_limit(cell, ports, latency_ns)} |"
+        )
+    logs = np.log(table.ratio)
+    by_level = ", ".join(
+        f"{level} {np.exp(mean):.2f}" for level, mean in logs.groupby(table.level).mean().items()
     )
-    # Each ratio is of two runs made moments apart, so that the machine's drift cancels.
-    table["ratio"], table["lowest"], table["highest"] = paired.median(), paired.min(), paired.max()
-    table["by_mean"] = (huge["mean"] / theirs.gb_per_s).groupby(CELL).median()
-    table["base_pages"] = (base.gb_per_s / theirs.gb_per_s).groupby(CELL).median()
-    print(table.sort_index(level=["threads", "level"]).round(2).to_string())
-    overall = np.exp(np.log(table[["ratio", "by_mean", "base_pages"]]).mean())
-    print(f"\nGeometric means over {len(table)} cells:\n{overall.round(3).to_string()}")
-    return overall.ratio >= 1.10 and table.highest.min() >= 0.95
+    print(f"\nGeometric mean of {len(table)} cells: {np.exp(logs.mean()):.3f} ({by_level}).")
+    print(
+        f"A load from memory takes {latency_ns:.0f} ns. {MOST_CHAINS} chains of random loads keep "
+        f"{chains_rate * latency_ns / LINE:.0f} lines in flight, which makes {chains_rate:.1f} GB/s."
+    )
+    return np.exp(logs.mean()) >= LEAST_MEAN and table.ratio.min() >= LEAST_CELL
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("log", type=Path)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--stop-after", type=float, default=np.inf, metavar="SECONDS")
-    parser.add_argument("--check-shortening", action="store_true", help=check_shortening.__doc__)
+    parser.add_argument(
+        "--ports",
+        type=int,
+        nargs=3,
+        metavar=("LOAD", "STORE", "L2"),
+        help="bytes a cycle that this core can load from L1, store to L1, and move from L2",
+    )
     options = parser.parse_args()
     log = Log(options.log, options.stop_after)
     try:
         screen(log)
-        if options.check_shortening:
-            check_shortening(log, options.repeats)
-            return 0
         for repeat in range(options.repeats):
-            alternate(log, repeat)
+            race(log, repeat)
     except TimeoutError:
         print("Stopped early: run the same command again to carry on.", file=sys.stderr)
         return 130
-    return 0 if report(log.read("race")) else 1
+    return 0 if report(log.read(), options.ports) else 1
 
 
 if __name__ == "__main__":
