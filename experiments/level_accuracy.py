@@ -1,13 +1,15 @@
 """How well membench finds the sizes of the caches, and how well those sizes repeat."""
 
-import json
 from pathlib import Path
 from typing import IO
 
 import click
 import pandas as pd
 
+import membench
 from membench.analysis.levels import find_levels
+from membench.analysis.results import Results
+from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
 
 
 @click.group(help=__doc__)
@@ -59,20 +61,21 @@ def outcomes(curve: pd.DataFrame, facts: pd.Series) -> dict[str, bool]:
 def repeats(surveys: tuple[Path, ...]) -> None:
     """How far the caches' sizes differ between SURVEYS, which are folders from one machine."""
     rows = [
-        {"cache": finding["title"], **finding["values"]}
+        {"cache": finding.title, **finding.values}
         for survey in surveys
-        for finding in json.loads((survey / "findings.json").read_text())["findings"]
-        if finding["id"] in ("l1", "l2", "l3", "l4")
+        for finding in level_findings(Results({"latency": membench.load(survey / "latency.csv")}), CPU_LEVELS)
+        if finding.id != "memory"
     ]
     sizes = pd.DataFrame(rows).reindex(columns=["cache", "size_bytes", "size_low_bytes", "size_high_bytes"])
     for cache, found in sizes.groupby("cache"):
         size, median = found["size_bytes"].dropna(), found["size_bytes"].median()
         holds_median = (found["size_low_bytes"] <= median) & (median <= found["size_high_bytes"])
+        only_least = found["size_bytes"].isna() & found["size_low_bytes"].notna()
         click.echo(
             f"{cache}: a size in {len(size)} of {len(surveys)} surveys, "
             f"from {size.min() / 1024:.0f} to {size.max() / 1024:.0f} KiB, "
             f"at most {(size / median - 1).abs().max():.0%} from their median, "
-            f"which {holds_median.sum()} of the ranges hold"
+            f"which {holds_median.sum()} of the ranges hold; only a least size in {only_least.sum()}"
         )
 
 

@@ -123,6 +123,15 @@ def test_a_curve_that_starts_past_l1_is_not_misnamed():
     assert names(find_levels(sizes, latency, reported={1: 32 * KiB, 2: 2 * MiB})) == ["L2", "L3", "memory"]
 
 
+@pytest.mark.parametrize(("start", "expected"), [(32 * KiB, [3, 12, 90]), (2 * MiB, [12, 90])])
+def test_a_curve_that_starts_where_a_cache_ends_is_not_named_after_it(start, expected):
+    sizes = SIZES[start <= SIZES]
+    caches = [(0.75 * size, ns, policy) for size, ns, policy in CACHES]
+    found = find_levels(sizes, latency_curve(sizes, caches, 90), reported={1: 32 * KiB, 2: 2 * MiB})
+    assert names(found) == ["L2", "L3", "memory"][-len(expected) :]
+    assert [level.latency_ns for level in found.levels] == pytest.approx(expected, rel=0.1)
+
+
 def test_a_slow_shared_l2_stays_one_level():
     caches = [(64 * KiB, 1.5, "sharp"), (2 * MiB, 18.0, "sharp")]
     assert names(find_levels(SIZES, latency_curve(SIZES, caches, 120))) == ["L1", "L2", "memory"]

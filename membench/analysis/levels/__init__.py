@@ -6,20 +6,35 @@ is, and `extents` says where each level ends.
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from membench.analysis.levels.curve import WIDEST_GAP, fit_curve
-from membench.analysis.levels.extents import cache_level, memory_level, split_hidden_l2, with_clear_latencies
+from membench.analysis.levels.extents import (
+    cache_level,
+    memory_level,
+    split_hidden_l2,
+    with_clear_latencies,
+    with_disturbed_end,
+)
 from membench.analysis.levels.hierarchy import Hierarchy, Level
 from membench.analysis.levels.naming import cache_numbers, memory_index, remarks, why_no_memory
 from membench.analysis.levels.plateaus import find_plateaus, split_off_ledges
-from membench.lazy import np
+from membench.lazy import np, pd
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
-__all__ = ["Hierarchy", "Level", "find_levels"]
+__all__ = ["Hierarchy", "Level", "find_levels", "levels_of_points"]
+
+_TAKING_THE_CACHES = "core-shared|preempted"
+
+
+def levels_of_points(points: pd.DataFrame, reported: Mapping[int, int], gpu: bool = False) -> Hierarchy:
+    """The levels of one sweep of a summary."""
+    sizes = points["size_bytes"]
+    disturbed = set(sizes[points["warnings"].str.contains(_TAKING_THE_CACHES)])
+    return find_levels(sizes, points["value"], reported=reported, gpu=gpu, disturbed_sizes=disturbed)
 
 
 def find_levels(
@@ -28,6 +43,7 @@ def find_levels(
     *,
     reported: Mapping[int, int] | None = None,
     gpu: bool = False,
+    disturbed_sizes: Collection[float] = (),
 ) -> Hierarchy:
     """The levels of one curve. `reported` (level: bytes) helps to identify them, and never sets a size."""
     reported = reported or {}
@@ -50,6 +66,7 @@ def find_levels(
     ]
     if not gpu:
         levels = split_hidden_l2(curve, with_clear_latencies(curve, levels), reported)
+        levels = [with_disturbed_end(curve, level, disturbed_sizes, reported) for level in levels]
     if memory_at is None:
         notes.append(why_no_memory(curve, plateaus[-1], gpu))
     else:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from itertools import pairwise
 
@@ -13,6 +13,7 @@ from membench.lazy import np
 
 _STILL_LEVEL = 1.08  # a point that is no slower than this, against a plateau's end, is still on it
 _MOST_PRIVATE_L2_TO_L1 = 10.0  # in latency
+_NEARLY_WHOLE = 0.8  # of the reported size
 
 
 def cache_level(
@@ -99,6 +100,18 @@ def with_clear_latencies(curve: Curve, caches: list[Level]) -> list[Level]:
         clear = np.flatnonzero((curve.sizes >= clear_from) & (curve.sizes <= level.last_bytes)).tolist()
         levels.append(replace(level, latency_ns=curve.start_ns(clear)) if clear else level)
     return levels
+
+
+def with_disturbed_end(
+    curve: Curve, level: Level, disturbed_sizes: Collection[float], reported: Mapping[int, int]
+) -> Level:
+    """Another thread on the core takes part of L1 and L2, so a slow disturbed size may fit in them alone."""
+    if level.name not in ("L1", "L2") or not level.size_bytes:
+        return level
+    if level.size_bytes >= _NEARLY_WHOLE * reported.get(int(level.name[1]), np.inf):
+        return level
+    first_outside = curve.sizes[curve.first_from(level.size_bytes + 1)]
+    return replace(level, disturbed=first_outside in disturbed_sizes)
 
 
 def memory_level(curve: Curve, points: Plateau, caches: list[Level], reported: Mapping[int, int]) -> Level:

@@ -22,10 +22,13 @@ class Level:
     size_low_bytes: int | None = None
     size_high_bytes: int | None = None
     inferred: bool = False  # from the shape of a rise, with no plateau of its own
+    disturbed: bool = False  # other work held part of it, so only the low size says something of the cache
 
     @property
     def size_text(self) -> str:
         """Past L2 a range, as such a cache is shared and what one thread keeps of it differs between runs."""
+        if self.disturbed:
+            return f"at least {format_size(self.size_low_bytes or self.last_bytes)}"
         if self.size_bytes and self.name.startswith(("L1", "L2")):
             return format_size(self.size_bytes)
         if self.size_low_bytes and self.size_high_bytes:

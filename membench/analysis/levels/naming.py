@@ -40,7 +40,7 @@ def cache_numbers(
 ) -> tuple[list[int], list[str]]:
     """The level of each plateau, as far as it is certain, and notes on those that cannot be named."""
     start = curve.sizes[plateaus[0][0]]
-    first = _first_number(curve, start, reported, gpu)
+    first = _first_number(curve, plateaus[0], reported, gpu)
     if first is None:
         return [], [
             f"The first plateau starts at {format_size(start)}, perhaps past L1, so no cache can be named."
@@ -58,8 +58,9 @@ def cache_numbers(
             ]
     if _is_prefetched(curve):
         numbers = [number for number in numbers if number <= 2]
-    elif memory_at is None and 4 not in reported:
-        numbers = [number for number in numbers if number <= 3]  # a last, fourth plateau may be memory
+    elif (memory_at is None or first > 1) and 4 not in reported:
+        # Only a whole curve tells a fourth cache from memory, and from the end of the third.
+        numbers = [number for number in numbers if number <= 3]
     if first == 2 and curve.sizes[0] <= reported.get(1, USUAL_L1_BYTES):
         return numbers, [
             "No L1: the curve shows no step where L1 would end. Measure more sizes under 128 KiB."
@@ -67,10 +68,12 @@ def cache_numbers(
     return numbers, []
 
 
-def _first_number(curve: Curve, start_bytes: float, reported: Mapping[int, int], gpu: bool) -> int | None:
+def _first_number(curve: Curve, points: Plateau, reported: Mapping[int, int], gpu: bool) -> int | None:
     """The level of the first plateau, if that can be told."""
+    start_bytes, end_bytes = curve.sizes[[points[0], points[-1]]]
     if 1 in reported:
-        return 1 + sum(size < start_bytes for size in reported.values())
+        # By its middle: a buffer as large as a cache is already served by the next one.
+        return 1 + sum(size < (start_bytes * end_bytes) ** 0.5 for size in reported.values())
     if start_bytes <= (_LARGEST_GPU_L1_BYTES if gpu else USUAL_L1_BYTES):
         return 1
     if curve.sizes[0] <= USUAL_L1_BYTES and start_bytes < _LATEST_L2_START_BYTES:
@@ -110,6 +113,11 @@ def remarks(levels: list[Level], gpu: bool) -> list[str]:
                 f"{level.name} has no size: it ends somewhere from {level.size_text}. "
                 "Measure more sizes there."
             )
+    if disturbed := [level.name for level in levels if level.disturbed]:
+        notes.append(
+            f"Other work was using the core and its caches, so {' and '.join(disturbed)} may be larger than "
+            "this curve shows. Measure again later."
+        )
     if not gpu and [level.name for level in levels] == ["L1", "L2", "memory"]:
         l2, memory = levels[1:]
         if memory.latency_ns > _MOST_MEMORY_TO_LAST_CACHE * l2.latency_ns:

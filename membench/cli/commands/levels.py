@@ -92,7 +92,7 @@ def _levels_of_lmbench(curves: list[LmbenchCurve]) -> Hierarchy:
 
 
 def _levels_of_samples(samples: pd.DataFrame, file: str) -> tuple[Hierarchy, dict[int, int]]:
-    from membench.analysis.levels import find_levels
+    from membench.analysis.levels import levels_of_points
     from membench.analysis.reported_caches import reported_caches
     from membench.analysis.summary import summarize
     from membench.analysis.sweeps import sweeps, where
@@ -118,4 +118,4 @@ def _levels_of_samples(samples: pd.DataFrame, file: str) -> tuple[Hierarchy, dic
         note(f"Some sizes carry warnings: {warnings.replace(';', ', ')}.")
     reported = reported_caches(where(chases, **chosen), samples.attrs.get("membench", {}))
     gpu = curve["experiment"].iloc[0] == "gpu-latency"
-    return find_levels(curve["size_bytes"], curve["value"], reported=reported, gpu=gpu), reported
+    return levels_of_points(curve, reported, gpu), reported

@@ -18,7 +18,7 @@ from membench.engine.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
 from membench.lazy import pd
 from membench.present import figures
-from membench.present.naming import groups
+from membench.present.naming import groups, which_rows
 from membench.schema.columns import point_columns
 from membench.schema.units import format_cpus
 from membench.schema.warnings import join_warnings
@@ -151,20 +151,31 @@ def _matrix(pairs: pd.DataFrame) -> pd.DataFrame:
 
 def _meaning(summary: pd.DataFrame) -> str:
     rows = first_configuration(summary, "from_cpu", "to_cpu")
-    times, cpus = rows["value"], {*rows["from_cpu"], *rows["to_cpu"]}
-    spread = f" for the median pair ({times.min():.0f} to {times.max():.0f})" if len(cpus) > 2 else ""
     how = f" by {case}" if (case := rows["case"].iloc[0]) in EXPERIMENT.cases else ""
-    cost = f"Moving a line{how} takes {times.median():.0f} ns{spread} among {len(cpus)} CPUs."
-    clusters = find_clusters(matrix := _matrix(rows))
-    if not clusters.groups:
-        return cost + (" They form no clusters." if len(cpus) >= 4 else "")
-    named = "; ".join(format_cpus(group) for group in clusters.groups[:_NAMED_CLUSTERS])
-    named += "; ..." if len(clusters.groups) > _NAMED_CLUSTERS else ""
-    inside, between = _inside_and_between(matrix, clusters.groups)
-    return (
-        f"{cost} They form {len(clusters.groups)} clusters ({named}): "
-        f"{inside} ns within one, {between} ns between two."
-    )
+    sentence = f"Moving a line{how} takes {_cost(_matrix(rows))}"
+    if 0 < len(siblings := rows.drop(_between_cores(rows).index)) < len(rows):
+        sentence += f" Between two threads of one core it takes {siblings['value'].median():.0f} ns."
+    return sentence + which_rows(rows, summary, ["case", "from_cpu", "to_cpu"])
+
+
+def _cost(matrix: pd.DataFrame) -> str:
+    """Where there are clusters, the median of all pairs would only say how many of them lie apart."""
+    cpus = list(matrix.index)
+    if clusters := find_clusters(matrix).groups:
+        inside, between = _inside_and_between(matrix, clusters)
+        named = "; ".join(map(format_cpus, clusters[:_NAMED_CLUSTERS]))
+        named += "; ..." if len(clusters) > _NAMED_CLUSTERS else ""
+        return (
+            f"{inside} ns within a cluster and {between} ns between two. "
+            f"The {len(cpus)} CPUs form {len(clusters)} clusters ({named})."
+        )
+    times = _times(matrix, cpus, cpus)
+    fastest, slowest = f"{times.min():.0f}", f"{times.max():.0f}"
+    if len(cpus) == 2:
+        other_way = "" if fastest == slowest else f", and {slowest} ns in the other direction"
+        return f"{fastest} ns between the 2 CPUs{other_way}."
+    cost = f"{times.median():.0f} ns for the median pair ({fastest} to {slowest}) among {len(cpus)} CPUs."
+    return cost + (" They form no clusters." if len(cpus) >= LEAST_CPUS_TO_CLUSTER else "")
 
 
 def _figure(summary: pd.DataFrame) -> Figure:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from membench.analysis.finding import CACHES, Chart, Finding, Unresolved
-from membench.analysis.levels import Hierarchy, Level, find_levels
+from membench.analysis.levels import Level, levels_of_points
 from membench.analysis.reported_caches import reported_shares
 from membench.analysis.results import Results, ratios_along, require_trusted
-from membench.analysis.sweeps import first_configuration, where
+from membench.analysis.sweeps import sweeps, where
 from membench.engine.axes import size_axis
 from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import MEMORY_TO_CACHE_RATIO, Point, Site
@@ -17,6 +17,7 @@ from membench.engine.steps import Plan
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures
+from membench.present.naming import format_number, which_rows
 from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.chase import Chase, buffer_bytes
 from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
@@ -51,8 +52,10 @@ def _plan(point: Point) -> Plan:
     return Chase(buffer, point.size // point.line, point.line, window=window).plan(point)
 
 
-def measured_levels(rows: pd.DataFrame) -> Hierarchy:
-    return find_levels(rows["size_bytes"], rows["value"], reported=reported_shares(rows))
+def _main_curve(summary: pd.DataFrame) -> pd.DataFrame:
+    """A page-local chase lets prefetchers and open DRAM rows help, so it is the second choice."""
+    curves = sweeps(where(summary, case="random"), ["size_bytes"]) or sweeps(summary, ["size_bytes"])
+    return curves[0] if curves else summary
 
 
 def _table(summary: pd.DataFrame) -> pd.DataFrame:
@@ -62,13 +65,17 @@ def _table(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def _meaning(summary: pd.DataFrame) -> str:
-    rows = first_configuration(summary, "size_bytes")
-    hierarchy = measured_levels(rows)
-    parts = [f"{level.latency_ns:.1f} ns from {_with_its_end(level)}" for level in hierarchy.levels]
+    rows = _main_curve(summary)
+    hierarchy = levels_of_points(rows, reported_shares(summary))
+    parts = [
+        f"{format_number(level.latency_ns)} ns from {_with_its_end(level)}" for level in hierarchy.levels
+    ]
+    notes = hierarchy.notes if parts else ()
     if not parts:
-        last = rows.sort_values("size_bytes").iloc[-1]
-        return f"A dependent load takes {last['value']:.1f} ns at {format_size(last['size_bytes'])}."
-    return " ".join([f"A dependent load takes {', '.join(parts)}.", *hierarchy.notes])
+        last = rows.iloc[-1]
+        parts = [f"{format_number(last['value'])} ns at {format_size(last['size_bytes'])}"]
+    takes = f"A dependent load takes {', '.join(parts)}."
+    return " ".join([takes + which_rows(rows, summary, ["size_bytes"]), *notes])
 
 
 def _with_its_end(level: Level) -> str:
@@ -78,7 +85,7 @@ def _with_its_end(level: Level) -> str:
 
 def _figure(summary: pd.DataFrame) -> Figure:
     def mark_levels(axes: Axes, rows: pd.DataFrame) -> None:
-        for level in measured_levels(first_configuration(rows, "size_bytes")).levels:
+        for level in levels_of_points(_main_curve(rows), reported_shares(summary)).levels:
             text = f"{level.name}: {level.latency_ns:.3g} ns"
             if level.size_bytes and level.size_low_bytes and level.size_high_bytes:
                 axes.axvspan(level.size_low_bytes, level.size_high_bytes, color="#E69F00", alpha=0.18, lw=0)

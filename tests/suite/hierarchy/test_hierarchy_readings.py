@@ -1,5 +1,7 @@
 """What the sentences and figures make of curves whose right answers are known."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,6 +145,38 @@ def test_the_latency_figure_marks_measured_beside_reported():
     assert "reported" not in shown(rows)[1]
 
 
+def latency_steps(l1=48 * KiB, l2=MiB, scale=1.0):
+    steps = {l1: 1, l2: 4, 8 * MiB: 15, 256 * MiB: 90}
+    sizes = geometric_range(4 * KiB, 256 * MiB, 4)
+    return {size: scale * next(ns for end, ns in steps.items() if size <= end) for size in sizes}
+
+
+def test_the_latency_sentence_is_of_the_random_chase_and_says_so():
+    rows = summary(
+        "latency", "size_bytes", {"page-local": latency_steps(scale=0.8), "random": latency_steps()}
+    )
+    sentence, figure = shown(rows)
+    assert re.findall(r"([\d.]+) ns", sentence) == ["1.00", "4.00", "15.0", "90.0"]
+    assert sentence.endswith("This is for random.") and "memory: 90 ns" in figure
+
+
+@pytest.mark.parametrize(
+    ("l2", "warnings", "bounded"),
+    [
+        (512 * KiB, "core-shared", ["L1", "L2"]),
+        (MiB, "core-shared", ["L1"]),
+        (512 * KiB, "unstable", []),
+    ],
+)
+def test_a_cache_that_another_thread_shared_gets_only_a_least_size(l2, warnings, bounded):
+    rows = summary("latency", "size_bytes", {"random": latency_steps(24 * KiB, l2)}).assign(warnings=warnings)
+    caches = [{"level": level, "size_bytes": size, "count": 1} for level, size in ((1, 48 * KiB), (2, MiB))]
+    rows.attrs["membench"] = {"machine": {"cores": 1, "caches": caches}}
+    sentence, _ = shown(rows)
+    assert re.findall(r"(L\d) \(at least", sentence) == bounded
+    assert ("may be larger" in sentence) == bool(bounded)
+
+
 def pairs(matrix):
     rows = [
         {"experiment": "core-to-core", "case": "cas", "from_cpu": a, "to_cpu": b, "rounds": 7, "value": value}
@@ -155,7 +189,10 @@ def pairs(matrix):
 def test_interleaved_clusters_are_named_and_drawn_as_blocks():
     die = np.arange(8) % 2
     rows = pairs(np.where(die[:, None] == die, 20.0, 80.0))
-    assert "2 clusters (0,2,4,6; 1,3,5,7): 20 ns within one, 80 ns between" in shown(rows)[0]
+    assert shown(rows)[0] == (
+        "Moving a line by cas takes 20 ns within a cluster and 80 ns between two. "
+        "The 8 CPUs form 2 clusters (0,2,4,6; 1,3,5,7)."
+    )
     labels = suite.named("core-to-core").figure(rows).axes[0].get_xticklabels()
     assert [label.get_text() for label in labels] == list("02461357")
 
@@ -178,6 +215,26 @@ def test_many_cpus_are_printed_as_their_clusters(capsys):
     assert printed_rows(capsys, matrix) == [[f"{first}-{first + 23}", *times] for first in range(0, 192, 24)]
 
 
+@pytest.mark.parametrize("cpus", [2, 3, 8, 192])
+@pytest.mark.parametrize("dies", [1, 2])
+def test_the_sentence_on_pairs_quotes_its_table(cpus, dies):
+    die = np.arange(cpus) * dies // cpus
+    noise = np.random.default_rng(0).lognormal(0, 0.04, (cpus, cpus))
+    rows, experiment = pairs(np.where(die[:, None] == die, 30.0, 120.0) * noise), suite.named("core-to-core")
+    cells = experiment.table(rows).select_dtypes(float).to_numpy().ravel()
+    sentence = experiment.meaning(rows)
+    quoted = re.findall(r"\d+(?= ns| to |\) among)", sentence)
+    assert quoted and all(np.isclose(cells, float(ns), rtol=0.03).any() for ns in quoted), sentence
+    assert ("2 clusters" in sentence) == (dies == 2 and cpus >= 8)
+
+
+def test_threads_of_one_core_are_named_as_the_fastest_pairs():
+    core = np.arange(8) % 4
+    rows = pairs(np.where(core[:, None] == core, 8.0, 45.0))
+    rows.loc[rows["value"] == 8, "warnings"] = "smt-siblings"
+    assert shown(rows)[0].endswith("no clusters. Between two threads of one core it takes 8 ns.")
+
+
 def test_the_figure_of_many_cpus_names_each_cluster():
     die = np.arange(32) % 16 // 8
     figure = suite.named("core-to-core").figure(pairs(np.where(die[:, None] == die, 20.0, 80.0)))
@@ -187,7 +244,7 @@ def test_the_figure_of_many_cpus_names_each_cluster():
 def test_clusters_that_differ_get_a_range():
     die = np.arange(12) // 4
     sentence, _ = shown(pairs(np.where(die[:, None] == die, 20.0 + 2 * die, 80.0)))
-    assert "20 to 24 ns within one, 80 ns between two" in sentence
+    assert "20 to 24 ns within a cluster and 80 ns between two" in sentence
 
 
 @pytest.mark.skipif(not MATRICES.exists(), reason="needs the real matrices")

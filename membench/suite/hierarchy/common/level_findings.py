@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from membench.analysis.finding import CACHES, Chart, Finding, Unresolved, rounded
-from membench.analysis.levels import Hierarchy, Level, find_levels
+from membench.analysis.levels import Hierarchy, Level, levels_of_points
 from membench.analysis.ratios import Estimate, estimate
 from membench.analysis.reported_caches import reported_caches
 from membench.analysis.results import WIDEST_INTERVAL, Results, require_narrow, require_trusted
@@ -80,8 +80,7 @@ def latency_curve(results: Results, device: Device = CPU_LEVELS) -> Curve:
     experiment = f"{device.prefix}latency"
     points = results.sweep(experiment, ["size_bytes"], case="random")
     reported = reported_caches(results.samples[experiment], results.sidecar(experiment))
-    hierarchy = find_levels(points["size_bytes"], points["value"], reported=reported, gpu=device.is_gpu)
-    return Curve(points, hierarchy, reported)
+    return Curve(points, levels_of_points(points, reported, device.is_gpu), reported)
 
 
 def level_findings(results: Results, device: Device) -> list[Finding]:
@@ -126,9 +125,13 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
         detail.insert(
             0, f"Latency leaves its plateau between {' and '.join(map(format_size, marked))}. {says}"
         )
-        if reported and 2 * level.size_bytes < reported and marked[1] < reported and not device.is_gpu:
+        sizes: dict[str, int | None] = {"size_bytes": level.size_bytes}
+        sizes |= {"size_low_bytes": marked[0], "size_high_bytes": marked[1]}
+        if level.disturbed:
+            detail.insert(1, "Other work was using the core and its caches then, so it may be larger.")
+            sizes |= {"size_bytes": None, "size_high_bytes": None}
+        elif reported and 2 * level.size_bytes < reported and marked[1] < reported and not device.is_gpu:
             detail.insert(1, "One thread gets much less than that, as happens when others share the cache.")
-        sizes = {"size_bytes": level.size_bytes, "size_low_bytes": marked[0], "size_high_bytes": marked[1]}
         if level.size_text == format_size(level.size_bytes):  # and not a range
             finding.comparable = {"size": level.size_bytes} | finding.comparable
         values = {**sizes, "reported_bytes": reported, **values}  # type: ignore[dict-item]
