@@ -1,8 +1,7 @@
 """Checks that the default runs show the effects known from other machines, and the harness's own costs.
 
-    python experiments/known_effects.py
-
-Needs two idle cores that do not share L2. Exits 1 if a figure misses its bound.
+Needs two idle cores that do not share L2. Runs both families unless one is named. Exits 1 if a figure
+misses its bound.
 """
 
 import math
@@ -14,6 +13,7 @@ import sys
 import tempfile
 import time
 
+import click
 import pandas as pd
 
 import membench
@@ -28,7 +28,7 @@ def by_case(samples: pd.DataFrame) -> pd.Series:
     return membench.summarize(samples).set_index("case")["value"]
 
 
-def effects() -> list[Figure]:
+def sharing_effects() -> list[Figure]:
     write = membench.run("cross-core-write")
     harness = membench.run("cross-core-write", counters="none").attrs["membench"]["harness"]
     read = round_values(membench.run("cross-core-read")).pivot(
@@ -83,7 +83,8 @@ def values(name: str, by: str, **options) -> pd.Series:
 
 
 def textbook_effects() -> list[Figure]:
-    add = values("contention", "sharing", case="add", threads=2)
+    contended = membench.summarize(membench.run("contention", threads=2))
+    contended = contended.pivot(index="case", columns="sharing", values="value")
     independent = values("random-access", "size_bytes", case="read")
     memory = independent.index.max()
     dependent = values("latency", "size_bytes", case="random", size=memory)
@@ -91,8 +92,11 @@ def textbook_effects() -> list[Figure]:
     touch = membench.summarize(membench.run("page-faults", case="touch", threads=1)).set_index("pages")
     per_byte = touch["value"] / touch["page_bytes"]
     ratios = [
-        ("contention: add, same-line / own-line", add["same-line"] / add["own-line"], 3),
-        ("contention: add, same-word / own-line", add["same-word"] / add["own-line"], 3),
+        *(
+            (f"contention: {case}, {sharing} / own-line", times[sharing] / times["own-line"], 3)
+            for case, times in contended.iterrows()
+            for sharing in ("same-line", "same-word")
+        ),
         (
             "random-access: dependent / independent reads of memory",
             dependent[memory] / independent[memory],
@@ -122,7 +126,7 @@ def steady_loads() -> list[Figure]:
     return figures
 
 
-def memory_of_a_long_load() -> Figure:
+def memory_of_a_long_load() -> list[Figure]:
     """The windows are made short and many, so that three seconds give the most rows that any load can."""
     program = (
         "from membench.engine import lasting; lasting.WINDOW_SECONDS, lasting._MOST_WINDOWS = 1e-9, 10**9; "
@@ -133,7 +137,7 @@ def memory_of_a_long_load() -> Figure:
         child = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         _, status, usage = os.wait4(child.pid, 0)
     peak = usage.ru_maxrss / 1024 if status == 0 else math.inf
-    return ("sustained: resident set with the most rows, MiB", peak, "at most", 200)
+    return [("sustained: resident set with the most rows, MiB", peak, "at most", 200)]
 
 
 def seconds_from_the_shell(*arguments: str, repeats: int = 1) -> float:
@@ -148,7 +152,7 @@ def seconds_from_the_shell(*arguments: str, repeats: int = 1) -> float:
     return statistics.median(times)
 
 
-def costs() -> list[Figure]:
+def sharing_run_times() -> list[Figure]:
     return [
         ("--help, s", seconds_from_the_shell("--help", repeats=5), "at most", 0.3),
         ("cross-core-write, s", seconds_from_the_shell("cross-core-write", repeats=5), "at most", 3),
@@ -159,21 +163,35 @@ def costs() -> list[Figure]:
             "at most",
             300,
         ),
-        memory_of_a_long_load(),
-        # After the resident set, since a table in memory is larger than that bound.
-        *((f"{name}, s", seconds_from_the_shell(name), "at most", 10) for name in COSTS),
     ]
 
 
-def main() -> int:
+def costs_run_times() -> list[Figure]:
+    return [(f"{name}, s", seconds_from_the_shell(name), "at most", 10) for name in COSTS]
+
+
+# In this order: a child's resident set starts from this process's, and the largest child's is kept.
+CHECKS = [
+    ("sharing", sharing_run_times),
+    ("costs", memory_of_a_long_load),
+    ("costs", costs_run_times),
+    ("sharing", sharing_effects),
+    ("costs", textbook_effects),
+    ("costs", steady_loads),
+]
+
+
+@click.command(help=__doc__)
+@click.argument("family", required=False, type=click.Choice(["sharing", "costs"]))
+def main(family: str | None) -> None:
     missed = False
-    # The costs come first: a child's resident set starts from this process's.
-    for what, measured, relation, bound in [*costs(), *effects(), *textbook_effects(), *steady_loads()]:
+    figures = (figure for name, check in CHECKS if family in (None, name) for figure in check())
+    for what, measured, relation, bound in figures:
         holds = measured >= bound if relation == "at least" else measured <= bound
         missed |= not holds
         print(f"{what:58} {measured:7.3g}  {relation} {bound:<5.3g} {'ok' if holds else 'MISSED'}")
-    return int(missed)
+    sys.exit(int(missed))
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    main()

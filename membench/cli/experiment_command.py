@@ -14,6 +14,7 @@ from membench.cli.reporting import note, print_evidence, print_summary, progress
 from membench.cli.saving import Destination
 from membench.engine.axes import Axis
 from membench.engine.experiment import Experiment
+from membench.engine.lasting import DURATION
 from membench.errors import REGRESSED, Interrupted
 
 if TYPE_CHECKING:
@@ -45,12 +46,13 @@ def measuring_options(experiment: Experiment) -> list[click.Parameter]:
         for option in options.back_end_of(experiment).options(experiment)
     ]
     rounds = f"{options.ROUNDS.help} [default: {experiment.effort.rounds}, and more for noisy points]"
+    max_time = "Time budget; noisy points are sampled until it ends."
+    if DURATION in experiment.axes:
+        rounds, max_time = "Repeats of each load, on fresh buffers. [default: 1]", "The same as --duration."
     return [
         *parameters,
         click.Option(["--rounds"], metavar="N", help=rounds),
-        click.Option(
-            ["--max-time"], metavar="SECONDS", help="Time budget; noisy points are sampled until it ends."
-        ),
+        click.Option(["--max-time"], metavar="SECONDS", help=max_time),
         click.Option(["--smoke"], is_flag=True, help="Small buffers and few samples: a check, not a result."),
     ]
 

@@ -170,10 +170,12 @@ def _from_memory(finding: Finding, results: Results) -> None:
     time = estimate(largest.iloc[0])
     require_narrow("A read", time, "ns")
     finding.comparable["time"] = time.value
+    size = format_size(largest["size_bytes"].iloc[0])
     finding.resolve(
-        f"{rounded(time.value)} ns each from memory",
-        f"One core reads a random word of {format_size(largest['size_bytes'].iloc[0])} every {time} ns when "
-        "no read waits for another. Look-ups in a large table approach this if they are made in batches.",
+        f"{rounded(time.value)} ns each over {size}",
+        f"One core reads a random word of {size} every {time} ns when no read waits for another. Look-ups "
+        "approach this if they are made in batches. Some of these reads hit a cache, so a much larger table "
+        "is slower.",
         ns=time.value,
     )
 

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 _HELD_WITHIN = 0.05  # of --rate
 _LEAST_CALL_BYTES, _MOST_CALL_BYTES = 1 * KiB, 8 * MiB
 _PACING_SECONDS = 100e-6  # between the calls of a load that is held to a rate
+_AXIS_UNITS = {"duration": " s", "rate": " GB/s", "read_share": "%"}
 _COURSE = ["seconds", "mean", "slowest", "fastest", "first_tenth", "last_tenth"]
 
 
@@ -93,11 +94,19 @@ def _with_course(summary: pd.DataFrame) -> pd.DataFrame:
     return summary.join(pd.DataFrame(map(_course, summary.itertuples()), summary.index))
 
 
+def _with_units(summary: pd.DataFrame) -> pd.DataFrame:
+    """For headings and legends, which would give these axes as bare numbers."""
+    units = {name: unit for name, unit in _AXIS_UNITS.items() if name in summary}
+    return summary.assign(
+        **{name: summary[name].map(f"{{:g}}{unit}".format, "ignore") for name, unit in units.items()}
+    )
+
+
 def _table(summary: pd.DataFrame) -> pd.DataFrame:
     if "by_round" not in summary:
         return summary
     columns, at = list(summary), list(summary).index("unit")
-    return _with_course(summary)[[*columns[:at], *_COURSE, *columns[at:]]]
+    return _with_course(_with_units(summary))[[*columns[:at], *_COURSE, *columns[at:]]]
 
 
 def _meaning(summary: pd.DataFrame) -> str:
@@ -144,9 +153,9 @@ def _figure(summary: pd.DataFrame) -> Figure:
     if "by_round" not in summary:
         return figures.bars(summary)
     has_clock = "measured_ghz" in summary and summary["measured_ghz"].notna().any()
-    heights = [3, 1] if has_clock else [3]
+    heights, named = [3, 1] if has_clock else [3], _with_units(summary)
     figure, cells = figures.new_figure(
-        summary,
+        named,
         "Bandwidth over time",
         len(heights),
         columns=1,
@@ -155,9 +164,9 @@ def _figure(summary: pd.DataFrame) -> Figure:
         sharex=True,
         height_ratios=heights,
     )
-    series = varying(summary)
-    styles = figures.series_styles(summary, series)
-    for name, point in groups(summary, series):
+    series = varying(named)
+    styles = figures.series_styles(named, series)
+    for name, point in groups(named, series):
         for load in _loads(next(point.itertuples())):
             _draw_load(cells, load, name, styles[name] | {"marker": "", "linewidth": 1.2})
     # A rate far out of reach would flatten what was measured.
