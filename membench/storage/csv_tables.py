@@ -18,6 +18,7 @@ _HEADER_LINES = 50
 _HEAD_BYTES = 1 << 18
 _FIRST_ROWS = 1000  # where they show the decimal mark, pandas can read the rest
 _MISSING = ("", "NA", "NaN", "nan", "#N/A", "<NA>")
+_JOINED = "if you joined files, each must keep its own header"
 
 # A spreadsheet runs a cell that starts with one of these, unless an apostrophe comes first.
 _FORMULA_START = r"\s*[=+\-@]|[\t\r]"
@@ -73,7 +74,12 @@ def parse_table(
         cause = str(error).split("C error: ")[-1].strip().rstrip(".")
         if isinstance(error, pd.errors.ParserWarning):
             cause = "a row has more fields than the header"
-        raise BadInput(f"{name} is damaged or truncated ({cause}): mend it or copy it again") from None
+        # pandas counts lines from the one after the header.
+        cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + first_line + skipped), cause)
+        joined = f"; {_JOINED}" if "fields" in cause else ""
+        raise BadInput(
+            f"{name} is damaged or truncated ({cause}): mend it or copy it again{joined}"
+        ) from None
     if table.empty:
         raise BadInput(f"{name} has a header but no rows: it may be truncated; copy it again")
     for column in table.columns:
@@ -235,7 +241,9 @@ def _parse_cells(
             except _BadCell as bad:
                 if column in required:
                     line = lines[cells[codes] == bad.cell][0]
-                    raise BadInput(f"{name}, line {line}: {column} is {bad.cell[:40]!r}, {bad.why}") from None
+                    is_short = table.columns[-1] in required and pd.isna(table.iloc[:, -1][line])
+                    why = f"and the line has too few fields: mend it; {_JOINED}" if is_short else bad.why
+                    raise BadInput(f"{name}, line {line}: {column} is {bad.cell[:40]!r}, {why}") from None
         columns[column] = values[codes]
     parsed = pd.DataFrame(columns, lines)
     for column in numeric:

@@ -70,6 +70,8 @@ def load(path: StrPath) -> pd.DataFrame:
 def load_bytes(data: bytes, path: Path) -> pd.DataFrame:
     """As `load`, for a caller that has read the file: a pipe can be read only once."""
     name = source_name(path)
+    if path.suffix in _BESIDE and os.path.isfile(table := path.with_suffix(".csv")):
+        raise BadInput(f"{name} only accompanies the samples: name {table} instead")
     if is_latency_matrix(data):
         return matrix_samples(data, name)
     samples = with_plain_text(parse_samples(data, name))

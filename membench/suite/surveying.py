@@ -27,6 +27,8 @@ class SurveyPart:
     findings: Callable[[Results], list[Finding]] | None = None
     smoke: Options = field(default_factory=dict)  # narrows the smoke run, most of whose time is drawing
     leads: bool = False  # it comes before the rest of its family, whose findings may rest on it
+    # From its results, the options of one more run at the survey's end; None if none is needed.
+    second_try: Callable[[Results], Options | None] | None = None
 
     def options(self, machine: Machine, smoke: bool, rounds: int | None = None) -> list[Options]:
         asked = {"rounds": rounds} if rounds else {}

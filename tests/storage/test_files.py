@@ -220,6 +220,10 @@ REFUSED_FORMS = {
     "line 3: 39875 ns is far too high.*thousands mark": lambda: ";;\n20.5;;\n39875;40.25;\n",
     "line 3: '-1' is no latency": lambda: ",,\n20,,\n30,-1,\n",
     "more fields": lambda: as_csv().replace("1234.5", "1234,5"),
+    "line 50, saw 27.*joined files": lambda: as_csv() + as_csv(SAMPLES.assign(gap=8), header=False),
+    "line 8: .*too few fields.*joined files": lambda: (
+        as_csv(make_samples([100])) + as_csv(make_samples([100]).drop(columns="isa"), header=False)
+    ),
     "spreadsheet has rounded": lambda: as_csv(SAMPLES.assign(start_ns="1.23457E+11")),
     "fraction or thousands": lambda: as_csv(make_samples(["1,234"]), sep=";"),
     "zero bytes": lambda: as_csv().replace("1234.5", "12\0\0\0\0", 1),
@@ -302,6 +306,12 @@ def test_a_compressed_file_loads_with_its_sidecar_also_from_a_folder(tmp_path, s
     loaded = load_all([tmp_path])
     pd.testing.assert_frame_equal(loaded, samples)
     assert loaded.attrs["membench"] == samples.attrs["membench"]
+
+
+def test_a_sidecar_that_is_named_in_place_of_its_samples_points_to_them(tmp_path):
+    save(SAMPLES, tmp_path / "run.csv")
+    with pytest.raises(BadInput, match=r"name .*run\.csv instead"):
+        load(tmp_path / "run.json")
 
 
 def workbook():

@@ -175,6 +175,7 @@ def _measure(
 ) -> dict[str, pd.DataFrame]:
     from membench.storage.files import save
     from membench.survey.measuring import measure
+    from membench.survey.second_try import with_second_tries
 
     if kept := [name for name in names if folder.has(name)]:
         note(f"resuming {folder.path}, which has {', '.join(kept)}")
@@ -196,7 +197,7 @@ def _measure(
             f"{title}: "
             + (f"{outcome.status}: {outcome.reason}" if outcome.reason else f"{outcome.seconds:.1f} s")
         )
-    return measured
+    return measured if smoke else with_second_tries(measured, folder, machine)
 
 
 def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> tuple[Sequence[Finding], Page]:
