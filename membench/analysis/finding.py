@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -145,6 +145,11 @@ class Unresolved(Exception):
     def __init__(self, cause: str, advice: str = "", command: str = "") -> None:
         super().__init__(cause)
         self.advice, self.command = advice, command
+
+
+def warnings_beside(findings: Iterable[Finding]) -> list[str]:
+    """The warnings that stand beside any of these answers."""
+    return list(dict.fromkeys(name for finding in findings if finding.caveat for name in finding.warnings))
 
 
 def survey_command(experiments: Sequence[str]) -> str:

@@ -59,7 +59,7 @@ def quiet_findings(results: Results) -> list[Finding]:
         " Values come from the undisturbed samples wherever there are any, so a program that runs here "
         "all the time may be slower. The clock's range leaves out each run's slowest and fastest 5%."
     )
-    finding = Finding("quiet", CONDITIONS, "Core to itself", next(iter(shares)), consulted=list(shares))
+    finding = Finding("quiet", CONDITIONS, "Undisturbed", next(iter(shares)), consulted=list(shares))
     finding.resolve(
         f"{whole.own_share:.0%} of the time, at {clock} GHz", detail, **vars(whole), by_experiment=shares
     )

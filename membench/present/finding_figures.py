@@ -51,7 +51,7 @@ def _draw(axes: Axes, chart: Chart) -> None:
         line.set_markersize(3.5)
     if chart.limit is not None:
         axes.axhline(chart.limit, color="#555555", linestyle="--", linewidth=0.9)
-    log_y = _spans(points["value"], _LOG_SPAN)
+    log_y = _spans(points["value"], _LOG_SPAN) and not points["unit"].iloc[0].startswith("%")
     figures.scale_axes(axes, points, chart.x, _spans(points[chart.x], _LOG_X_SPAN), log_y)
     if not log_y:
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])

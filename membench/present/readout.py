@@ -76,7 +76,7 @@ def run_notes(sidecar: Mapping[str, Any]) -> list[str]:
     if quiet := sidecar.get("quiet"):
         clocks = dict.fromkeys(f"{quiet[end]:.2f}" for end in ("low_ghz", "high_ghz"))
         notes.append(
-            f"the core was our own {quiet['own_share']:.0%} of the time, at {' to '.join(clocks)} GHz"
+            f"the core was undisturbed {quiet['own_share']:.0%} of the time, at {' to '.join(clocks)} GHz"
         )
     return notes
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import jinja2
 
 from membench import __version__
-from membench.analysis.finding import SECTIONS, Finding
+from membench.analysis.finding import SECTIONS, Finding, warnings_beside
 from membench.analysis.results import Results
 from membench.engine.experiment import Experiment
 from membench.errors import MembenchError
@@ -82,6 +82,7 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
         machines=machines,
         facts=_fact_rows(machines),
         sections=_sections(findings),
+        caveats=warnings_beside(finding for each in findings.values() for finding in each.values()),
         experiments={name: declared.get(name) for name in names},
         anchors=anchors,
         blocks=blocks,

@@ -10,6 +10,7 @@ from membench import __version__, suite
 from membench.analysis.compare import DEFAULT_THRESHOLD, Side, compare_sides
 from membench.analysis.differences import differences
 from membench.analysis.finding import SECTIONS, Finding
+from membench.analysis.moved_cpus import mark_moved_cpus
 from membench.analysis.points import pair_points
 from membench.analysis.quietness import quiet_findings
 from membench.analysis.results import Results
@@ -55,6 +56,7 @@ class Surveyed:
 def find_all(results: Results) -> list[Finding]:
     rules = [quiet_findings, *(part.findings for part in suite.survey_parts().values() if part.findings)]
     findings = [finding for rule in rules for finding in rule(results)]
+    mark_moved_cpus(findings, results)
     return sorted(findings, key=lambda finding: SECTIONS.index(finding.section))
 
 

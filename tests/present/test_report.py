@@ -119,7 +119,8 @@ def test_a_warning_stands_beside_the_answer_wherever_that_is_given(report, no_fi
     words = words_of(report(model.cross_core_write(warnings="core-shared")))
     overview, card = words.split("the evidence")
     assert "times slower than one's own core-shared" in overview
-    assert "This rests on points with warnings (core-shared). core-shared: another hardware thread" in card
+    assert "core-shared : another hardware thread" in overview
+    assert "This rests on points with warnings (core-shared)." in card
 
 
 def test_a_figure_that_fails_is_named_on_the_page_and_fails_the_command(cli, tmp_path, monkeypatch):

@@ -215,7 +215,7 @@ def test_charts_draw_the_figures_that_the_text_quotes(found):
     assert slowdowns.max() == padding.values["worst_slowdown"]
     assert slowdowns[64] > padding.chart.limit > slowdowns[128]
     assert gap.chart.below.points["value"].tolist() == pytest.approx([30, 80, 97, 100, 100])
-    assert "At a gap of 0, only 30% arrive" in gap.detail
+    assert re.search(r"gap of 4, only 80% arrive, at 2[56].* At a gap of 0, only 30% arrive", gap.detail)
     assert distance.chart.points.set_index("distance")["value"][2] == distance.values["speedup"]
 
 
@@ -264,3 +264,44 @@ def test_moving_a_line_blames_one_core_only_as_far_as_that_was_seen():
         "in 100% of the samples"
         in findings_of(samples.assign(warnings="smt-siblings"))["line-transfer"].detail
     )
+
+
+def test_narrow_slices_that_cost_nothing_are_named_beside_the_wide_ones(found):
+    samples = model.interleave_write()
+    samples.loc[samples.eval("case == 'interleaved' and 64 <= width_bytes <= 256"), "time_ns"] /= 5
+    finding = findings_of(samples)["slice-width"]
+    assert finding.answer == "2 KiB of each row per thread; 64 B to 256 B is harmless too"
+    assert list(finding.chart.marks) == [(64, 256), (2 * KiB, 8 * KiB)]
+    assert found["slice-width"].answer == "2 KiB of each row per thread"
+
+
+def test_streaming_stores_name_every_size_at_which_the_turn_may_lie():
+    samples = model.bandwidth()
+    open_rounds = samples.eval(f"case == 'write-stream' and size_bytes == {32 * MiB} and round_id < 3")
+    samples.loc[open_rounds, "time_ns"] *= 3
+    finding = findings_of(samples)["streaming-stores"]
+    assert finding.answer == "from 64 MiB on one thread (not at 16 MiB)"
+    assert re.findall(r"At (\d+) MiB", finding.detail) == ["64", "32", "16"]
+
+
+def test_a_tlb_miss_is_quoted_at_a_size_whose_rows_show_that_cost():
+    samples = model.tlb(noise=0)
+    samples.loc[samples.eval(f"case == 'spread' and size_bytes == {16 * MiB}"), "time_ns"] = 7e6
+    detail = findings_of(samples)["tlb-reach"].detail
+    assert "past 256 KiB (2.0 ns at 512 KiB), and again past 8 MiB (10.0 ns at 32 MiB)." in detail
+
+
+@pytest.mark.parametrize(("warnings", "resolved"), [("ok", True), ("core-shared", False)])
+def test_huge_pages_get_no_gain_from_two_runs_that_a_sibling_disturbed(warnings, resolved):
+    base = model.tlb(warnings=warnings)
+    huge = base.assign(pages="huge", run="two", time_ns=base["time_ns"] / 2, warnings="ok")
+    assert findings_of(pd.concat([base, huge]))["huge-pages"].resolved == resolved
+
+
+@pytest.mark.parametrize(("cpu", "crossing_ns", "moved"), [(0, 140, True), (0, 40, False), (7, 140, False)])
+def test_a_finding_says_when_the_host_had_moved_its_cpus(cpu, crossing_ns, moved):
+    near = {"threads": 2, "crossing_ns": 30}
+    writes = model.cross_core_write(threads=2, crossing_ns=crossing_ns, cpu=cpu)
+    found = findings_of(writes, model.core_to_core(cpus=2, **near), model.interleave_write(**near))
+    assert [name for name, each in found.items() if each.caveat == "cpus-moved"] == ["cross-write"] * moved
+    assert ("in about 140 ns, against 30 ns in most others" in found["cross-write"].detail) == moved

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import click
 
 from membench import __version__, suite
+from membench.analysis.finding import Finding, warnings_beside
 from membench.cli.output import format_option, plain_text, print_frame
 from membench.cli.reporting import note, progress_bar
 from membench.cli.saving import rescuing
@@ -24,7 +25,6 @@ from membench.schema.warnings import WARNINGS
 from membench.stopping import stops_deferred
 
 if TYPE_CHECKING:
-    from membench.analysis.finding import Finding
     from membench.machine import Machine
     from membench.present.report import Page
     from membench.survey.folder import Folder, Outcome
@@ -238,7 +238,7 @@ def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: s
         for finding in members:
             caveat = f"  [{finding.caveat}]" if finding.caveat else ""
             lines.append(f"  {finding.title:{width}}  {finding.answer}{caveat}")
-    if warned := dict.fromkeys(name for finding in findings if finding.caveat for name in finding.warnings):
+    if warned := warnings_beside(findings):
         lines += ["", "In brackets are the warnings of the points that an answer rests on."]
         lines += [f"  {name}: {WARNINGS[name].meaning}" for name in warned if name in WARNINGS]
     lines += [

@@ -129,7 +129,7 @@ def _shared_counter(finding: Finding, results: Results) -> None:
     if threads < 2 or slowdown.low <= 1:
         raise Unresolved(detail)
     finding.resolve(
-        f"{rounded(shared_ns)} ns on {threads} threads, {rounded(slowdown.value)} times slower than one each",
+        f"{rounded(shared_ns)} ns on {threads} threads, {rounded(slowdown.value)} times a private counter's",
         f"{detail} Count per thread, on separate lines, and add up afterwards.",
         threads=threads,
         ns=shared_ns,

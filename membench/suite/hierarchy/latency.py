@@ -151,6 +151,8 @@ def _huge_pages(finding: Finding, results: Results) -> None:
         other = replace(finding, experiment="tlb")
         try:
             _huge_page_gain(other, results, "tlb", "spread", "loads of a line per page")
+            # The two page sizes are separate runs there, and a sibling may have shared the TLBs in only one.
+            require_trusted(other.evidence, also=["core-shared"])
         except Unresolved:
             raise in_memory from None
         vars(finding).update(

@@ -105,10 +105,11 @@ def _misses_in_flight(finding: Finding, results: Results) -> None:
     rising = is_still_falling(points)
     if not rising:
         finding.comparable["misses"] = overlap.value
+    count = f"{'at least' if rising else 'about'} {overlap.value:.0f}"
     finding.resolve(
-        f"{'at least' if rising else 'about'} {overlap.value:.0f} from one core",
+        f"{count} from one core",
         f"With {best['chains'].iloc[0]} independent chains, loads from memory complete {overlap} times "
-        "as fast as with one. Gathers and hash probes need that many independent loads to hide latency.",
+        f"as fast as with one. To hide memory's latency, keep {count} independent loads going.",
         misses=overlap.value,
         is_lower_bound=rising,
     )

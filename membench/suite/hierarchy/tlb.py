@@ -5,9 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from membench.analysis.finding import CACHES, Chart, Finding, Unresolved, rounded
+from membench.analysis.finding import CACHES, Chart, Finding, Unresolved
 from membench.analysis.results import Results, require_trusted
-from membench.analysis.sweeps import curve, first_configuration
+from membench.analysis.sweeps import curve, first_configuration, where
 from membench.engine.axes import pages_axis, size_axis
 from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import Point, Site
@@ -87,6 +87,14 @@ def _is_clearly_dearer(rows: pd.DataFrame, reach: int, cost_before: float) -> bo
     return bool((soon_after > cost_before).sum() >= 2)
 
 
+def _reach_and_cost(rows: pd.DataFrame, level: TlbLevel) -> str:
+    """Just past the reach only some loads miss, so the cost is quoted at a size that shows all of it."""
+    extra = translation_ns(rows)
+    past = extra[extra.index >= 2 * level.reach_bytes].head(3)
+    size = (past - level.miss_ns).abs().idxmin()
+    return f"past {format_size(level.reach_bytes)} ({past[size]:.1f} ns at {format_size(size)})"
+
+
 def _meaning(summary: pd.DataFrame) -> str:
     sentences = []
     reach: dict[object, int] = {}
@@ -97,9 +105,9 @@ def _meaning(summary: pd.DataFrame) -> str:
             continue
         levels = tlb_levels(rows)
         reach |= {pages: levels[0].reach_bytes} if levels else {}
-        steps = [f"{level.miss_ns:.1f} ns past {format_size(level.reach_bytes)}" for level in levels]
-        cost = " and ".join(steps) or f"{max(extra.iloc[-1], 0):.1f} ns at {format_size(extra.index[-1])}"
-        sentences.append(f"On {pages} pages, TLB misses add {cost}.")
+        steps = ", and again ".join(_reach_and_cost(rows, level) for level in levels)
+        at_last = f"{max(extra.iloc[-1], 0):.1f} ns at {format_size(extra.index[-1])}"
+        sentences.append(f"On {pages} pages, TLB misses add {f'time {steps}' if steps else at_last}.")
     if reach.keys() == {"base", "huge"} and reach["huge"] <= 2 * reach["base"]:
         refused = summary["warnings"].str.contains("no-huge-pages").any()
         cause = "not all were granted" if refused else "a hypervisor probably maps them in pieces"
@@ -112,7 +120,7 @@ def _meaning(summary: pd.DataFrame) -> str:
 def _figure(summary: pd.DataFrame) -> Figure:
     def mark(axes: Axes, rows: pd.DataFrame) -> None:
         levels = tlb_levels(first_configuration(rows, "case", "size_bytes"))
-        marks = {f"past {format_size(lv.reach_bytes)}: +{lv.miss_ns:.1f} ns": lv.reach_bytes for lv in levels}
+        marks = {f"reach {format_size(level.reach_bytes)}": level.reach_bytes for level in levels}
         mark_sizes(axes, marks, top=True)
 
     title, xlabel = "TLB misses: the gap between spread and packed", "span of the pages"
@@ -144,12 +152,13 @@ def _tlb_reach(finding: Finding, results: Results) -> None:
     spans = [(level.reach_bytes, _last_partly_covered(points, level)) for level in levels]
     finding.mark(*spans)
     named = [" to ".join(map(format_size, dict.fromkeys(span))) for span in spans]
-    costs = " and ".join(
-        f"{rounded(level.miss_ns)} ns past {format_size(level.reach_bytes)}" for level in levels
-    )
+    steps = ", and again ".join(_reach_and_cost(points, level) for level in levels)
+    detail = f"With a page for each line (spread), a load takes longer than with the lines packed {steps}."
+    if where(points, size_bytes=reaches[0])["warnings"].str.contains("core-shared").any():
+        detail += " Another hardware thread was using the core and its TLBs, so they may reach further."
     finding.resolve(
         f"{', then '.join(named)} on base pages",
-        f"With a page for each line (spread), a load takes longer than with the lines packed: by {costs}.",
+        detail,
         reach_bytes=reaches,
         reach_high_bytes=[high for _, high in spans],
         miss_ns=[level.miss_ns for level in levels],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import TYPE_CHECKING
 
 from membench.analysis.finding import ADVICE, HARMLESS, HARMLESS_AT_WORST, Chart, Finding, Unresolved
@@ -119,13 +120,28 @@ def _slice_width(finding: Finding, results: Results) -> None:
         " There the rows fill L2, which slows both and may hide a penalty." if l2 and written >= l2 else ""
     )
     narrower = max(other for other, slowdown in slowdowns.items() if other < width and _hurts(slowdown))
-    finding.resolve(
-        f"{format_size(width)} of each row per thread{_may_be_enough(width, slowdowns)}",
+    answer = f"{format_size(width)} of each row per thread{_may_be_enough(width, slowdowns)}"
+    detail = (
         f"Writing slices of {format_size(narrower)} into one matrix takes {slowdowns[narrower]} times "
         f"as long as writing private ones. Slices of {format_size(width)} take {slowdowns[width]} times "
-        f"as long.{spills}",
-        width_bytes=width,
+        f"as long.{spills}"
     )
+    if harmless := _harmless_stretch(slowdowns, below=narrower):
+        finding.mark((harmless[0], harmless[-1]), (width, max(slowdowns)))
+        span = " to ".join(map(format_size, dict.fromkeys([harmless[0], harmless[-1]])))
+        answer += f"; {span} is harmless too"
+        detail += (
+            f" With these {finding.evidence['rows'].iloc[0]} rows, slices of {span} lose at most "
+            f"{HARMLESS - 1:.0%} as well. Measure your own number of rows before you rely on that."
+        )
+    finding.resolve(answer, detail, width_bytes=width, also_harmless_bytes=harmless)
+
+
+def _harmless_stretch(slowdowns: dict[int, Estimate], below: int) -> list[int]:
+    """The longest run of harmless widths below one that hurts, as where the rows still fit in L1."""
+    narrower = [width for width in slowdowns if width < below]
+    runs = groupby(narrower, lambda width: _is_harmless(width, slowdowns[width]))
+    return max((list(widths) for is_harmless, widths in runs if is_harmless), key=len, default=[])
 
 
 def _may_be_enough(safe: int, slowdowns: dict[int, Estimate]) -> str:
@@ -137,6 +153,10 @@ def _may_be_enough(safe: int, slowdowns: dict[int, Estimate]) -> str:
 
 def _hurts(slowdown: Estimate) -> bool:
     return slowdown.value > HARMLESS and slowdown.low > 1
+
+
+def _is_harmless(width: int, slowdown: Estimate) -> bool:
+    return width >= LEAST_LINE_BYTES and slowdown.value <= HARMLESS and slowdown.high <= HARMLESS_AT_WORST
 
 
 def _safe_width(finding: Finding, results: Results, hot: bool) -> tuple[int, dict[int, Estimate]]:
@@ -162,12 +182,7 @@ def _safe_width(finding: Finding, results: Results, hot: bool) -> tuple[int, dic
             "membench core-to-core",
         )
     for width, slowdown in slowdowns.items():
-        if (
-            width > hurting[-1]
-            and width >= LEAST_LINE_BYTES
-            and slowdown.value <= HARMLESS
-            and slowdown.high <= HARMLESS_AT_WORST
-        ):
+        if width > hurting[-1] and _is_harmless(width, slowdown):
             require_trusted(where(points, width_bytes=(hurting[-1], width)))
             finding.mark((width, max(slowdowns)))
             return width, slowdowns
@@ -176,6 +191,8 @@ def _safe_width(finding: Finding, results: Results, hot: bool) -> tuple[int, dic
     still = f"Sharing still takes {slowdowns[last]} times as long at {format_size(last)}"
     if last < max(slowdowns):
         raise Unresolved(f"{still}, and no wider point is clearly harmless.")
+    if not _hurts(slowdowns[sorted(slowdowns)[-2:][0]]):
+        raise Unresolved(f"{still}, the widest measured, but the width before it shows no clear cost.")
     fewer_rows = (
         points["rows"].iloc[0] if hot else max(points["rows"].iloc[0] // 4, 2 * MOST_ROWS_OF_HOT_DATA)
     )

@@ -132,7 +132,7 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
         raise Unresolved(cause, USE_SURVEY_POINTS)
     shares = points.assign(value=100 * points["resident"], low=math.nan, high=math.nan, unit="% arrived")
     arrivals = Chart(shares, "gap", x_label="idle instructions between prefetches", limit=100 * _ARRIVED)
-    finding.rests_on(points, chart=Chart(points, "gap", below=arrivals))
+    finding.rests_on(points, chart=Chart(points.assign(unit="GB/s arrived"), "gap", below=arrivals))
     finding.evidence["resident"] = points["resident"].to_numpy()
     require_trusted(points, share=0.75)
     # Real loads always arrive, so what they lose was evicted afterwards, or is the probe's noise.
@@ -163,10 +163,12 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
         f"At a gap of {span}, {arriving} of the lines prefetched from memory arrive in the cache, "
         f"at up to {estimate(best)} GB/s."
     )
-    if (burst := points.iloc[0])["gap"] < least:
-        loses = f"only {burst['resident']:.0%} arrive"
-        slow = f"they arrive at {estimate(burst)} GB/s"
-        detail += f" At a gap of {burst['gap']}, {slow if burst.name in complete.index else loses}."
+    # The figure may show higher rates at shorter gaps, which lose lines.
+    for _, closer in points[points["gap"] < least].iloc[::-1].iterrows():
+        rate = f"{rounded(closer['value'])} GB/s"
+        loses = f"only {closer['resident']:.0%} arrive, at {rate}"
+        detail += f" At a gap of {closer['gap']}, "
+        detail += f"they arrive at {rate}." if closer.name in complete.index else f"{loses}."
     finding.resolve(
         f"{span} instructions apart ({hint}), for {rounded(best['value'])} GB/s",
         detail,

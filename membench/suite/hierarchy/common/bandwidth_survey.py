@@ -129,8 +129,11 @@ def _streaming_stores(finding: Finding, results: Results) -> None:
         size = min(size for size, gain in gains.items() if size > last_loss and gain.low > 1)
         require_trusted(where(points, size_bytes=size))
         finding.mark((size, largest))
+        # The turn lies somewhere between the last loss and the first clear gain.
+        turn = [other for other in gains if last_loss <= other <= size and other < largest]
+        detail += "".join(f" At {format_size(other)}, {gains[other]} times." for other in reversed(turn))
         answer = f"from {format_size(size)} on {on}"
-        detail += f" At {format_size(last_loss)}, {gains[last_loss]} times." if last_loss else ""
+        answer += f" (not at {format_size(last_loss)})" if last_loss else ""
     else:
         raise Unresolved(f"{detail} That interval shows neither a gain nor its absence.{crowd}")
     finding.resolve(answer, detail + crowd, from_bytes=size, threads=threads, speedup=gains[largest].value)

@@ -99,6 +99,7 @@ def recovery(summary: pd.DataFrame, width: str) -> str:
         return "Run 'partitioned' and 'interleaved' together to see what sharing a buffer costs."
     at = which_point(row, summary, ("case", "size_bytes") if summary[width].nunique() == 1 else ("case",))
     sentence = _at_worst(row, compared, "writing into one buffer", at, "a buffer each")
+    everywhere = shared
     for column in varying(shared, [width]):
         shared = shared[shared[column] == getattr(row, column)]
     slow = shared[shared["slowdown"] > _RECOVERED]
@@ -106,7 +107,11 @@ def recovery(summary: pd.DataFrame, width: str) -> str:
         return f"{sentence}."
     wider = shared[width][shared[width] > slow[width].max()]
     if len(wider):
-        return f"{sentence}; from {describe(width, wider.min())} it is at most {_RECOVERED - 1:.0%} slower."
+        sentence += f"; from {describe(width, wider.min())} it is at most {_RECOVERED - 1:.0%} slower."
+        as_wide = everywhere[everywhere[width] >= wider.min()]
+        if other := worst(as_wide[as_wide["resolved"].eq(True) & (as_wide["slowdown"] > _RECOVERED)]):
+            sentence += f" Elsewhere{which_point(other, summary)}, it is still {relation(other)} that."
+        return sentence
     widest = next(shared.nlargest(1, width).itertuples())
     if widest.Index == row.Index:
         return f"{sentence}."
