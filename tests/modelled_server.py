@@ -1,4 +1,4 @@
-"""Every experiment's real plans on a made-up server, with times from a model in place of a clock."""
+"""The experiments' real plans on a made-up server, with times from a model in place of a clock."""
 
 import contextlib
 from dataclasses import replace
@@ -8,6 +8,7 @@ import numpy as np
 
 from membench import suite
 from membench.engine.cpu.back_end import CpuBackEnd
+from membench.engine.request import make_request
 from membench.engine.runner import run_request
 from membench.machine import read_machine
 from membench.machine.topology import Cache, Cpu, Node
@@ -45,17 +46,14 @@ def server(cpus):
     )
 
 
-def samples_of(request):
-    """What `run_request` gives when the model takes the CPU's place."""
+def samples_of(machine, name, **options):
+    """What `membench.run` gives when the model takes the CPU's place."""
+    request = make_request(suite.named(name), options, machine)
     with (
         mock.patch.object(CpuBackEnd, "open", lambda *_: contextlib.nullcontext(_Model(request))),
         mock.patch("time.sleep"),
     ):
         return run_request(request)
-
-
-def cpu_experiments():
-    return [name for name in suite.survey_parts() if not name.startswith("gpu-")]
 
 
 class _Model:
@@ -71,21 +69,15 @@ class _Model:
         size = plan.columns.get("size_bytes", point.values.get("size")) or 0
         level = sum(size > capacity for capacity in (32 * KiB, MiB, 32 * MiB / min(len(cpus), CORES_A_DIE)))
         metrics = dict.fromkeys(experiment.metrics, 1.0)
-        if "load_gb_per_s" in metrics:
-            metrics["load_gb_per_s"] = MEMORY_GB_PER_S / (1 + point.delay / 64)
         noise, rows = self.random.lognormal(0, 0.02), []
         for _, thread, step in plan.timed_steps():
             if unit == "ns":
                 ns = step.ops * (1, 4, 15, 90)[level]
-            elif unit == "GB/s":
-                ns = step.bytes / (250, 120, 50, min(20, MEMORY_GB_PER_S / len(cpus)))[level]
             else:
-                ns = step.ops / 100
+                ns = step.bytes / (250, 120, 50, min(20, MEMORY_GB_PER_S / len(cpus)))[level]
             times = {"start_ns": np.zeros(1), "time_ns": np.array([ns * noise * _penalty(point, step)])}
             work = {"thread": thread, "cpu": cpus[thread], "bytes": step.bytes, "ops": step.ops}
             rows.append(metrics | step.labels | work | times | {"warnings": np.array(["ok"], object)})
-            if experiment.name == "prefetch":
-                rows[-1]["resident"] = 1.0
         return rows
 
 
@@ -93,11 +85,10 @@ def _penalty(point, step):
     """For distance and for sharing."""
     values = point.values
     if "from_cpu" in step.labels:
-        ends = {step.labels["from_cpu"], step.labels["to_cpu"]}
-        near = [cache.level for cache in point.machine.caches if ends <= set(cache.cpus)]
-        sockets = {point.machine.cpu(cpu).node for cpu in ends}
-        return 8 if 1 in near else 25 if near else 110 * len(sockets)
+        ends = [point.machine.cpu(step.labels[end]) for end in ("from_cpu", "to_cpu")]
+        cores, sockets = {cpu.core for cpu in ends}, {cpu.node for cpu in ends}
+        dies = {(cpu.node, cpu.core // CORES_A_DIE) for cpu in ends}
+        return 8 if len(cores) == 1 else 25 if len(dies) == 1 else 110 * len(sockets)
     if values.get("sharing", "own-line") != "own-line":
         return 4 * point.threads
-    is_remote = values.get("cpu_node") != values.get("memory_node")
-    return 1.8 if is_remote or point.case in ("interleaved", "cross", "modified") else 1
+    return 1.8 if values.get("cpu_node") != values.get("memory_node") else 1

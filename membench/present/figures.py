@@ -222,9 +222,10 @@ def draw_bars(
 
     places = {value: index for index, value in enumerate(part[x].drop_duplicates().tolist())}
     sets = list(groups(part, series))
-    width = min(0.8 / len(sets), 0.6)
+    abreast = 1 if x in series else len(sets)
+    width = min(0.8 / abreast, 0.6)
     for index, (label, rows) in enumerate(sets):
-        at = rows[x].map(places).to_numpy(float) + (index - (len(sets) - 1) / 2) * width
+        at = rows[x].map(places).to_numpy(float) + (index % abreast - (abreast - 1) / 2) * width
         value, low, high = (rows[column].to_numpy(float) for column in ("value", "low", "high"))
         color = _lighter(styles[label]["color"], _DASHES.index(styles[label]["linestyle"]))
         axes.fill([], [], color=color, label=plain(label) or None)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from membench.lazy import pd
 from membench.present import figures
@@ -33,10 +33,11 @@ def finding_figure(chart: Chart) -> Figure:
             axes.axvspan(low, high, facecolor="#F0E44255", edgecolor="#c9bd25", linewidth=width, zorder=0.8)
     x_label = panels[-1].x_label or chart.x.removesuffix("_bytes").replace("_", " ")
     cells[-1].set_xlabel(x_label, fontsize=9)
-    if chart.series in chart.points:
-        cells[0].legend(
-            loc="lower left", bbox_to_anchor=(0, 1), ncols=4, frameon=False, fontsize=9, borderpad=0
-        )
+    handles, labels = cells[0].get_legend_handles_labels()
+    if len(labels) > 1:
+        labels = [label.removeprefix(f"{chart.series} ") for label in labels]
+        above: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderpad": 0, "ncols": 3}
+        cells[0].legend(handles, labels, frameon=False, fontsize=9, columnspacing=1, **above)
     return figure
 
 
@@ -46,7 +47,12 @@ def _draw(axes: Axes, chart: Chart) -> None:
     axes.grid(color="#e4e4e4", linewidth=0.7)
     axes.set_axisbelow(True)
     series = [chart.series] if chart.series in points else []
-    figures.draw_lines(axes, points, chart.x, series, figures.series_styles(points, series))
+    styles = figures.series_styles(points, series)
+    axes.set_ylabel(figures.plain(points["unit"].iloc[0]), fontsize=9)
+    if chart.x.endswith("_node"):  # nothing lies between two nodes
+        figures.draw_bars(axes, points, chart.x, series, styles, panels=2)
+        return
+    figures.draw_lines(axes, points, chart.x, series, styles)
     for line in axes.lines:
         line.set_markersize(3.5)
     if chart.limit is not None:
@@ -56,7 +62,6 @@ def _draw(axes: Axes, chart: Chart) -> None:
     if not log_y:
         axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     axes.tick_params(labelsize=8.5, labelrotation=0)
-    axes.set_ylabel(figures.plain(points["unit"].iloc[0]), fontsize=9)
 
 
 def _spans(values: pd.Series, factor: float) -> bool:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _MOST_PANELS = 12
 _MOST_BARS = 12  # of one machine in one panel
+_LEAST_SWEEP = 4  # a line through fewer values would claim to know what lies between them
 _LOG_SPAN = 12  # largest value over least
 
 
@@ -29,7 +30,7 @@ def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
     points.attrs = {}
     x = _sweep(points)
     # The longest list of values makes the bars, unless there is a sweep to draw as curves.
-    along = x or max(varying(points, ["host"]), key=lambda column: points[column].nunique(), default="case")
+    along = x or max(_along_an_axis(points), key=lambda column: points[column].nunique(), default="case")
     if points["unit"].nunique() > 1 and points.groupby(along)["unit"].nunique().max() == 1:
         along = "host"  # those bars would differ in unit, so each gets a panel
     by_panel = varying(points, ["host", along])
@@ -56,13 +57,19 @@ def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
     return figure
 
 
+def _along_an_axis(points: pd.DataFrame) -> list[str]:
+    """The readers of `shared-read` are as many as the machine has cores, and only one case has them."""
+    return [column for column in varying(points, ["host"]) if column != "reader"]
+
+
 def _sweep(points: pd.DataFrame) -> str | None:
     """The numeric column with the most values on one machine. CPUs and nodes have numbers, but no order."""
-    numeric = [c for c in varying(points, ["host"]) if points[c].dtype.kind in "iuf"]
+    numeric = [c for c in _along_an_axis(points) if points[c].dtype.kind in "iuf"]
     counts = {
         c: points.groupby("host")[c].nunique().max() for c in numeric if not c.endswith(("_cpu", "_node"))
     }
-    return max((column for column in counts if counts[column] > 2), key=counts.__getitem__, default=None)
+    swept = [column for column, count in counts.items() if count >= _LEAST_SWEEP]
+    return max(swept, key=counts.__getitem__, default=None)
 
 
 def _unlike(rows: pd.DataFrame, along: str) -> list[str]:

@@ -46,6 +46,7 @@ class Block:
     commands: Sequence[str] = ()
     survey_runs: Sequence[str] = ()
     errors: list[str] = field(default_factory=list)
+    parts: list[Block] = field(default_factory=list)  # a finding's tables
 
     def show(self, said: Readout) -> None:
         self.heading, self.table = said.heading, text_columns(said.table)
@@ -82,8 +83,11 @@ def _svg(figure: Figure) -> bytes:
 def finding_block(finding: Finding, results: Results, declared: Mapping[str, Experiment]) -> Block:
     measured = [name for name in finding.experiments if name in results.samples]
     block = Block(commands=commands(results, measured, declared))
-    if len(finding.evidence):
-        block.show(summary_readout(finding.evidence, None))
+    # A table for each experiment has one unit and few columns, so its rows fit a phone.
+    for _, rows in finding.evidence.groupby("experiment", sort=False) if len(finding.evidence) else ():
+        block.parts.append(part := Block())
+        part.show(summary_readout(rows, None))
+        block.sentences = [*block.sentences, *part.sentences]
     if (chart := finding.chart) and chart.points["low"].notna().sum() > 1:
         block.draw(finding.title, lambda: finding_figure(chart))
     return block
@@ -165,7 +169,7 @@ def finding_ratios(finding: Finding, first: Finding | None) -> str:
     if not (first and first.resolved and finding.resolved):
         return ""
     return ", ".join(
-        f"{name} {format_number(figure / first.comparable[name])}x"
+        f"{name} {format_number(figure / first.comparable[name])}"
         for name, figure in finding.comparable.items()
         if first.comparable.get(name)
     )

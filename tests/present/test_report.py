@@ -71,8 +71,8 @@ def test_two_surveys_are_not_said_to_differ_in_the_points_that_they_chose(report
 def test_only_like_figures_of_two_machines_are_divided(report, no_figures):
     small, large = model.latency(largest=256 * MiB), model.latency(host="beta", run="two")
     large["time_ns"] *= 2
-    ratios = re.findall(r"Over A's: ([^<]*)", report(small, large).read_text())
-    named = [re.sub(r" [\d.]+x", "", found) for found in ratios]
+    ratios = re.findall(r"Divided by A's: ([^<]*)", report(small, large).read_text())
+    named = [re.sub(r" [\d.]+", "", found) for found in ratios]
     assert named == ["size, latency", "size, latency", "latency", "latency"]  # L3's size is a range
 
 

@@ -2,9 +2,11 @@
 
 import os
 import shutil
+from base64 import b64encode
 from pathlib import Path
 
 import modelled_machine as model
+import modelled_server
 import pytest
 
 from membench.storage.files import save
@@ -14,6 +16,7 @@ from membench.survey.reporting import machines_page
 MARKUP = '<script>document.title="ran"</script><img src=x onerror=alert(1)> $x^$ {{7*7}}'
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 LAYOUT_FAULTS = Path(__file__).with_name("page_layout.js").read_text()
+LABEL_FAULTS = Path(__file__).with_name("figure_labels.js").read_text()
 A4_INSIDE_MARGINS = 703  # pixels
 OPEN_TABLES = "document.querySelectorAll('details').forEach(details => details.open = true)"
 
@@ -32,6 +35,10 @@ def page_file(tmp_path_factory):
         model.cross_core_write(host="node" * 20),
         model.samples_of("wide", "ns", wide, host="node" * 20, extra_metrics=";".join(counts), **counts),
     ]
+    return written_page(frames, folder)
+
+
+def written_page(frames, folder):
     paths = [str(save(frame, folder / f"{number}.csv")) for number, frame in enumerate(frames)]
     page = machines_page(read_machines(paths))
     assert not page.errors
@@ -102,3 +109,30 @@ def test_a_dark_screen_gets_a_dark_page_but_print_is_light_and_has_every_row(pag
     assert page.evaluate(paper) == "rgb(255, 255, 255)"
     assert all(page.evaluate(rows_shown))
     assert page.evaluate("[...document.querySelectorAll('tbody')].some(body => body.rows.length == 210)")
+
+
+def test_no_label_touches_another_on_8_or_192_cpus(browser, tmp_path):
+    runs = {
+        "bandwidth": {"case": "copy,copy-stream", "rounds": 1},
+        "core-to-core": {"rounds": 1},
+        "numa": {"rounds": 6},
+        "contention": {"case": "add", "rounds": 6},
+        "shared-read": {"size": "512KiB", "rounds": 1},
+    }
+    frames = [
+        modelled_server.samples_of(machine, name, **options)
+        for machine in map(modelled_server.server, (8, 192))
+        for name, options in runs.items()
+    ]
+    page = browser.new_page()
+    page.goto(written_page(frames, tmp_path).as_uri())
+    assert page.locator("#experiments img").count() == 3 * len(runs) - 1  # two matrices have no overlay
+    assert page.evaluate(LABEL_FAULTS) == []
+
+    labels = "".join(f'<text x="{x}" y="20">label</text>' for x in (0, 10, 190))
+    faulty = f'<svg xmlns="http://www.w3.org/2000/svg" width="200" height="30">{labels}</svg>'
+    page.set_content(
+        f'<img alt="test" src="data:image/svg+xml;base64,{b64encode(faulty.encode()).decode()}">'
+    )
+    assert page.evaluate(LABEL_FAULTS) == ["overlap: label and label (test)", "cut off: label (test)"]
+    page.close()

@@ -175,6 +175,11 @@ def test_an_absent_experiment_gives_its_reason():
         ("huge-pages", lambda: [model.latency(warnings="no-huge-pages")], "got no huge pages"),
         ("saturation", lambda: [model.latency(), model.bandwidth(limit=1000)], "still gain at 16"),
         ("saturation", lambda: [model.latency(), model.bandwidth(warnings="smt-siblings")], "smt-siblings"),
+        (
+            "saturation",
+            lambda: [model.latency(), model.bandwidth().query("threads in (1, 16)")],
+            "between 1 and 16",
+        ),
         ("misses", lambda: [model.latency(), model.parallelism(size_bytes=8 * MiB)], "partly in a cache"),
         ("clusters", lambda: [model.core_to_core(cpus=2)], "4 CPUs"),
         ("line-transfer", lambda: [model.core_to_core(warnings="smt-siblings")], "one core"),

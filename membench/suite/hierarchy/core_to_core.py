@@ -195,7 +195,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
             axes.set_xticks([])
         if clusters.groups:
             inside, between = _inside_and_between(matrix, clusters.groups)
-            found = f"{len(clusters.groups)} clusters: {inside} ns within, {between} between"
+            found = f"{len(clusters.groups)} clusters: {inside} ns within,\n{between} between"
             axes.set_title(f"{axes.get_title()}\n{found}".strip(), fontsize=10)
         axes.set(xlabel="to CPU, in the same order", ylabel="from CPU")
     return figure

@@ -72,8 +72,8 @@ def _figure(summary: pd.DataFrame) -> Figure:
             times = curve(rows, "random", "chains")
             ideal = times[1] / times.index[times.index <= 1.5 * in_flight]
             axes.plot(times[1] / ideal, ideal, ":", color=GREY, label="every chain overlapped")
-            text = f"{in_flight:.1f} loads in flight"
-            annotate_at(axes, text, (times.index[int(times.argmin())], times.min()), (0, 16), ha="right")
+            text = f"{'at least ' if is_still_falling(rows) else ''}{in_flight:.1f} loads in flight"
+            annotate_at(axes, text, (1, 1), (-4, -4), xycoords="axes fraction", ha="right", va="top")
 
     title, ylabel = "Independent chains on one core", "ns per load (lower is better)"
     return figures.lines(

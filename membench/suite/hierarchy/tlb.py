@@ -91,7 +91,7 @@ def _reach_and_cost(rows: pd.DataFrame, level: TlbLevel) -> str:
     """Just past the reach only some loads miss, so the cost is quoted at a size that shows all of it."""
     extra = translation_ns(rows)
     past = extra[extra.index >= 2 * level.reach_bytes].head(3)
-    size = (past - level.miss_ns).abs().idxmin()
+    size = int(past.index[int((past - level.miss_ns).abs().argmin())])
     return f"past {format_size(level.reach_bytes)} ({past[size]:.1f} ns at {format_size(size)})"
 
 

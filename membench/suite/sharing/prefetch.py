@@ -158,7 +158,7 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
     least, most = int(good["gap"].min()), int(good["gap"].max())
     finding.mark((least, most))
     span = f"{least} to {most}" if least < most else str(least)
-    arriving = f"{'at least ' if least < most else ''}{good['resident'].min():.0%}"
+    arriving = " to ".join(dict.fromkeys(f"{share:.0%}" for share in good["resident"].agg(["min", "max"])))
     detail = (
         f"At a gap of {span}, {arriving} of the lines prefetched from memory arrive in the cache, "
         f"at up to {estimate(best)} GB/s."

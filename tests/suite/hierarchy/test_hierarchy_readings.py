@@ -88,8 +88,8 @@ def test_tlb_steps_are_found_and_a_cache_step_is_not_one():
     ]
     assert tlb_levels(translations(1e9, 1e9)) == []
     sentence, figure = shown(translations(64, 1536))
-    assert "2.0 ns past 256 KiB and 12.0 ns past 6 MiB" in sentence
-    assert "past 6 MiB" in figure
+    assert "past 256 KiB (2.0 ns at 512 KiB), and again past 6 MiB (12.0 ns at 12 MiB)" in sentence
+    assert "reach 6 MiB" in figure
 
 
 @pytest.mark.parametrize(
@@ -133,7 +133,7 @@ def test_the_latency_figure_marks_measured_beside_reported():
     rows.attrs["membench"] = {"machine": {"cores": 8, "caches": caches}}
     sentence, figure = shown(rows)
     assert "15.0 ns from L3" in sentence and "90.0 ns from memory" in sentence
-    assert all(text in figure for text in ("L1 reported", "L3 reported", "L3: 15 ns", "memory: 90 ns"))
+    assert all(text in figure for text in ("reported size", "L3", "L3: 15 ns", "memory: 90 ns"))
     assert reported_shares(rows, 8) == {1: 32 * KiB, 3: 8 * MiB}
     kinds = [
         {"level": 1, "size_bytes": size * KiB, "count": 4, "cpus": cpus}

@@ -1,5 +1,6 @@
 """The experiments on shared lines, run for real: their work, their checks and their sentences."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -117,6 +118,17 @@ def test_the_sentence_names_the_worst_width_and_where_it_recovers():
         "At worst (width 32 B), writing into one buffer is 10.0x slower than a buffer each; "
         "from width 4 KiB it is at most 25% slower."
     )
+
+
+def test_a_recovery_is_not_claimed_for_other_rows_that_stay_slow():
+    rows = {
+        "case": ["partitioned"] * 4 + ["interleaved"] * 4,
+        "rows": [8, 8, 32, 32] * 2,
+        "width_bytes": [32, 1024] * 4,
+        "value": [100.0] * 4 + [10, 95, 20, 50],
+    }
+    sentence = suite.named("interleave-write").meaning(summary_of("interleave-write", rows))
+    assert re.search(r"25% slower. Elsewhere \(.*rows 32.*\), it is still 2.00x slower", sentence)
 
 
 def test_a_lone_reader_is_compared_with_one_thread_of_the_baseline():

@@ -63,7 +63,7 @@ def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
         )
         axes.set_yticks([], minor=True)
         mark_reported(axes, rows, reported_shares(summary, int(rows["threads"].iloc[0])))
-        axes.legend(fontsize=8, loc="lower left", frameon=False)
+        axes.legend(fontsize=8, loc="lower left", edgecolor="none")
     low, high = cells[0].get_ylim()
     cells[0].set_ylim(low / 2.5, high * 1.5)  # room for the legends and the marks
     # Margins in inches, since solving the layout of this many panels takes seconds.

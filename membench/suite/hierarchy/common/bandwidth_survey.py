@@ -25,6 +25,7 @@ from membench.suite.surveying import FEWEST_ROUNDS, Options, default_site, is_va
 
 MOST_THREAD_COUNTS = 10
 SATURATED = 0.9  # of the best rate
+_WIDEST_STEP = 4  # from one of the survey's thread counts to the next
 _USE_MORE_CORES = "Run it where more cores are allowed, such as on the whole machine or in a larger guest."
 
 
@@ -80,6 +81,9 @@ def _saturation(finding: Finding, results: Results) -> None:
     best, most = points.nlargest(1, "value").iloc[0], points.iloc[-1]
     enough = points[points["value"] >= SATURATED * best["value"]].iloc[0]
     finding.values = {"most_threads": int(most["threads"]), "best_gb_per_s": float(best["value"])}
+    fewer = points["threads"][points["threads"] < enough["threads"]].max()
+    if enough["threads"] > _WIDEST_STEP * fewer:
+        raise Unresolved(f"No count between {fewer} and {enough['threads']} was measured.", USE_SURVEY_POINTS)
     if enough["threads"] == most["threads"]:
         raise Unresolved(
             f"Reads still gain at {most['threads']} threads, the most measured: {estimate(most)} GB/s.",

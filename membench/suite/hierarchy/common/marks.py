@@ -35,12 +35,17 @@ def matrix_panels(
 
 
 def mark_reported(axes: Axes, rows: pd.DataFrame, sizes: Mapping[int, int]) -> None:
-    """Each label stands at the edge that is farther from the curve."""
-    curve = rows.groupby("size_bytes")["value"].max().dropna()
-    middle = (curve.min() * curve.max()) ** 0.5
-    for level, size in sizes.items():
-        if curve.index.min() <= size <= curve.index.max():
-            mark_sizes(axes, {f"L{level} reported": size}, top=curve[curve.index <= size].iloc[-1] < middle)
+    """Short labels along the top edge, which curves and legends leave free. Close sizes share a label."""
+    measured = rows["size_bytes"].dropna()
+    shown = sorted((size, level) for level, size in sizes.items() if measured.min() <= size <= measured.max())
+    names: dict[int, str] = {}
+    for size, level in shown:
+        axes.axvline(size, color=GREY, linestyle=":", linewidth=1, label=None if names else "reported size")
+        place = next((other for other in names if size < 2 * other), size)
+        names[place] = f"{names[place]}, L{level}" if place in names else f"L{level}"
+    for size, name in names.items():
+        top_edge = {"xycoords": ("data", "axes fraction"), "ha": "center", "va": "top"}
+        annotate_at(axes, name, (size, 1), (0, 0), color=GREY, **top_edge)
 
 
 def mark_sizes(axes: Axes, sizes: Mapping[str, int], top: bool = False) -> None:
