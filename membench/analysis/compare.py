@@ -4,27 +4,28 @@ from __future__ import annotations
 
 import math
 import warnings
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import astuple, dataclass
 from typing import Any
 
 from numpy.typing import NDArray
 
 from membench.analysis.differences import differences
 from membench.analysis.points import pair_points, point_keys, point_names, shared_columns
+from membench.analysis.ratios import Estimate, unpaired_ratio
 from membench.analysis.renaming import under_former_names
+from membench.analysis.reported_caches import reported_caches
 from membench.analysis.summary import summary_with_rounds
+from membench.analysis.verdicts import Judge, Reading
 from membench.errors import BadInput
 from membench.lazy import np, pd
 from membench.schema.columns import ORIGIN
-from membench.schema.units import higher_is_better
-from membench.schema.warnings import join_warnings
+from membench.schema.units import KiB, higher_is_better
+from membench.schema.warnings import join_warnings, warning_names
 
 DEFAULT_THRESHOLD = 0.10
 _MOST_FRACTION = 1  # a larger one is surely a percentage, as the command line takes it
-# A stalled round or two stretch an interval until it hides a halving. So a change this far past the
-# threshold also counts, if enough pairs of rounds agree. Chosen with experiments/reruns.py.
-_GROSS_CHANGE = 1.45
-_AGREEING_PAIRS = 0.75
+_LEAST_L2_BYTES = 256 * KiB  # where no sidecar gives the size
 
 Array = NDArray[Any]
 
@@ -35,12 +36,12 @@ class Side:
 
     samples: pd.DataFrame
     summary: pd.DataFrame
-    rounds: list[Array]  # the values of each point's rounds
+    readings: list[Reading]
+    on_shared_host: bool
 
     @classmethod
     def of(cls, samples: pd.DataFrame, name: str) -> Side:
         summary = summary_with_rounds(samples)
-        rounds = [np.array(list(each.counted.values())) for each in summary["by_round"]]
         summary.attrs = {}
         keys = point_keys(summary, [*shared_columns(summary), "unit"])
         if len(set(keys)) < len(keys):
@@ -49,7 +50,15 @@ class Side:
                 f"{name} holds one point from more than one {mixed}: "
                 "compare one at a time, or rank hosts with --outliers"
             )
-        return cls(samples, summary, rounds)
+        sidecar = (samples.attrs.get("sidecars") or [samples.attrs.get("membench", {})])[0]
+        l2_bytes = reported_caches(samples, sidecar).get(2, _LEAST_L2_BYTES)
+        readings = [Reading.of(point, l2_bytes) for point in summary.to_dict("records")]
+        met_sibling = "core-shared" in warning_names(samples["warnings"].unique())
+        return cls(samples, summary, readings, met_sibling or _is_guest(sidecar))
+
+    @property
+    def cpu_models(self) -> set[object]:
+        return set(self.samples["cpu_model"].unique()) if "cpu_model" in self.samples else set()
 
 
 @dataclass(frozen=True)
@@ -99,10 +108,17 @@ def compare_sides(before: Side, after: Side, threshold: float) -> Comparison:
         points |= {name: side["value"], f"{name}_low": side["low"], f"{name}_high": side["high"]}
     is_rate = np.array([higher_is_better(unit) for unit in new["unit"]])
     ratio, low, high = _ratios(old, new, is_rate)
-    lead = np.array([_lead(after.rounds[j], before.rounds[i]) for i, j in pairs])
+    shared_host = before.on_shared_host or after.on_shared_host
+    judge = Judge(threshold, len(pairs), before.cpu_models == after.cpu_models, shared_host)
+    judged = [
+        judge.judge(before.readings[i], after.readings[j], Estimate(*estimate))
+        for (i, j), *estimate in zip(pairs, ratio, low, high, strict=True)
+    ]
     points |= {"unit": new["unit"], "ratio": ratio, "low": low, "high": high}
-    points["verdict"] = _verdicts(ratio, low, high, np.where(is_rate, lead, 1 - lead), threshold)
+    points["verdict"] = [each.verdict for each in judged]
     points["warnings"] = [join_warnings(p) for p in zip(old["warnings"], new["warnings"], strict=True)]
+    points["reason"] = [each.reason for each in judged]
+    points["ratio_per_cycle"] = [each.ratio_per_cycle for each in judged]
     unpaired = (np.delete(n, rows).tolist() for n, rows in zip(names, (old_rows, new_rows), strict=True))
     return Comparison(pd.DataFrame(points), *unpaired)
 
@@ -113,30 +129,14 @@ def check_threshold(threshold: float) -> None:
 
 
 def _ratios(old: pd.DataFrame, new: pd.DataFrame, is_rate: Array) -> list[Array]:
-    """The ratio and its 95% interval: on a log scale, the sides' margins add in quadrature."""
+    """The ratio and the two ends of its 95% interval."""
     before, after = (side[["value", "low", "high"]].to_numpy(float).T for side in (old, new))
-    (top, top_low, top_high), (bottom, bottom_low, bottom_high) = np.where(
-        is_rate, [after, before], [before, after]
-    )
-    with np.errstate(divide="ignore", invalid="ignore"):
-        ratio = top / bottom
-        below = np.hypot(np.log(top / top_low), np.log(bottom_high / bottom))
-        above = np.hypot(np.log(top_high / top), np.log(bottom / bottom_low))
-        ratios = [ratio, ratio * np.exp(-below), ratio * np.exp(above)]
+    top, bottom = np.where(is_rate, [after, before], [before, after])
+    ratios = astuple(unpaired_ratio(Estimate(*top), Estimate(*bottom)))
     return [np.where(np.isfinite(values), values, np.nan) for values in ratios]
 
 
-def _lead(first: Array, second: Array) -> float:
-    """The share of pairs of rounds in which the first is greater. One round is no evidence."""
-    if min(len(first), len(second)) < 2:
-        return math.nan
-    return float(np.searchsorted(np.sort(second), first).mean()) / len(second)
-
-
-def _verdicts(ratio: Array, low: Array, high: Array, wins: Array, threshold: float) -> Array:
-    limit = 1 + threshold
-    gross = limit * _GROSS_CHANGE
-    better = (low > limit) | ((ratio > gross) & (wins >= _AGREEING_PAIRS))
-    worse = (high < 1 / limit) | ((ratio < 1 / gross) & (1 - wins >= _AGREEING_PAIRS))
-    same = (ratio >= 1 / limit) & (ratio <= limit) & (low > 1 / gross) & (high < gross)
-    return np.select([better, worse, same], ["better", "worse", "same"], "inconclusive")
+def _is_guest(sidecar: Any) -> bool:
+    with suppress(KeyError, TypeError):  # people edit sidecars
+        return "hypervisor" in sidecar["machine"]["features"]
+    return False

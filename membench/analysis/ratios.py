@@ -21,6 +21,7 @@ class Rounds:
     taken: int  # with those that gave no value
     elsewhere: Mapping[Hashable, float] = field(default_factory=dict)  # with the CPUs placed otherwise
     crossing_elsewhere_ns: float = math.nan
+    ghz: Mapping[Hashable, float] = field(default_factory=dict)  # the core's clock in the counted rounds
     # Every sample in order: its run, round_id, start_s, seconds, value and metrics, and if it was disturbed.
     timeline: Callable[[], pd.DataFrame] | None = None
 

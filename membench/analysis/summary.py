@@ -43,20 +43,23 @@ def summary_with_rounds(samples: pd.DataFrame) -> pd.DataFrame:
     summary = _summary(samples, measured)
     names = _cells(samples, ["run", "round_id"], measured.first_row_of_round)
     name_of_round = list(zip(*(cells.tolist() for cells in names.values()), strict=True))
-    values = measured.rounds["value"].tolist()
-    crossings = measured.rounds.get("crossing_ns", pd.Series(np.nan, measured.rounds.index)).to_numpy()
+    values, crossings, clocks = (
+        measured.rounds.reindex(columns=["value", "crossing_ns", "measured_ghz"]).to_numpy(float).T
+    )
     elsewhere = (measured.harm < selection.INVALID) & ~measured.pooled
 
-    def named(rounds: Array) -> dict[Any, float]:
-        return {name_of_round[index]: values[index] for index in rounds.tolist()}
+    def named(rounds: Array, cells: Array = values) -> dict[Any, float]:
+        return {name_of_round[index]: float(cells[index]) for index in rounds.tolist()}
 
     by_round = []
     for point, own in enumerate(measured.rounds_by_point()):
         away = own[elsewhere[own]]
         crossing_ns = float(np.median(crossings[away])) if len(away) else np.nan
         counted, every = own[measured.counted[own]], own[measured.pooled[own]]
-        timeline = partial(_timeline, measured, names, point)
-        by_round.append(Rounds(named(counted), named(every), len(own), named(away), crossing_ns, timeline))
+        ghz, timeline = named(counted, clocks), partial(_timeline, measured, names, point)
+        by_round.append(
+            Rounds(named(counted), named(every), len(own), named(away), crossing_ns, ghz, timeline)
+        )
     summary["by_round"] = pd.Series(by_round, dtype=object)
     return summary
 

@@ -18,6 +18,8 @@ from membench.schema.warnings import join_warnings, warning_names
 if TYPE_CHECKING:
     from membench.analysis.compare import Comparison
 
+_CLOCKS_APART = 0.01
+
 
 @dataclass(frozen=True, eq=False)
 class Readout:
@@ -95,7 +97,12 @@ def comparison_readout(rows: pd.DataFrame) -> Readout:
     shown = varying_columns(rows, named) or ["case"]
     fixed = [column for column in named if column not in shown]
     common = point_name(dict(zip(fixed, point_keys(rows, fixed)[0], strict=True)))
-    table = rows[[*shown, "before", "after", "unit", "ratio", "low", "high", "verdict", "warnings"]]
+    shown += ["before", "after", "unit", "ratio", "low", "high"]
+    if ((rows["ratio_per_cycle"] / rows["ratio"] - 1).abs() > _CLOCKS_APART).any():
+        shown.append("ratio_per_cycle")
+    table = rows[[*shown, "verdict", "warnings"]]
+    if rows["reason"].notna().any():
+        table = table.assign(reason=rows["reason"].fillna(""))
     return Readout(common, table, legend(table))
 
 
@@ -106,6 +113,12 @@ def tally(comparison: Comparison, threshold: float) -> str:
     if len(worst := points[points["verdict"] == "worse"].nsmallest(1, "ratio")):
         [name] = point_names(worst, list(points.columns[: points.columns.tolist().index("before")]))
         text += f" The worst ratio is {format_number(worst['ratio'].iloc[0])}, of {name}."
+    if len(reasons := points["reason"].value_counts()):
+        text += f" Inconclusive: {'; '.join(f'{reason} ({count})' for reason, count in reasons.items())}."
+    clock = (points["ratio"] / points["ratio_per_cycle"]).dropna()
+    if ((clock - 1).abs() > _CLOCKS_APART).any():
+        change = " to ".join(dict.fromkeys(f"{end - 1:+.0%}" for end in (clock.min(), clock.max())))
+        text += f" The core's clock changed by {change}, and the verdicts leave out what that explains."
     if comparison.only_before:
         text += f" {len(comparison.only_before)} of the base's points are missing, and were not judged."
     if points["low"].isna().any():

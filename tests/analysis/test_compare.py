@@ -1,7 +1,9 @@
 import io
+import itertools
 import json
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 from sample_frames import joined, make_samples
@@ -54,6 +56,82 @@ def test_the_ratios_interval_adds_both_sides_margins_in_quadrature(unit):
     before = make_samples(1000 * np.exp([-0.3, 0, 0, 0, 0, 0.05]), unit=unit)
     after = make_samples(1000 * np.exp([-0.12, 0, 0, 0, 0, 0.4]), unit=unit)
     assert np.log(compare(before, after)[["low", "high"]].values[0]) == pytest.approx([-0.5, 0.13])
+
+
+def judged(before, after):
+    (row,) = compare(before, after).itertuples()
+    return row.verdict, None if pd.isna(row.reason) else row.reason
+
+
+def at_clock(ghz, cycles=3000, **columns):
+    """Nine rounds of a point that takes a fixed number of cycles, while the clock wavers around `ghz`."""
+    clocks = ghz * np.linspace(0.97, 1.03, 9)
+    samples = make_samples(cycles / clocks, threads=1, **columns)
+    return samples.assign(measured_ghz=clocks[samples["round_id"]])
+
+
+def on_a_guest(samples):
+    samples.attrs["membench"] = {"machine": {"features": ["hypervisor"]}}
+    return samples
+
+
+@pytest.mark.parametrize(
+    ("ghz", "cycles", "verdict"), [(2.4, 3000, "same"), (3.6, 3000, "same"), (3.6, 3750, "worse")]
+)
+def test_a_point_in_the_core_is_judged_per_cycle(ghz, cycles, verdict):
+    (row,) = compare(on_a_guest(at_clock(3)), at_clock(ghz, cycles)).itertuples()
+    assert (row.ratio_per_cycle, row.verdict) == (pytest.approx(3000 / cycles), verdict)
+
+
+def test_a_faster_clock_does_not_make_a_point_in_memory_worse():
+    before, after = (at_clock(ghz).assign(time_ns=1000.0) for ghz in (3, 3.9))
+    assert judged(before, after) == ("same", None)
+
+
+def test_the_clocks_of_two_cpu_models_excuse_nothing():
+    with pytest.warns(UserWarning, match="cpu_model"):
+        assert judged(at_clock(3), at_clock(2, cpu_model="Two")) == ("worse", None)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "expected"),
+    [
+        ({}, {"warnings": "preempted"}, ("inconclusive", "preempted after")),
+        ({"warnings": "preempted"}, {"warnings": "preempted"}, ("inconclusive", "preempted after")),
+        ({}, {"warnings": "core-shared"}, ("inconclusive", "core-shared after")),
+        ({"warnings": "core-shared"}, {}, ("worse", None)),
+        ({"warnings": "core-shared"}, {"warnings": "core-shared"}, ("worse", None)),
+        ({"crossing_ns": 25}, {"crossing_ns": 120}, ("inconclusive", "the CPUs were placed differently")),
+        ({"crossing_ns": 25}, {"crossing_ns": 30}, ("worse", None)),
+    ],
+)
+def test_a_halving_that_the_host_may_explain_is_inconclusive(before, after, expected):
+    assert judged(make_samples(STEADY, **before), make_samples(STEADY * 2, **after)) == expected
+
+
+def test_a_guest_needs_a_greater_change_beyond_its_core_than_a_machine_of_its_own():
+    before, after = (make_samples(STEADY * factor, size_bytes=1 << 30) for factor in (1, 1.25))
+    assert judged(before, after) == ("worse", None)
+    assert judged(on_a_guest(before), after) == ("inconclusive", "within a shared host's drift")
+
+
+def test_false_alarms_are_rare_over_a_whole_comparison_of_many_noisy_points():
+    def run_of(seed):
+        samples = make_samples([0] * 9, 1, 1).drop(columns="size_bytes")
+        samples = samples.merge(pd.Series(range(1, 201), name="size_bytes"), "cross")
+        return samples.assign(time_ns=np.random.default_rng(seed).lognormal(7, 0.1, len(samples)))
+
+    runs = [run_of(seed) for seed in range(4)]
+    for before, after in itertools.pairwise(runs):
+        assert set(compare(before, after)["verdict"]) == {"same", "inconclusive"}
+    assert set(compare(runs[0], runs[1].eval("time_ns = 2 * time_ns"))["verdict"]) == {"worse"}
+
+
+def test_the_command_prints_reasons_and_the_change_of_the_clock(tmp_path):
+    base = save(at_clock(3), tmp_path / "base.csv")
+    result = run(base, save(at_clock(2.7, 6000, warnings="core-shared"), tmp_path / "new.csv"))
+    assert (result.exit_code, "core-shared after" in result.stdout) == (0, True)
+    assert "clock changed by -10%" in " ".join(result.stderr.split())
 
 
 def test_the_threshold_is_the_least_change_that_counts():
