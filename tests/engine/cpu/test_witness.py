@@ -8,7 +8,7 @@ import pytest
 from declaring import experiment
 
 import membench
-from membench.engine.cpu import producer, witness
+from membench.engine.cpu import patience, producer, witness
 from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
 from membench.engine.request import make_request
 from membench.engine.runner import run_request
@@ -91,3 +91,14 @@ def test_cpus_that_a_host_put_on_one_core_are_rested_until_they_part(machine, tw
     samples = run_request(request)
     on_one_core = samples["warnings"].str.contains("smt-siblings").groupby(samples["round_id"]).all()
     assert on_one_core.tolist() == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("max_time", "elapsed", "waits"), [(None, 9, True), (1, 0.05, True), (1, 0.2, False)]
+)
+def test_a_run_that_is_behind_its_time_does_not_wait_for_quiet(monkeypatch, max_time, elapsed, waits):
+    monkeypatch.setattr(patience.time, "monotonic", iter([0, elapsed]).__next__)
+    of_ten_visits = patience.Patience(10, max_time)
+    of_ten_visits.earn()
+    monkeypatch.undo()
+    assert (of_ten_visits.seconds > 0) == waits
