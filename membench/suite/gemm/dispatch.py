@@ -203,5 +203,6 @@ EXPERIMENT = Experiment(
     baseline={"case": "call"},
     figure=figure,
     meaning=meaning,
+    method=2,
 )
 SURVEY = SurveyPart([{"kernels": 200, "rounds": FEWEST_ROUNDS}])

@@ -240,6 +240,7 @@ EXPERIMENT = Experiment(
     figure=gemm_figure,
     meaning=gemm_meaning,
     table=gemm_table,
+    method=2,
 )
 SURVEY = SurveyPart(
     [{"case": "plain,prefetch-ab,peak", "m": "8,32", "k": 4096}],

@@ -174,6 +174,7 @@ EXPERIMENT = Experiment(
     baseline={"distance": 0},
     figure=distance_figure,
     meaning=distance_meaning,
+    method=2,
 )
 SURVEY = SurveyPart(
     [{"m": 32, "k": 2048, "b_layout": "vnni", "cold": "abc", "distance": "0,1,2,3,6"}],

@@ -315,5 +315,6 @@ EXPERIMENT = Experiment(
     table=_table,
     figure=_figure,
     meaning=_meaning,
+    method=2,
 )
 SURVEY = SurveyPart([{"case": "cas"}], _findings, smoke={"case": "cas"})

@@ -200,5 +200,6 @@ EXPERIMENT = Experiment(
     figure=_figure,
     meaning=_meaning,
     table=_table,
+    method=2,
 )
 SURVEY = SurveyPart(_survey_runs, _findings, leads=True, second_try=_second_try)

@@ -140,5 +140,6 @@ EXPERIMENT = Experiment(
     effort=Effort(rounds=6, round_seconds=0.008),
     figure=_figure,
     meaning=_meaning,
+    method=2,
 )
 SURVEY = SurveyPart(_survey_runs)

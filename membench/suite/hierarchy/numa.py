@@ -167,5 +167,6 @@ EXPERIMENT = Experiment(
     effort=Effort(rounds=6),
     figure=_figure,
     meaning=_meaning,
+    method=2,
 )
 SURVEY = SurveyPart(_survey_runs, _findings)

@@ -139,5 +139,6 @@ EXPERIMENT = Experiment(
     baseline={"chains": 1},
     figure=_figure,
     meaning=_meaning,
+    method=2,
 )
 SURVEY = SurveyPart(_survey_runs, _findings)

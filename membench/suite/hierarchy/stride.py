@@ -133,5 +133,6 @@ EXPERIMENT = Experiment(
     baseline={"case": "shuffled"},
     figure=_figure,
     meaning=_meaning,
+    method=2,
 )
 SURVEY = SurveyPart([{"case": "forward,shuffled,same-line", "stride": "32..4KiB"}])

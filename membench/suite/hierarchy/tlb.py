@@ -192,5 +192,6 @@ EXPERIMENT = Experiment(
     baseline={"case": "packed"},
     figure=_figure,
     meaning=_meaning,
+    method=2,
 )
 SURVEY = SurveyPart(_survey_runs, _findings, smoke={"pages": "base"})

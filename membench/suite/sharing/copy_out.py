@@ -101,6 +101,7 @@ EXPERIMENT = Experiment(
     baseline={"case": "partitioned"},
     figure=figure,
     meaning=lambda summary: recovery(summary, "cols"),
+    method=2,
 )
 SURVEY = SurveyPart(
     [{"order": "rows,32x32", "cols": "32,128,512", "store": "plain"}], smoke={"store": "plain"}

@@ -78,5 +78,6 @@ EXPERIMENT = Experiment(
     baseline={"case": "local"},
     figure=lambda summary: by_size(summary, "Reading lines, by who holds them"),
     meaning=meaning,
+    method=2,
 )
 SURVEY = SurveyPart([{}])

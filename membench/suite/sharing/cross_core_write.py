@@ -89,5 +89,6 @@ EXPERIMENT = Experiment(
     baseline={"case": "local"},
     figure=lambda summary: by_size(summary, "Writing lines that another core holds", panels="store"),
     meaning=meaning,
+    method=2,
 )
 SURVEY = SurveyPart([{}], _findings)

@@ -78,5 +78,6 @@ EXPERIMENT = Experiment(
     baseline={"state": "absent"},
     figure=figure,
     meaning=meaning,
+    method=2,
 )
 SURVEY = SurveyPart([{}])

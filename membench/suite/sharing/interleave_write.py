@@ -229,5 +229,6 @@ EXPERIMENT = Experiment(
     baseline={"case": "partitioned"},
     figure=figure,
     meaning=lambda summary: recovery(summary, "width_bytes"),
+    method=2,
 )
 SURVEY = SurveyPart(_survey_runs, _findings)

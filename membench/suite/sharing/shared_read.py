@@ -113,5 +113,6 @@ EXPERIMENT = Experiment(
     figure=figure,
     meaning=meaning,
     table=table,
+    method=2,
 )
 SURVEY = SurveyPart(lambda machine: [{"size": default_site(machine).l2 // 2, "visit": "1,2,3"}])

@@ -113,6 +113,7 @@ def kernel_experiment(
         goal=pairs_goal(precision) if kernel.is_paired else best_value_goal(precision),
         record=preparation.record,
         has_regressed=None if threshold is None else lambda summary: "worse" in set(summary["verdict"]),
+        method=2,
     )
     require_free_names(experiment)
     states = {axis.column: axis.parse(axis.default) for axis in signature.state_axes()}
