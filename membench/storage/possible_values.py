@@ -11,7 +11,7 @@ from membench.schema.columns import declared_names, metric_columns
 
 _COUNTS = (
     *("schema", "method", "round_id", "sample_id", "thread", "threads", "size_bytes"),
-    *("page_bytes", "lines_touched", "pages_touched"),
+    *("page_bytes", "lines_touched", "pages_touched", "code_shift"),
     *("cpu", "from_cpu", "to_cpu", "cpu_node", "memory_node"),
 )
 # The greatest value of each column that cannot be negative. Those of measurements leave room for a
@@ -20,6 +20,8 @@ _COUNTS = (
 _MOST = {
     **dict.fromkeys((*_COUNTS, "time_ns", "bytes", "ops", "faults_per_page", "memory_bound"), math.inf),
     **dict.fromkeys(("resident", "huge_share", "fairness"), 1),
+    **dict.fromkeys(("verdict_threshold", "share_of_roof", "flops_per_byte"), math.inf),
+    **dict.fromkeys(("bandwidth_roof", "compute_roof"), math.inf),
     "measured_ghz": 10,
     "core_width": 20,
     "crossing_ns": 1e10,
@@ -29,6 +31,7 @@ _MOST = {
     "cycles_per_load": 1e9,
     "calls_per_s": 1e13,
 }
+_LEAST = {"cpu": -1}  # a GPU's rows have that
 LOST_DOT = (
     "a spreadsheet probably took its decimal point for a thousands mark; "
     "use the original file, or import it with English number formats"
@@ -45,7 +48,10 @@ def require_possible(samples: pd.DataFrame, name: str) -> None:
         values = pd.to_numeric(samples[column], errors="coerce").to_numpy(float, na_value=np.nan)
         faults = {"not a plain number": samples[column].notna().to_numpy() & np.isnan(values)}
         if column in most:
-            faults |= {"negative": values < 0, f"above {most[column]:g}": values > most[column]}
+            faults |= {
+                "negative": values < _LEAST.get(column, 0),
+                f"above {most[column]:g}": values > most[column],
+            }
         if column in _COUNTS:
             faults["not a whole number"] = np.floor(values) < values
         for fault, is_bad in faults.items():

@@ -210,6 +210,7 @@ REFUSED_FORMS = {
     "measured_ghz is 3249.*thousands mark": lambda: as_csv(SAMPLES.assign(measured_ghz=3249)),
     "core_width is 5125.*thousands mark": lambda: as_csv(SAMPLES.assign(core_width=5125)),
     "huge_share is 1.5.*edited": lambda: as_csv(SAMPLES.assign(huge_share=1.5)),
+    "verdict_threshold is '2%'": lambda: as_csv(SAMPLES.assign(verdict_threshold="2%")),
     "cycles is -1, which is negative": lambda: as_csv(SAMPLES.assign(cycles=-1)),
     "threads is 1.5, which is not a whole": lambda: as_csv(SAMPLES.assign(threads=1.5)),
     "own is '01. Feb'": lambda: as_csv(SAMPLES.assign(own="01. Feb", extra_metrics="own")),
@@ -250,6 +251,11 @@ def test_other_encodings_and_huge_files_are_refused(tmp_path):
 def test_an_emulators_slow_clock_and_narrow_core_load(tmp_path):
     path = save(SAMPLES.assign(measured_ghz=0.012, core_width=0.03), tmp_path / "run.csv")
     assert set(load(path)["measured_ghz"]) == {0.012}
+
+
+def test_a_gpus_samples_load_although_they_ran_on_no_cpu(tmp_path):
+    samples = make_samples([100], threads=1, experiment="gpu-latency", cpu=-1, sm_mhz=1980)
+    assert set(load(save(samples, tmp_path / "run.csv"))["cpu"]) == {-1}
 
 
 def test_an_own_axis_may_have_the_name_of_a_built_in_metric(tmp_path):
