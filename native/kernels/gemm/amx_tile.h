@@ -8,6 +8,7 @@
 #define TILE_ROWS 32
 #define TILE_COLUMNS 32
 #define ROW_GRAIN 16
+#define LEAST_BUSY_ROWS ROW_GRAIN
 #define STEP_WORDS (CHUNK_WORDS / 2)
 #define READS_A_IN_PLACE 1
 

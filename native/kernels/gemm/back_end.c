@@ -6,7 +6,7 @@
 
 TYPED_KERNEL(gemm, GEMM_TYPE) {
     static const back_end this = {
-        ELEMENT_BYTES, PARTS, TILE_ROWS, TILE_COLUMNS, ROW_GRAIN, STEP_WORDS, READS_A_IN_PLACE,
+        ELEMENT_BYTES, PARTS, TILE_ROWS, TILE_COLUMNS, ROW_GRAIN, LEAST_BUSY_ROWS, STEP_WORDS, READS_A_IN_PLACE,
         multiply_tile, stage_a, stage_b, store_checked,
     };
     tiles_begin();

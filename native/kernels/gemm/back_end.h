@@ -27,7 +27,7 @@ typedef struct {
 
 typedef struct {
     int64_t element_bytes, parts;
-    int64_t tile_rows, tile_columns, row_grain, step_words, reads_a_in_place;
+    int64_t tile_rows, tile_columns, row_grain, least_busy_rows, step_words, reads_a_in_place;
     void (*multiply_tile)(const tile_job *job, prefetch_queue *queue, int64_t rows);
     void (*stage_a)(panel from, int64_t first_row, int64_t rows, int64_t depth, char *staged);
     void (*stage_b)(panel from, int64_t depth, char *staged);

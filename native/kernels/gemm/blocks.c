@@ -89,15 +89,22 @@ static int lies_well(const block *at, const panel *a) {
     return a->order == BY_STRIP && fills_chunks(at, a) && a->stride % 2048 != 0;
 }
 
+/* The rows of the next tile down. It leaves some to the last tile if that would be too low otherwise. */
+static int64_t next_rows(const back_end *with, int64_t rows_left) {
+    if (rows_left <= with->tile_rows) return rows_left;
+    const int too_low = rows_left - with->tile_rows + with->row_grain <= with->least_busy_rows;
+    return with->tile_rows - (too_low ? with->row_grain : 0);
+}
+
 /* A sub-block's rows are staged when its leftmost tiles first need them. */
-static void choose_a(sweep *now, int64_t first_row, int64_t row, int64_t rows, int leftmost) {
+static void choose_a(sweep *now, int64_t tiles_above, int64_t row, int64_t rows, int leftmost) {
     const back_end *with = now->at->with;
     tile_job *job = &now->job;
     if (with->reads_a_in_place && row + rows <= now->a.strips && lies_well(now->at, &now->a)) {
         job->a = now->a.first + row * now->a.stride, job->a_row = now->a.stride, job->a_chunk = CHUNK_BYTES;
         return;
     }
-    char *staged = now->at->staged_a + (row - first_row) * with->parts * job->depth * WORD_BYTES;
+    char *staged = now->at->staged_a + tiles_above * with->tile_rows * with->parts * job->depth * WORD_BYTES;
     if (leftmost) with->stage_a(now->a, row, rows, job->depth, staged);
     job->a = staged, job->a_row = CHUNK_BYTES, job->a_chunk = with->parts * with->tile_rows * CHUNK_BYTES;
 }
@@ -123,10 +130,10 @@ static void multiply_sub_block(sweep *now, int64_t first_row, int64_t row_end, i
     const int64_t c_layout = at->product->c_layout, c_stride = at->product->c_stride * WORD_BYTES;
     const int64_t width = with->tile_columns;
     tile_job *job = &now->job;
-    for (int64_t row = first_row; row < row_end; row += with->tile_rows) {
-        const int64_t rows = least(with->tile_rows, row_end - row),
-                      height = rows + (-rows & (with->row_grain - 1));
-        choose_a(now, first_row, row, height, first_column == 0);
+    for (int64_t row = first_row, rows, tiles_above = 0; row < row_end; row += rows, tiles_above++) {
+        rows = next_rows(with, row_end - row);
+        const int64_t height = rows + (-rows & (with->row_grain - 1));
+        choose_a(now, tiles_above, row, height, first_column == 0);
         for (int64_t column = first_column; column < column_end; column += width) {
             const int64_t columns = least(width, column_end - column);
             const int into_c = now->last && c_layout == ROW_MAJOR && rows == height && columns == width;
@@ -173,11 +180,11 @@ static void multiply_block(const block *at) {
         if (ahead) queue_panels(&now.queue, at, k + ahead);
         if (product->prefetch & PREFETCH_C && k == c_prefetch_k) queue_add(&now.queue, c_region(at));
 
-        for (int64_t row = 0; row < at->rows; row += sub_m) {
+        for (int64_t row = 0, rows; row < at->rows; row += rows) {
             if (*at->cancel) return;
+            rows = product->sub_m ? least(sub_m, at->rows - row) : next_rows(at->with, at->rows - row);
             for (int64_t column = 0; column < at->columns; column += product->sub_n)
-                multiply_sub_block(&now, row, least(row + sub_m, at->rows), column,
-                                   least(column + product->sub_n, at->columns));
+                multiply_sub_block(&now, row, row + rows, column, least(column + product->sub_n, at->columns));
         }
     }
 }

@@ -89,6 +89,19 @@ static __attribute__((noinline, unused)) void transpose(words square[LANES]) {
     }
 }
 
+/* Clears the other half of each word. AVX2 reads the mask anew each time: kept in one of its sixteen registers,
+ * it would push a sum out to memory. */
+MB_INLINE words keep_half(words value, int high) {
+#if LANES == 8
+#define EIGHT(word) {word, word, word, word, word, word, word, word}
+    static const words masks[] = {EIGHT(0xffff), EIGHT(0xffff0000)};
+    __asm__("vpand %1, %0, %0" : "+x"(value) : "m"(masks[high]));
+    return value;
+#else
+    return value & (high ? 0xffff0000 : 0xffff);
+#endif
+}
+
 #if defined(GEMM_FP32) || defined(MB_ISA_AMX) || defined(MB_ISA_NEON_BF16) || \
     (defined(MB_ISA_AVX512_BF16) && defined(GEMM_BF16))
 #define PARTS 1
@@ -96,7 +109,7 @@ MB_INLINE words unpack(words value, int part) { return (void)part, value; }
 
 #elif defined(GEMM_BF16)
 #define PARTS 2
-MB_INLINE words unpack(words value, int part) { return part ? value & 0xffff0000 : value << 16; }
+MB_INLINE words unpack(words value, int part) { return part ? keep_half(value, 1) : value << 16; }
 
 #elif defined(GEMM_FP16)
 #define PARTS 2
@@ -106,7 +119,7 @@ MB_INLINE words unpack(words value, int part) {
     __asm__("vpmovdw %0, %t0; vcvtph2ps %t0, %0" : "+v"(halves));
     return halves;
 #elif LANES == 8
-    if (!part) halves &= 0xffff;
+    if (!part) halves = keep_half(halves, 0);
     __asm__("vpackusdw %0, %0, %0; vpermq $8, %0, %0; vcvtph2ps %x0, %0" : "+x"(halves));
     return halves;
 #elif defined(LANES_NEON)
@@ -132,8 +145,6 @@ MB_INLINE words unpack(words value, int part) { return (words)((signed_words)(va
 #ifndef X86_ACCUMULATE
 #define X86_ACCUMULATE(instruction, total, a, b) \
     __asm__ volatile(#instruction " %2, %1, %0" : "+v"(total) : "v"(a), "v"(b))
-#define X86_ACCUMULATE_FROM(instruction, total, a, b) \
-    __asm__ volatile(#instruction " %2%{1to16%}, %1, %0" : "+v"(total) : "v"(b), "m"(*(a)))
 #endif
 
 /* `a` is one unpacked word of A, for all lanes. On Arm it is named as an element of a register, which
@@ -166,18 +177,5 @@ MB_INLINE sums multiply_add(sums total, sum a, sums b) {
     return total + a * b;
 #endif
 }
-
-/* The same with the broadcast inside the multiply: one instruction fewer, one load more.
- * Zen 5 does two bf16 dot products a cycle, and has no load to spare for them. */
-#if LANES == 16 && !defined(GEMM_INT8) && !defined(MB_ISA_AVX512_BF16)
-#define FOLDS_BROADCAST 1
-MB_INLINE sums multiply_add_from(sums total, const sum *a, sums b) {
-    X86_ACCUMULATE_FROM(vfmadd231ps, total, a, b);
-    return total;
-}
-#else
-#define FOLDS_BROADCAST 0
-#define multiply_add_from(total, a, b) multiply_add(total, *(a), b)
-#endif
 
 #endif

@@ -1,9 +1,9 @@
 /* What every microkernel does: fill or load a tile of sums, multiply-add through one K-block while it
  * prefetches, and store the tile.
  *
- * A back end defines TILE_ROWS, TILE_COLUMNS, ROW_GRAIN (a tile's rows are rounded up to this), STEP_WORDS
- * (the depth between turns of the prefetch queue), READS_A_IN_PLACE, and the functions tiles_begin,
- * tiles_end, multiply_tile and multiply_in_registers. */
+ * A back end defines TILE_ROWS, TILE_COLUMNS, ROW_GRAIN (a tile's rows are rounded up to this), LEAST_BUSY_ROWS
+ * (a lower tile leaves the multipliers waiting), STEP_WORDS (the depth between turns of the prefetch queue),
+ * READS_A_IN_PLACE, and the functions tiles_begin, tiles_end, multiply_tile and multiply_in_registers. */
 #ifndef MB_GEMM_TILE_H
 #define MB_GEMM_TILE_H
 

@@ -11,13 +11,18 @@
 #define TILE_ROWS 4
 #endif
 
-/* A bf16 dot product uses up its operands twice as fast as a widened multiply. Its loop is unrolled, has no
- * time to copy A, and gains from asking L1 for the next tile's sums. */
+/* A bf16 dot product uses up its operands twice as fast as a widened multiply. Its loop has no time to copy A,
+ * and gains from asking L1 for the next tile's sums. */
 #if defined(MB_ISA_AVX512_BF16) && defined(GEMM_BF16)
 #define DOT_PRODUCT 1
-#define WORD_LOOP UNROLLED
 #else
 #define DOT_PRODUCT 0
+#endif
+
+/* Where a word takes only a dozen cycles, a loop over words costs a share that can be seen. */
+#if DOT_PRODUCT || LANES == 8
+#define WORD_LOOP UNROLLED
+#else
 #define WORD_LOOP _Pragma("GCC unroll 1")
 #endif
 
@@ -35,6 +40,8 @@
 #define STEP_WORDS 4
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define ROW_GRAIN (TILE_ROWS == 12 ? 4 : 2)
+/* Two multipliers need eight sums to stay busy at a latency of four, and twelve at the dot product's six. */
+#define LEAST_BUSY_ROWS (DOT_PRODUCT ? 8 : TILE_ROWS == 6 && TILE_VECTORS == 2 ? 4 : ROW_GRAIN)
 #define READS_A_IN_PLACE DOT_PRODUCT
 
 MB_INLINE void tiles_begin(void) {}
@@ -80,11 +87,9 @@ MB_INLINE void multiply_word(sums tile[][TILE_VECTORS], int top, int end, const 
         sums b_row[TILE_VECTORS];
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) b_row[v] = (sums)unpack(load_words(b_vector(at, v)), part);
         UNROLLED for (int row = top; row < end; row++) {
-            const sum *a = (const sum *)(a_row(at, row) + part * STAGED_PART_BYTES) + word, a_word = *a;
-            /* Alternating the two forms keeps both the decoder and the load ports below their limits. */
-            UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
-                tile[row][v] = FOLDS_BROADCAST && row % 2 ? multiply_add_from(tile[row][v], a, b_row[v])
-                                                          : multiply_add(tile[row][v], a_word, b_row[v]);
+            /* One broadcast serves the row. Folded into each multiply, it would double the loads. */
+            const sum a = ((const sum *)(a_row(at, row) + part * STAGED_PART_BYTES))[word];
+            UNROLLED for (int v = 0; v < TILE_VECTORS; v++) tile[row][v] = multiply_add(tile[row][v], a, b_row[v]);
         }
         /* B is loaded again for the next part: there is no register to keep it in. */
         MB_COMPILER_BARRIER();
