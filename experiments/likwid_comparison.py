@@ -35,7 +35,7 @@ FAMILIES = {"read": "load", "write": "store", "copy": "copy", "triad": "stream"}
 SHARE_LOADED = {"read": 1, "write": 0, "copy": 1 / 2, "triad": 2 / 3}  # of the bytes counted
 PAST_L2 = ("L3", "memory")  # where either tool may use non-temporal stores
 RUN_SECONDS = 0.2
-FINALISTS = 2
+DECIDING_REPEATS = 2
 LEAST_MEAN, LEAST_CELL = 1.10, 0.97
 MACHINE = read_machine()
 CELL = ["threads", "size_bytes", "level", "operation"]
@@ -164,19 +164,31 @@ def screen(log: Log) -> None:
             log.measure("screen", cell, 0, "likwid", kernel, partial(run_likwid, log))
 
 
-def finalists(log: Log, cell: Cell, tool: str) -> list[str]:
-    """The screening's two best kernels; only the first, once it has twice beaten the second by a fifth."""
+def finalists(log: Log, cell: Cell, tool: str, repeat: int) -> list[str]:
+    """Two kernels in the first repeats, and then the one of them with the higher median."""
     runs = log.of(cell, tool)
-    first, *others = runs[runs.stage == "screen"].nlargest(FINALISTS, "gb_per_s").kernel
-    rates = runs.groupby("kernel").gb_per_s
-    lowest, highest, count = rates.min(), rates.max(), rates.size()
-    return [first, *(other for other in others if count[other] < 2 or lowest[first] < 1.2 * highest[other])]
+    ranked = list(runs[runs.stage == "screen"].sort_values("gb_per_s", ascending=False).kernel)
+    if tool == "likwid":
+        # One noisy screening run must not drop the kernel that is most likely the best.
+        ranked.insert(0, min(ranked, key=partial(unlikeliness, cell)))
+    both = list(dict.fromkeys(ranked))[:2]
+    if repeat < DECIDING_REPEATS:
+        return both
+    deciding = runs[runs.kernel.isin(both) & (runs.repeat < DECIDING_REPEATS)]
+    return [deciding.groupby("kernel").gb_per_s.median().idxmax()]
+
+
+def unlikeliness(cell: Cell, kernel: str) -> tuple[bool, bool, bool]:
+    """Least for the widest vectors, with non-temporal stores in memory and ordinary ones elsewhere."""
+    return ("_mem" in kernel) != (cell.level == "memory"), "avx512" not in kernel, "avx" not in kernel
 
 
 def race(log: Log, repeat: int) -> None:
     for cell in cells():
-        theirs = [("likwid", kernel, partial(run_likwid, log)) for kernel in finalists(log, cell, "likwid")]
-        ours = [("membench", case, run_membench) for case in finalists(log, cell, "membench")]
+        theirs = [
+            ("likwid", kernel, partial(run_likwid, log)) for kernel in finalists(log, cell, "likwid", repeat)
+        ]
+        ours = [("membench", case, run_membench) for case in finalists(log, cell, "membench", repeat)]
         turns = [theirs[0], *ours, *theirs[1:]]
         for tool, kernel, run in reversed(turns) if repeat % 2 else turns:
             log.measure("race", cell, repeat, tool, kernel, run)
@@ -185,9 +197,9 @@ def race(log: Log, repeat: int) -> None:
 
 
 def best_runs(rows: pd.DataFrame, tool: str) -> pd.DataFrame:
-    """Of each cell, the repeats of the kernel whose median is highest."""
+    """Of each cell, the repeats of the kernel that stayed in the race."""
     runs = rows[(rows.stage == "race") & (rows.tool == tool)]
-    best = runs.groupby([*CELL, "kernel"]).gb_per_s.median().groupby(CELL).idxmax()
+    best = runs.groupby([*CELL, "kernel"]).size().groupby(CELL).idxmax()
     return runs.set_index([*CELL, "kernel"]).loc[list(best)].reset_index().set_index([*CELL, "repeat"])
 
 
@@ -246,7 +258,7 @@ def report(rows: pd.DataFrame, ports: list[int] | None) -> bool:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("log", type=Path)
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=7, help=f"more than {DECIDING_REPEATS}")
     parser.add_argument("--stop-after", type=float, default=np.inf, metavar="SECONDS")
     parser.add_argument(
         "--ports",
@@ -256,6 +268,8 @@ def main() -> int:
         help="bytes a cycle that this core can load from L1, store to L1, and move from L2",
     )
     options = parser.parse_args()
+    if options.repeats <= DECIDING_REPEATS:
+        parser.error(f"the first {DECIDING_REPEATS} repeats choose the kernels, so --repeats must be more")
     log = Log(options.log, options.stop_after)
     try:
         screen(log)
