@@ -36,9 +36,9 @@ CASES = {
 }
 _SETTLING_BYTES, _LEAST_SETTLING_PASSES = 128 * MiB, 6
 _ON_REQUEST = ("scale-stream", "add-stream")  # the same traffic as copy-stream and triad-stream
-_BYTES_PER_CALL = (
-    1 * MiB
-)  # small arrays are passed over many times in one call, so that the call costs nothing
+_BY_DEFAULT_IN_MEMORY = ("scale", "add")  # STREAM reports them, but their curves are those of copy and triad
+# Small arrays are passed over many times in one call, so that the call costs nothing.
+_BYTES_PER_CALL = 1 * MiB
 
 
 def _thread_counts(machine: Machine) -> list[int]:
@@ -55,7 +55,8 @@ def _sizes(site: Site) -> list[int]:
     """
     last, dense_end = site.beyond_caches, 1 << (4 * site.l2 - 1).bit_length()
     sizes = geometric_range(16 * KiB, dense_end) if site.threads == 1 else []
-    first = sizes[-1] if sizes else 8 * KiB
+    within_l1 = 32 * KiB if site.l1 > 32 * KiB else 8 * KiB
+    first = sizes[-1] if sizes else within_l1
     sizes += geometric_range(first, max(first, last), 0.5)
     return [size for size in sizes if 3 * size <= last and size not in (site.l1, site.l2)] + [last]
 
@@ -84,6 +85,8 @@ def string_variants(point: Point, site: Site, case: str, size: int) -> list[str]
 def _shapes(site: Site, case: str, size: int) -> tuple[list[str], list[str]]:
     """Those for 256 bits on a CPU with wider vectors, and those for the full width, always with `plain`."""
     if size < site.l1:
+        if case.endswith("-stream"):
+            return [], ["plain"]  # the stores go to memory, and no loop is in their way
         extras = {"write": ["ahead"], "triad": ["ahead", "unfused"]}
         return ["long"], ["plain", "long", *extras.get(case, [])]
     if size < site.l2:
@@ -164,6 +167,9 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
 
 def _plan(point: Point) -> list[Plan]:
     if point.case in _ON_REQUEST and "case" not in point.given:
+        return []
+    is_default_sweep = not point.smoke and not point.given & {"case", "size"}
+    if is_default_sweep and point.case in _BY_DEFAULT_IN_MEMORY and point.size < point.beyond_caches:
         return []
     return streaming_plans(point, point.case, point.size, point)
 

@@ -77,12 +77,10 @@ MB_INLINE uint64_t passes(operation op, bool stream, shape form, const mb_args *
 
 #define KERNEL(name, op, stream, form) \
     MB_ISA_KERNEL(bandwidth_##name##_##form) { return passes(op, stream, SHAPE_##form, args); }
-#define SHAPES(name, op, stream) \
-    KERNEL(name, op, stream, plain) KERNEL(name, op, stream, long) KERNEL(name, op, stream, x4)
+#define SHAPES(name, op, stream) KERNEL(name, op, stream, plain) KERNEL(name, op, stream, x4)
 #define CACHED(name, op) \
-    SHAPES(name, op, false) \
-    KERNEL(name, op, false, ahead) KERNEL(name, op, false, x4_l1) KERNEL(name, op, false, x4_l2) \
-    KERNEL(name, op, false, x8_l1)
+    SHAPES(name, op, false) KERNEL(name, op, false, long) KERNEL(name, op, false, ahead) \
+    KERNEL(name, op, false, x4_l1) KERNEL(name, op, false, x4_l2) KERNEL(name, op, false, x8_l1)
 #define WITH_SOURCES(name, op) \
     CACHED(name, op) KERNEL(name, op, false, far) SHAPES(name##_stream, op, true) \
     KERNEL(name##_stream, op, true, far) KERNEL(name##_stream, op, true, x4_far) KERNEL(name##_stream, op, true, x4_l2)

@@ -73,6 +73,20 @@ def test_every_bandwidth_case_passes_its_check_at_odd_sizes(isa):
     assert len(membench.summarize(samples)) == 2 * len(cases)
 
 
+def test_scale_and_add_are_swept_only_on_request(larger_machine):
+    def sizes_by_case(**options):
+        sizes = {}
+        for planned in request("bandwidth", larger_machine(1), **options).points:
+            sizes.setdefault(planned.point.case, []).append(planned.point.size)
+        return sizes
+
+    default = sizes_by_case()
+    assert len(default["copy"]) > 5
+    assert default["scale"] == default["add"] == [max(default["copy"])]
+    assert sizes_by_case(case="scale")["scale"] == default["copy"]
+    assert sizes_by_case(size="16KiB")["add"] == [16384]
+
+
 def test_narrower_vectors_enter_the_trial_only_if_no_isa_was_named(larger_machine):
     machine = larger_machine(1, features=frozenset({"sse2", "avx2", "fma", "avx512f"}))
     for options, narrower in (({}, True), ({"isa": "avx512"}, False)):
