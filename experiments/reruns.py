@@ -22,6 +22,7 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import itemgetter
 from pathlib import Path
 
 import numpy as np
@@ -141,9 +142,10 @@ def judge_sharing(runs: list[Path]) -> None:
 
 def judge_core(runs: list[Path]) -> None:
     points = summaries(runs)
-    values = pd.concat([each["value"] for each in points], axis=1)
-    flagged = pd.concat([is_flagged(each) for each in points], axis=1)
-    clocks = pd.concat([each["measured_ghz"] for each in points], axis=1)
+    values, clocks, flagged = (
+        pd.concat(map(column_of, points), axis=1, ignore_index=True)
+        for column_of in (itemgetter("value"), itemgetter("measured_ghz"), is_flagged)
+    )
     per_cycle = values * clocks.pow(np.where(points[0]["unit"].map(higher_is_better), -1, 1), axis=0)
     table = {
         "median": values.median(axis=1),
@@ -153,6 +155,7 @@ def judge_core(runs: list[Path]) -> None:
         "in cycles %": spread(per_cycle.mask(flagged)),
     }
     print(pd.DataFrame(table).to_string())
+    print(f"The clock's spread is {spread(clocks).median():.1f}%.")
 
     checks = []
     for number, run in enumerate(points[:-LATER_RUNS]):
@@ -215,14 +218,15 @@ def judge_verdicts(runs: list[Path]) -> None:
         after = [Side.of(slowed(each, factor), "a run") for each in samples]
         pairs = itertools.combinations(range(len(runs)), 2)
         compared = [compare_sides(before[i], after[j], DEFAULT_THRESHOLD).points for i, j in pairs]
+        if "L1" in name:
+            compared = [each[is_in_core(each)] for each in compared]
         points = pd.concat(compared, ignore_index=True)
+        failed = sum((each["verdict"] == "worse").any() for each in compared)
+        print(f"{name}: {failed} of {len(compared)} pairs exit 4, of {len(compared[0])} points each.")
         if factor == 1:
-            failed = sum((each["verdict"] == "worse").any() for each in compared)
-            print(f"{failed} of {len(compared)} unchanged pairs exit 4, of {len(compared[0])} points each.")
             reasons = 100 * points["reason"].value_counts() / len(points)
-        elif factor < 2:
-            points = points[is_in_core(points)]
-        shares[name] = 100 * points["verdict"].value_counts(normalize=True)
+        for which, part in ((name, points), (f"{name}, unflagged", points[~is_flagged(points)])):
+            shares[which] = 100 * part["verdict"].value_counts(normalize=True)
     verdicts = pd.DataFrame(shares).reindex(["better", "worse", "same", "inconclusive"]).fillna(0)
     print(f"Verdicts, %\n{verdicts.T.to_string()}")
     print(f"Reasons when unchanged, % of all points\n{reasons.to_string(header=False)}")
