@@ -27,7 +27,7 @@ GRAIN = 3 * 4096  # whole pages for each of the triad's arrays
 TUNING = {
     "L1": {"FUSED": "0,1"},
     "L2": {"AHEAD": "0,512,2048"},
-    "memory": {"STREAM": "0,1", "WAYS": "4,8", "AHEAD": "512"},
+    "memory": {"STREAM": "0,1", "WAYS": "1,2,4", "AHEAD": "512"},
 }
 
 

@@ -1,9 +1,6 @@
 """A whole experiment of one's own. Run: membench experiments/own-kernel/hand_over.py"""
 
-from membench.engine.axes import size_axis
-from membench.engine.cpu.kernels import read, write
-from membench.engine.experiment import Experiment, Threads
-from membench.engine.steps import Phase, Plan
+from membench.declare import Experiment, Phase, Plan, Threads, read, size_axis, write
 
 
 def plan(point):
