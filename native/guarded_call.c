@@ -65,14 +65,16 @@ static void *call(void *args) {
     return NULL;
 }
 
+/* Time for which another task had the CPU is left out, unless the CPU's clock is too coarse to tell. */
 static uint64_t time_callers(void) {
     pthread_t others[trial->callers];
-    int64_t start = now_ns(CLOCK_MONOTONIC);
+    int64_t cpu_start = now_ns(CLOCK_PROCESS_CPUTIME_ID), start = now_ns(CLOCK_MONOTONIC);
     for (int64_t caller = 1; caller < trial->callers; caller++)
         if (pthread_create(&others[caller], NULL, call, (void *)&trial->args[caller])) _exit(NO_RESOURCES);
     call((void *)trial->args);
     for (int64_t caller = 1; caller < trial->callers; caller++) pthread_join(others[caller], NULL);
-    return (uint64_t)(now_ns(CLOCK_MONOTONIC) - start);
+    int64_t elapsed = now_ns(CLOCK_MONOTONIC) - start, on_cpu = now_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_start;
+    return (uint64_t)(on_cpu > 0 && on_cpu < elapsed ? on_cpu : elapsed);
 }
 
 /* A child has no page tables for shared memory, and their faults would be timed. */

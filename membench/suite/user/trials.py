@@ -21,6 +21,7 @@ _LEAST_LIMIT_SECONDS, _SLOWEST_BYTES_PER_SECOND = 10, 4 * MiB
 _BRIEF_SECONDS = 1.0  # a call that takes longer may be waiting for other threads
 _WIDELY_APART, _LEAST_GAP_NS = 2, 1000
 _REPEATED_NS = 10e6  # up to here, cold code and caches would weigh on a single call
+_LEAST_LOOKS, _MOST_LOOKS, _LOOKED_AT_OFTEN_NS = 3, 10, 50e6  # a busy machine can mislead several looks
 _UNCOMPARED = (
     "the paired functions changed no buffer and returned 0, so comparing their outputs showed nothing: "
     "give the buffers an element type, and store or return the result"
@@ -156,11 +157,11 @@ class Trials:
             return False
 
     def _later_calls_differ(self, call: GuardedCall, first: Outcome, arguments: Arguments) -> bool:
-        """Times it on the contents that it left, and on the first ones. A difference must show thrice."""
+        """Times it on the contents that it left, and on the first ones. A difference must persist."""
         limit = self.limit_seconds(arguments)
         repeats = 3 if first.time_ns < _REPEATED_NS else 1
         first_ns = later_ns = np.inf
-        for _ in range(3):
+        for _ in range(_MOST_LOOKS if first.time_ns < _LOOKED_AT_OFTEN_NS else _LEAST_LOOKS):
             if not (later := call.run(limit, repeats=repeats)).returned:
                 raise CheckFailed(
                     f"{call.title} returned once, but not within {limit:g} s on what that call left behind: "
