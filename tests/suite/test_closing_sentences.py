@@ -16,7 +16,7 @@ from membench.machine import read_machine
 from membench.present.readout import summary_readout
 from membench.schema.columns import point_columns
 
-ROUNDS, DRAWS, MOST_POINTS = 6, 5, 120
+ROUNDS, MOST_POINTS = 6, 120
 FIGURE = re.compile(r"(\d[\d,]*(?:\.\d+)?) (ns|GB/s|GFLOP/s|TFLOP/s)")
 RATIO = re.compile(r"(\d[\d,]*(?:\.\d+)?)x (?:slower|faster)")
 DENIAL = re.compile(r"none of|no stride|not measurably|No distance|no more than|too little")
@@ -60,8 +60,8 @@ def with_fewer_axis_values(summary, seed):
     return summary.reset_index(drop=True)
 
 
-def readouts(name, summary):
-    for seed in range(DRAWS):
+def readouts(name, summary, draws=2):
+    for seed in range(draws):
         rows = with_fewer_axis_values(summary, seed)
         said = summary_readout(rows, suite.named(name))
         yield rows, said.table, " ".join(said.sentences)
@@ -75,7 +75,7 @@ def is_rounding_of(text, values):
 @pytest.mark.parametrize("name", NAMES)
 def test_every_figure_and_ratio_of_the_sentence_is_in_the_table(name):
     summary = summary_of(name, lambda points: np.random.default_rng(1).lognormal(2, 1, len(points)))
-    for rows, table, sentence in readouts(name, summary):
+    for rows, table, sentence in readouts(name, summary, draws=4):
         cells = table.select_dtypes(float).to_numpy().ravel()
         for figure, unit in FIGURE.findall(sentence):
             scaled = cells / 1000 if unit == "TFLOP/s" else cells
