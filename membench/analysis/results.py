@@ -109,6 +109,7 @@ def require_trusted(points: pd.DataFrame, also: Sequence[str] = (), share: float
         kinds = [WARNINGS[name] for name in dict.fromkeys(name for names in held for name in names)]
         named = "; ".join(f"{kind.name} ({kind.meaning})" for kind in kinds)
         advice = " ".join(f"Against {kind.name}: {kind.advice}." for kind in kinds)
+        advice += " For a survey, choose the CPUs with taskset." if "--cpus" in advice else ""
         raise Unresolved(f"Its points carry warnings that may have moved them: {named}.", advice)
 
 

@@ -88,6 +88,12 @@ def test_runs_of_one_machine_are_pooled_aloud_and_compare_keeps_them_apart(repor
     assert cli("compare", "0.csv", "1.csv", "-o", "both.html").returncode == 2
 
 
+def test_an_inconclusive_point_has_its_reason_on_the_page(report, no_figures):
+    shared = model.cross_core_write(cross=30, host="beta", warnings="core-shared")
+    words = words_of(report(model.cross_core_write(), shared))
+    assert re.search(r"cross [\d. ]+GB/s [\d. ]+inconclusive core-shared core-shared after", words)
+
+
 def test_the_page_repeats_the_terminal_and_its_command_plans_the_same_points(cli, tmp_path, no_figures):
     options = ["--case", "random", "--size", "8KiB,12800", "--rounds", "2"]
     shown = cli("latency", *options, "--smoke", "-o", "run.csv")

@@ -206,7 +206,7 @@ def test_refusals_name_their_cause_and_what_to_run_next(name, frames, reason, pl
 
 def test_what_to_run_next_follows_from_the_cause():
     preempted = findings_of(model.latency(), model.parallelism(warnings="preempted"))["misses"]
-    assert "stop other work" in preempted.next_step
+    assert "stop other work" in preempted.next_step and "taskset" in preempted.next_step
     assert preempted.next_command == "membench survey --only parallelism"
     noisy = findings_of(model.latency(), model.parallelism(noise=0.9))["misses"]
     assert noisy.next_command == "membench survey --only parallelism,latency --rounds 25"
