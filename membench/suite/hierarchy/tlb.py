@@ -153,7 +153,7 @@ def _tlb_reach(finding: Finding, results: Results) -> None:
     finding.mark(*spans)
     named = [" to ".join(map(format_size, dict.fromkeys(span))) for span in spans]
     steps = ", and again ".join(_reach_and_cost(points, level) for level in levels)
-    detail = f"With a page for each line (spread), a load takes longer than with the lines packed {steps}."
+    detail = f"Against the same lines packed together, a page for each line (spread) adds time {steps}."
     if where(points, size_bytes=reaches[0])["warnings"].str.contains("core-shared").any():
         detail += " Another hardware thread was using the core and its TLBs, so they may reach further."
     finding.resolve(
