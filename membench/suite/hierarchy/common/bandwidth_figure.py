@@ -47,7 +47,7 @@ def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
     family = operation.map(family_of).fillna("other")
     teams, families = list(groups(summary, ["threads"])), family.unique()
     figure, cells = figures.new_figure(
-        summary, "Bandwidth by working set", len(teams) * len(families), len(families), sharey=True
+        summary, "Bandwidth by working set", len(teams) * len(families), len(families), sharey="row"
     )
     series = ["case", *varying(summary, ["case", "size_bytes", "threads"])]
     for axes, ((team, team_rows), name) in zip(cells, itertools.product(teams, families), strict=True):
@@ -64,8 +64,10 @@ def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
         axes.set_yticks([], minor=True)
         mark_reported(axes, rows, reported_shares(summary, int(rows["threads"].iloc[0])))
         axes.legend(fontsize=8, loc="lower left", edgecolor="none")
-    low, high = cells[0].get_ylim()
-    cells[0].set_ylim(low / 2.5, high * 1.5)  # room for the legends and the marks
+    for first_of_row in cells[:: len(families)]:
+        low, high = first_of_row.get_ylim()
+        span = max(high / low, 4)
+        first_of_row.set_ylim(low / span**0.4, high * span**0.08)  # room for the legends and the marks
     # Margins in inches, since solving the layout of this many panels takes seconds.
     width, height = figure.get_size_inches()
     figure.set_layout_engine(None)
