@@ -135,10 +135,13 @@ def overlay_block(name: str, summaries: Mapping[str, pd.DataFrame]) -> Block:
 
 def ratio_block(name: str, comparison: Comparison, letter: str) -> Block:
     said = comparison_readout(comparison.points[comparison.points["experiment"] == name])
+    legend = list(said.legend)
+    if "reason" in said.table:
+        legend.insert(0, f'reason: why a point is inconclusive; "before" means in A, and "after" in {letter}')
+    if "ratio_per_cycle" in said.table:
+        legend.insert(0, "ratio_per_cycle: the ratio with the change of the core's clock taken out")
     block = Block()
-    block.show(
-        Readout(said.heading, said.table.rename(columns={"before": "A", "after": letter}), said.legend)
-    )
+    block.show(Readout(said.heading, said.table.rename(columns={"before": "A", "after": letter}), legend))
     return block
 
 
