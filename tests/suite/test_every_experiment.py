@@ -2,10 +2,12 @@
 
 import pandas as pd
 import pytest
+from places import ROOT
 from smoke_runs import NAMES, smoke_run, smoke_samples
 
 import membench
 from membench.cli.reporting import print_summary
+from membench.counters.names import counter_columns
 from membench.present.figures import png_bytes
 from membench.schema.columns import point_columns
 
@@ -24,6 +26,15 @@ def test_the_csv_alone_gives_the_same_summary_and_a_figure(samples, tmp_path):
     figure = membench.plot(from_csv)
     assert any(axes.get_ylabel() or axes.get_xlabel() for axes in figure.axes)
     assert png_bytes(figure).startswith(b"\x89PNG")
+
+
+def test_the_saved_file_loads_and_the_manual_names_its_columns(samples, tmp_path):
+    loaded = membench.load(membench.save(samples, tmp_path / "run.csv"))
+    assert loaded.shape == samples.shape
+    manual = (ROOT / "docs/data.md").read_text()
+    assert not [
+        column for column in loaded.columns.drop(counter_columns(loaded)) if f"`{column}`" not in manual
+    ]
 
 
 def test_any_one_case_can_be_shown_alone(samples, capsys):
