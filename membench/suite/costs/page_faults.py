@@ -26,7 +26,12 @@ from membench.suite.surveying import SurveyPart
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_LINUX_NEEDED = {"populate": (5, 14), "unmap": (5, 7), "reserved pages": (5, 18)}
+_LINUX_NEEDED = {
+    "populate": (5, 14),
+    "unmap": (5, 7),
+    "touch on reserved pages": (5, 18),
+    "populate on reserved pages": (6, 6),  # before, it takes them without counting a fault
+}
 _MOST_FAULTS_PER_PAGE = 1.5  # one huge page that was refused takes hundreds
 
 
@@ -42,7 +47,7 @@ def _require_support(point: Point) -> None:
     reserved = reserved_page_bytes(point.pages)
     if reserved and point.case == "unmap":
         raise Unavailable("reserved pages cannot be moved out of a buffer to be unmapped: use --pages huge")
-    needs = "reserved pages" if reserved else point.case
+    needs = f"{point.case} on reserved pages" if reserved else point.case
     running = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
     if point.machine.live and running < (least := _LINUX_NEEDED.get(needs, ())):
         raise Unavailable(f"measuring {needs} needs Linux {'.'.join(map(str, least))} or later")

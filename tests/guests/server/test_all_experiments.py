@@ -1,15 +1,16 @@
-"""Every CPU experiment on both sockets, with and without SMT siblings."""
+"""Every CPU experiment on both sockets: with SMT siblings as it comes, and placed by every option."""
 
 import pytest
-from guests.observing import observed_run, warned
+from guests.observing import nodes_of, observed_run, warned
 
 import membench
 from membench import suite
 from membench.cli.reporting import print_summary
+from membench.schema.units import MiB
 from membench.suite.hierarchy import core_to_core
 
 ON_CPUS = {name: each for name, each in suite.experiments().items() if not name.startswith("gpu")}
-CPUS = {1: [5], 4: [0, 2, 4, 6], 8: [0, 2, 4, 6, 1, 3, 5, 7]}
+POOL = "/sys/devices/system/node/node2/hugepages/hugepages-2048kB/nr_hugepages"
 # Emulated arithmetic is slow, and each thread needs a block of the product.
 SMALLER = {
     "alignment": {"offset": "0,60"},
@@ -18,13 +19,13 @@ SMALLER = {
     "dispatch": {"kernels": 24},
     "gemm": {"m": 8, "n": 32, "k": 64, "cold": "abc", "case": "plain,prefetch-ab,upfront"},
     "latency": {"size": "64KiB"},
-    "loaded-latency": {"delay": "0,4096", "size": "256KiB"},
+    "loaded-latency": {"case": "read,read1-write1", "delay": "0,4096", "size": "256KiB"},
+    "prefetch": {"gap": 4, "size": "16KiB"},
     "random-access": {"size": "16KiB"},
     "stride": {"stride": 64},
     "tile-gemm": {"m": 128, "n": 256, "k": 32, "distance": 3, "cold": "abc", "b_layout": "vnni"},
     "tlb": {"size": "256KiB"},
 }
-RUNS = [(name, n) for name, each in ON_CPUS.items() for n in ([1] if each.threads.most == 1 else [4, 8])]
 
 
 @pytest.fixture(autouse=True)
@@ -34,21 +35,40 @@ def few_trips(monkeypatch):
     monkeypatch.setattr(core_to_core, "_TRIPS", 2)
 
 
-@pytest.mark.parametrize(("name", "threads"), RUNS)
-def test_threads_and_pages_are_where_the_rows_say(name, threads, capsys):
-    where = {"cpus": CPUS[1]} if threads == 1 else {"threads": threads}
-    samples, visits = observed_run(name, **where, **SMALLER.get(name, {}))
-
-    expected = CPUS[8 if name == "numa" else threads]  # numa has that many on each node
-    assert {cpu for visit in visits for cpu in visit.cpus} == set(expected)
+def checked_run(name, **options):
+    """Holds the rows against what the kernel saw. Also gives the CPUs that were used."""
+    samples, visits = observed_run(name, **options, **SMALLER.get(name, {}))
     seen = {pair for visit in visits for pair in enumerate(visit.cpus)}
     assert set(zip(samples["thread"], samples["cpu"], strict=True)) <= seen
-    for visit in visits:
-        assert visit.masks == [{cpu} for cpu in visit.cpus]
-        for buffer in visit.buffers if name != "page-faults" else []:  # which gives its pages back
-            assert buffer.nodes == {buffer.owner_cpu // 4 if buffer.asked_node is None else buffer.asked_node}
+    assert all(visit.masks == [{cpu} for cpu in visit.cpus] for visit in visits)
     assert not warned(samples, "migrated|remote-memory|no-huge-pages").any()
-    if threads == 8:
-        assert warned(samples, "smt-siblings").any()
-        print_summary(membench.summarize(samples), "table")
-        assert capsys.readouterr().out.startswith(name)
+    return samples, visits, {cpu for _, cpu in seen}
+
+
+@pytest.mark.parametrize("name", ON_CPUS)
+def test_on_all_eight_cpus_pages_lie_by_their_owners(name, capsys):
+    alone = ON_CPUS[name].threads.most == 1
+    samples, visits, cpus = checked_run(name, **{"cpus": [5]} if alone else {"threads": 8})
+    assert cpus == ({5} if alone else set(range(8)))
+    assert warned(samples, "smt-siblings").any() != alone
+    for visit in visits if name != "page-faults" else []:  # which gives its pages back
+        for buffer in visit.buffers:
+            assert buffer.nodes == {buffer.owner_cpu // 4 if buffer.asked_node is None else buffer.asked_node}
+    print_summary(membench.summarize(samples), "table")
+    assert capsys.readouterr().out.startswith(name)
+
+
+@pytest.mark.parametrize("name", ON_CPUS)
+def test_on_four_cores_with_reserved_pages_of_the_node_without_cpus(name, setting):
+    setting(POOL, 32)
+    alone = ON_CPUS[name].threads.most == 1
+    threads = {"cpus": "package:1"} if alone else {"threads": 4, "placement": "spread"}
+    memory = {} if name == "dispatch" else {"memory_node": 2, "pages": "2MiB"}  # it has no buffers
+    samples, visits, cpus = checked_run(name, **threads, **memory)
+    # numa takes its threads on each node.
+    assert cpus == ({4} if alone else set(range(8)) if name == "numa" else {0, 2, 4, 6})
+    if name == "page-faults":
+        assert set(samples.loc[samples["case"] == "touch", "faults_per_page"]) == {1}
+    elif memory:
+        assert nodes_of(visits) == {2}
+        assert {buffer.page_bytes for visit in visits for buffer in visit.buffers} == {2 * MiB}

@@ -32,7 +32,8 @@ def test_threads_run_on_the_cpus_chosen(options, cpus):
     [
         ("bandwidth", READ | {"threads": 2}),
         ("latency", {"case": "random", "size": "64KiB"}),
-        ("loaded-latency", {"case": "read", "size": "256KiB", "delay": 0, "threads": 2}),
+        ("loaded-latency", {"read_share": 75, "size": "256KiB", "delay": 0, "threads": 2}),
+        ("sustained", {"read_share": 75, "rate": 0.01, "threads": 2}),
     ],
 )
 def test_buffers_lie_on_each_memory_node(name, options):
@@ -41,6 +42,20 @@ def test_buffers_lie_on_each_memory_node(name, options):
     for visit in visits:
         assert nodes_of([visit]) == {visit.values["memory_node"]}
     assert not warned(samples, "remote-memory").any()
+
+
+@pytest.mark.parametrize("case", ["touch", "populate", "unmap"])
+def test_pages_that_page_faults_gives_back_came_from_the_node_too(case):
+    """They are gone after each sample, so this counts the pages that the kernel took from the node."""
+
+    def taken():
+        return int(
+            re.search(r"numa_hit (\d+)", Path("/sys/devices/system/node/node2/numastat").read_text())[1]
+        )
+
+    before = taken()
+    samples, _ = observed_run("page-faults", case=case, threads=1, pages="base", memory_node=2, rounds=2)
+    assert taken() - before >= samples["ops"].sum() + 2 * 512  # and the first touch of each round's buffer
 
 
 @pytest.mark.parametrize(
