@@ -26,7 +26,7 @@ def reported_caches(samples: pd.DataFrame, sidecar: Mapping[str, Any]) -> dict[i
 
 
 def reported_shares(summary: pd.DataFrame, threads: int = 1) -> dict[int, int]:
-    """By level, each thread's share of the caches in the sidecar, if they fill one core after another.
+    """By level, each thread's share of the caches in the sidecar, where the summary's placements agree.
 
     Of a level that comes in several sizes, one thread has the measured CPU's and several threads have none.
     Empty if there is no usable sidecar.
@@ -39,10 +39,20 @@ def reported_shares(summary: pd.DataFrame, threads: int = 1) -> dict[int, int]:
                 cache for cache in caches if "cpus" in cache and cpu in parse_cpus(cache["cpus"])
             ] or caches
         levels = [cache["level"] for cache in caches]
-        return {
-            int(cache["level"]): int(cache["size_bytes"] * used // threads)
-            for cache in caches
-            if cache["size_bytes"] and levels.count(cache["level"]) == 1
-            for used in [min(cache["count"], math.ceil(threads * cache["count"] / machine["cores"]))]
-        }
+        shares = {}
+        for cache in caches:
+            filled = math.ceil(threads * cache["count"] / machine["cores"])
+            used = {
+                min(cache["count"], threads if spread else filled) for spread in _spread(summary, threads)
+            }
+            if cache["size_bytes"] and levels.count(cache["level"]) == 1 and len(used) == 1:
+                shares[int(cache["level"])] = int(cache["size_bytes"] * used.pop() // threads)
+        return shares
     return {}
+
+
+def _spread(summary: pd.DataFrame, threads: int) -> set[bool]:
+    """Whether that many threads went round the caches, rather than filling one after another; or both."""
+    if threads == 1 or "placement" not in summary:
+        return {False}
+    return set(summary.loc[summary["threads"] == threads, "placement"].isin(["spread"]))

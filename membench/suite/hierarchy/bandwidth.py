@@ -11,7 +11,7 @@ from membench.engine.site import MEMORY_TO_CACHE_RATIO, Point, Site
 from membench.engine.steps import Phase, Plan, Step, Timings
 from membench.lazy import pd
 from membench.machine import Machine
-from membench.present.naming import describe
+from membench.present.naming import describe, which_rows
 from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.bandwidth_figure import bandwidth_figure
 from membench.suite.hierarchy.common.bandwidth_survey import bandwidth_findings, bandwidth_runs
@@ -183,7 +183,7 @@ def _meaning(summary: pd.DataFrame) -> str:
         each = " each" if threads > 1 else ""
         ends = " and ".join(f"{rates[size]:.1f} GB/s over {format_size(size)}{each}" for size in sizes)
         sentences.append(f"On {describe('threads', threads)}, {rows['case'].iloc[0]} runs at {ends}.")
-    return " ".join(sentences)
+    return " ".join(sentences) + which_rows(rows, summary, ["case", "size_bytes", "threads"])
 
 
 EXPERIMENT = Experiment(

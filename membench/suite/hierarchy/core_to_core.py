@@ -153,7 +153,10 @@ def _meaning(summary: pd.DataFrame) -> str:
     rows = first_configuration(summary, "from_cpu", "to_cpu")
     how = f" by {case}" if (case := rows["case"].iloc[0]) in EXPERIMENT.cases else ""
     sentence = f"Moving a line{how} takes {_cost(_matrix(rows))}"
-    if 0 < len(siblings := rows.drop(_between_cores(rows).index)) < len(rows):
+    siblings = rows.drop(_between_cores(rows).index)
+    if len(siblings) == len(rows):
+        sentence += " These CPUs are threads of one core."
+    elif len(siblings):
         sentence += f" Between two threads of one core it takes {siblings['value'].median():.0f} ns."
     return sentence + which_rows(rows, summary, ["case", "from_cpu", "to_cpu"])
 
@@ -316,5 +319,6 @@ EXPERIMENT = Experiment(
     figure=_figure,
     meaning=_meaning,
     method=2,
+    tells_of=["smt-siblings"],
 )
 SURVEY = SurveyPart([{"case": "cas"}], _findings, smoke={"case": "cas"})

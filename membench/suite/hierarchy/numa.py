@@ -18,8 +18,10 @@ from membench.lazy import pd
 from membench.machine import Machine
 from membench.machine.ordering import COMPACT
 from membench.present import figures
+from membench.present.naming import groups
 from membench.schema.columns import point_columns
 from membench.schema.units import KiB, MiB, format_cpus
+from membench.schema.warnings import join_warnings
 from membench.suite.hierarchy.bandwidth import streaming_plans
 from membench.suite.hierarchy.common.chase import Chase, buffer_bytes, unless_in_memory
 from membench.suite.hierarchy.common.marks import matrix_panels
@@ -29,6 +31,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_NODES = 4
+_MOST_LISTED_NODES = 2  # of CPUs; more are printed as a matrix
 
 
 def _cpu_nodes(site: Site) -> list[int]:
@@ -78,6 +81,24 @@ def _plan(point: Point) -> list[Plan]:
     warnings = unless_in_memory(local, size)
     columns = {"unit": unit, "size_bytes": size, "threads": local.threads}
     return [replace(plan, cpus=local.cpus, columns=columns, derive=None, warnings=warnings) for plan in plans]
+
+
+def _table(summary: pd.DataFrame) -> pd.DataFrame:
+    """For many nodes, a row for each CPU node and a column for each memory node."""
+    if summary["cpu_node"].nunique() <= _MOST_LISTED_NODES:
+        return summary
+    keys = [column for column in point_columns(summary) if column != "memory_node"]
+    columns = {node: f"to {node:.0f}" for node in sorted(summary["memory_node"].unique())}
+    rows = []
+    for _, points in groups(summary.sort_values("case", kind="stable"), keys):
+        values = points.set_index("memory_node")["value"]
+        rows.append(
+            {key: points[key].iloc[0] for key in keys}
+            | {column: values.get(node) for node, column in columns.items()}
+            | {"unit": points["unit"].iloc[0], "rounds": points["rounds"].min()}
+            | {"warnings": join_warnings(points["warnings"])}
+        )
+    return pd.DataFrame(rows)
 
 
 def _meaning(summary: pd.DataFrame) -> str:
@@ -165,6 +186,7 @@ EXPERIMENT = Experiment(
     ],
     threads=Threads(default=lambda machine: [machine.core_count()]),
     effort=Effort(rounds=6),
+    table=_table,
     figure=_figure,
     meaning=_meaning,
     method=2,

@@ -11,7 +11,7 @@ from membench.engine.cpu import kernels
 from membench.engine.experiment import Effort, Experiment, Threads
 from membench.engine.site import Point, Site
 from membench.engine.steps import Phase, Plan, Timings
-from membench.lazy import pd
+from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import which_point
 from membench.present.tables import beside_baseline, relation
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 _SHARES_OF_L2 = (0.5, 0.75, 1, 1.9)
+_MOST_READERS_SHOWN = 8
 
 
 def sizes(site: Site) -> Sequence[int]:
@@ -54,13 +55,24 @@ def readers_at_once(summary: pd.DataFrame) -> pd.Series:
     return summary["threads"].where(summary["case"] != "in-turn", 1)
 
 
+def with_few_readers(summary: pd.DataFrame) -> pd.DataFrame:
+    """Of many readers in turn: the first, which meets memory, and some from the second to the last."""
+    readers = sorted(summary["reader"].dropna().unique()) if "reader" in summary else []
+    if len(readers) <= _MOST_READERS_SHOWN:
+        return summary
+    later = np.linspace(1, len(readers) - 1, _MOST_READERS_SHOWN - 1).round().astype(int)
+    return summary[summary["reader"].isna() | summary["reader"].isin([readers[at] for at in (0, *later)])]
+
+
 def table(summary: pd.DataFrame) -> pd.DataFrame:
+    summary = with_few_readers(summary)
     shown = summary.assign(ratio_divisor=readers_at_once(summary))
     shown.insert(list(shown).index("high") + 1, "per reader", shown["value"] / shown["ratio_divisor"])
     return shown
 
 
 def figure(summary: pd.DataFrame) -> Figure:
+    summary = with_few_readers(summary)
     reading = readers_at_once(summary)
     per_thread = summary.assign(**{column: summary[column] / reading for column in ("value", "low", "high")})
     return figures.lines(
@@ -74,6 +86,13 @@ def figure(summary: pd.DataFrame) -> Figure:
 
 
 def meaning(summary: pd.DataFrame) -> str:
+    if len(with_few_readers(summary)) == len(summary):
+        return gain_of_sharing(summary)
+    shown = f"{_MOST_READERS_SHOWN} of the {summary['reader'].nunique()} readers in turn are shown"
+    return f"{gain_of_sharing(summary)} Only {shown}; --format csv has them all."
+
+
+def gain_of_sharing(summary: pd.DataFrame) -> str:
     together = summary[summary["case"] != "in-turn"]
     compared = beside_baseline(together, {"case": "private"})
     same = compared[(compared["case"] == "same") & compared["slowdown"].notna()]

@@ -10,6 +10,7 @@ from places import SHARED
 from membench import suite
 from membench.analysis.reported_caches import reported_shares
 from membench.cli.reporting import print_summary
+from membench.present.readout import summary_readout
 from membench.schema.units import KiB, MiB, geometric_range
 from membench.suite.hierarchy.stride import line_bytes, prefetch_reach_bytes
 from membench.suite.hierarchy.tlb import TlbLevel, tlb_levels
@@ -135,6 +136,9 @@ def test_the_latency_figure_marks_measured_beside_reported():
     assert "15.0 ns from L3" in sentence and "90.0 ns from memory" in sentence
     assert all(text in figure for text in ("reported size", "L3", "L3: 15 ns", "memory: 90 ns"))
     assert reported_shares(rows, 8) == {1: 32 * KiB, 3: 8 * MiB}
+    for placements, l3 in ((["compact"], 16 * MiB), (["spread"], 32 * MiB), (["compact", "spread"], None)):
+        placed = rows.assign(threads=2, placement=np.resize(placements, len(rows)))
+        assert reported_shares(placed, 2).get(3) == l3
     kinds = [
         {"level": 1, "size_bytes": size * KiB, "count": 4, "cpus": cpus}
         for size, cpus in ((48, "0-3"), (32, "4-7"))
@@ -228,11 +232,14 @@ def test_the_sentence_on_pairs_quotes_its_table(cpus, dies):
     assert ("2 clusters" in sentence) == (dies == 2 and cpus >= 8)
 
 
-def test_threads_of_one_core_are_named_as_the_fastest_pairs():
+def test_threads_of_one_core_are_named_as_the_fastest_pairs_and_cast_no_doubt():
     core = np.arange(8) % 4
     rows = pairs(np.where(core[:, None] == core, 8.0, 45.0))
     rows.loc[rows["value"] == 8, "warnings"] = "smt-siblings"
-    assert shown(rows)[0].endswith("no clusters. Between two threads of one core it takes 8 ns.")
+    [sentence] = summary_readout(rows, suite.named("core-to-core")).sentences
+    assert sentence.endswith("no clusters. Between two threads of one core it takes 8 ns.")
+    siblings = rows[rows["from_cpu"].isin([0, 4]) & rows["to_cpu"].isin([0, 4])]
+    assert shown(siblings)[0].endswith("8 ns between the 2 CPUs. These CPUs are threads of one core.")
 
 
 def test_the_figure_of_many_cpus_names_each_cluster():
@@ -265,3 +272,18 @@ def test_numa_draws_one_matrix_per_case_even_if_nodes_differ_in_cores():
     assert shown(rows)[0] == "Local memory: 100.0 GB/s. Remote memory: 40.0 GB/s."
     (image,) = (image for axes in suite.named("numa").figure(rows).axes for image in axes.images)
     assert image.get_array().tolist() == [[100, 40, 40], [40, 100, 40]]
+
+
+def test_many_nodes_are_printed_as_a_matrix_for_each_case(capsys):
+    rows = [
+        {"experiment": "numa", "case": case, "cpu_node": a, "memory_node": b, "rounds": 7, "unit": unit}
+        | {"value": first + 10.0 * a + b, "low": 0.0, "high": 999.0, "warnings": "ok"}
+        for a in range(4)
+        for b in (0, 1, 2, 3, 7)
+        for case, unit, first in (("bandwidth", "GB/s", 100), ("latency", "ns", 200))
+    ]
+    rows[3]["warnings"] = "preempted"
+    print_summary(pd.DataFrame(rows), "table")
+    printed = [line.split() for line in capsys.readouterr().out.splitlines()[4:12]]
+    assert printed[1] == ["bandwidth", "1", "110", "111", "112", "113", "117", "GB/s", "ok"]
+    assert printed[4] == ["latency", "0", "200", "201", "202", "203", "207", "ns", "preempted"]

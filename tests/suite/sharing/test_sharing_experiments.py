@@ -140,6 +140,15 @@ def test_a_lone_reader_is_compared_with_one_thread_of_the_baseline():
     assert table["vs private"].tolist() == ["1", "2.00x slower"]
 
 
+def test_a_few_of_many_readers_are_shown_and_the_sentence_says_so():
+    experiment = suite.named("shared-read")
+    rows = {"case": ["private", *["in-turn"] * 92], "reader": [None, *range(92)], "value": [10.0] * 93}
+    summary = summary_of("shared-read", rows, threads=92, visit=1).assign(warnings="ok")
+    assert experiment.table(summary)["reader"].dropna().tolist() == [0, 1, 16, 31, 46, 61, 76, 91]
+    assert len(experiment.figure(summary).legends[0].get_texts()) == 9
+    assert "Only 8 of the 92 readers" in experiment.meaning(summary)
+
+
 def test_a_buffer_that_l2_cannot_hold_is_marked_or_refused(cli, machine, two_cpus):
     l2 = machine.cache_bytes(two_cpus[0], 2) or pytest.skip("the size of L2 is not reported")
     samples = membench.run("cross-core-write", size=[l2 // 4, 2 * l2], smoke=True)
