@@ -20,7 +20,7 @@ SMALLER = {
     "gemm": {"m": 8, "n": 32, "k": 64, "cold": "abc", "case": "plain,prefetch-ab,upfront"},
     "latency": {"size": "64KiB"},
     "loaded-latency": {"case": "read,read1-write1", "delay": "0,4096", "size": "256KiB"},
-    "prefetch": {"gap": 4, "size": "16KiB"},
+    "prefetch": {"gap": 4, "size": "32KiB"},
     "random-access": {"size": "16KiB"},
     "stride": {"stride": 64},
     "tile-gemm": {"m": 128, "n": 256, "k": 32, "distance": 3, "cold": "abc", "b_layout": "vnni"},
