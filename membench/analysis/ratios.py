@@ -11,6 +11,8 @@ from membench.analysis.finding import rounded
 from membench.analysis.intervals import LEAST_CLEAN_ROUNDS, LEAST_ROUNDS, median_interval
 from membench.lazy import np, pd
 
+_UNSEEN = 0.01  # a table has three digits
+
 
 @dataclass(frozen=True, eq=False)
 class Rounds:
@@ -49,7 +51,8 @@ def estimate(point: Any) -> Estimate:
 def ratio(numerator: Any, denominator: Any) -> Estimate:
     """Of two rows of a summary, with its 95% interval. The machine's drift cancels within each round.
 
-    The interval always holds the ratio of the two values, so that it cannot contradict their table.
+    So that it cannot contradict their table, the interval always holds the ratio of the two values, and that
+    ratio stands in for the pairs' where a reader would see the difference.
     """
     of_values = unpaired_ratio(estimate(numerator), estimate(denominator))
     above, below = numerator.get("by_round"), denominator.get("by_round")
@@ -65,6 +68,8 @@ def ratio(numerator: Any, denominator: Any) -> Estimate:
         return of_values
     else:  # the two points of a disturbed round were mostly disturbed alike
         value, (low, high) = of_values.value, median_interval(every, every)
+    if not math.isclose(value, of_values.value, rel_tol=_UNSEEN) or (value > 1) != (of_values.value > 1):
+        value = of_values.value
     return Estimate(value, min(low, of_values.value), max(high, of_values.value))
 
 

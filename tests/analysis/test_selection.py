@@ -64,3 +64,13 @@ def test_a_ratio_from_pairs_resolves_what_two_overlapping_intervals_hide():
     assert slow["low"] < fast["high"]
     paired = ratio(slow, fast)
     assert (paired.low, paired.value, paired.high) == pytest.approx((1.2, 1.2, 1.2))
+
+
+def test_a_ratio_never_contradicts_the_two_values_beside_it():
+    for times in np.random.default_rng(0).lognormal(7, 0.1, (10, 2, 9)):
+        cases = make_samples(times[0], 1, 1, unit="ns"), make_samples(times[1], 1, 1, unit="ns", case="write")
+        (_, first), (_, second) = summary_with_rounds(joined(*cases)).iterrows()
+        paired, of_values = ratio(first, second), first["value"] / second["value"]
+        assert paired.low <= paired.value <= paired.high
+        assert paired.value == pytest.approx(of_values, rel=0.011)
+        assert (paired.value > 1) == (of_values > 1)
