@@ -28,7 +28,7 @@ from membench.suite.hierarchy.common.streaming import SCALAR, SLACK
 
 Verdicts = Iterator[tuple[bool, str]]
 NAMES = ["bandwidth", "latency", "stride", "tlb", "parallelism", "core-to-core", "loaded-latency", "numa"]
-MOST_SECONDS = {"bandwidth": 30, "latency": 15}
+MOST_SECONDS = {"bandwidth": 25, "latency": 15}
 
 
 def l1(options: argparse.Namespace) -> Verdicts:
