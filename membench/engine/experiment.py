@@ -42,6 +42,7 @@ class Effort:
     trial_passes: int = 3  # timings of each variant when the fastest is picked
     span_seconds: float = 0.8  # rounds are spread over at least this long, to see the machine in more moods
     waits: bool = True  # whether a round goes on for a while in the hope of undisturbed samples
+    further_until: float = float("inf")  # seconds into a run without --max-time at which further rounds end
 
 
 @dataclass(frozen=True)

@@ -85,7 +85,7 @@ class _Run:
                     "the table's intervals may be wider, since they allow for the CPU's changing clock rate"
                 )
         elif not (fixed_rounds or request.options.get("smoke")):
-            until = self._elapsed * (1 + _EXTRA_TIME_SHARE)
+            until = min(self._elapsed * (1 + _EXTRA_TIME_SHARE), effort.further_until)
             self._further_rounds(producer, max(until, _SHORT_RUN_SECONDS), 4 * effort.rounds, lacking)
             self._further_rounds(producer, until, 2 * effort.rounds, self._collector.is_noisy)
 

@@ -194,7 +194,7 @@ EXPERIMENT = Experiment(
     axes=[size_axis(_sizes, [16 * KiB, 256 * KiB])],
     metrics=["measured_ghz"],
     threads=Threads(default=_thread_counts),
-    effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=3),
+    effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=3, further_until=20),
     method=2,  # `write` and `copy` may skip the read of their destination in L2 and L3
     figure=bandwidth_figure,
     meaning=_meaning,
