@@ -1,4 +1,4 @@
-/* A trial call of a user's kernel in a child process. membench/suite/user/guarded_call.py mirrors mb_trial. */
+/* A guarded call of a user's kernel in a child process. membench/suite/user/guarded_call.py mirrors mb_call_record. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -33,15 +33,15 @@ typedef struct {
     uint64_t least_ns;
     uint64_t started_threads;
     uint64_t fault_address;
-} mb_trial;
+} mb_call_record;
 
 enum { LEAST_THREAD_NS = 1000, NO_RESOURCES = 99 };
 
-static mb_trial *trial;
+static mb_call_record *record;
 
 static void note_fault(int signal, siginfo_t *info, void *context) {
     (void)context;
-    trial->fault_address = (uintptr_t)info->si_addr;
+    record->fault_address = (uintptr_t)info->si_addr;
     raise(signal);
 }
 
@@ -60,19 +60,19 @@ static int has_had_other_threads(void) {
 }
 
 static void *call(void *args) {
-    uint64_t bait = trial->bait, result = trial->kernel(args, bait, bait, bait, bait, bait);
-    if (args == trial->args) trial->result = result;
+    uint64_t bait = record->bait, result = record->kernel(args, bait, bait, bait, bait, bait);
+    if (args == record->args) record->result = result;
     return NULL;
 }
 
 /* Time for which another task had the CPU is left out, unless the CPU's clock is too coarse to tell. */
 static uint64_t time_callers(void) {
-    pthread_t others[trial->callers];
+    pthread_t others[record->callers];
     int64_t cpu_start = now_ns(CLOCK_PROCESS_CPUTIME_ID), start = now_ns(CLOCK_MONOTONIC);
-    for (int64_t caller = 1; caller < trial->callers; caller++)
-        if (pthread_create(&others[caller], NULL, call, (void *)&trial->args[caller])) _exit(NO_RESOURCES);
-    call((void *)trial->args);
-    for (int64_t caller = 1; caller < trial->callers; caller++) pthread_join(others[caller], NULL);
+    for (int64_t caller = 1; caller < record->callers; caller++)
+        if (pthread_create(&others[caller], NULL, call, (void *)&record->args[caller])) _exit(NO_RESOURCES);
+    call((void *)record->args);
+    for (int64_t caller = 1; caller < record->callers; caller++) pthread_join(others[caller], NULL);
     int64_t elapsed = now_ns(CLOCK_MONOTONIC) - start, on_cpu = now_ns(CLOCK_PROCESS_CPUTIME_ID) - cpu_start;
     return (uint64_t)(on_cpu > 0 && on_cpu < elapsed ? on_cpu : elapsed);
 }
@@ -82,38 +82,38 @@ static void touch(volatile char *memory, int64_t bytes) {
     for (int64_t offset = 0; offset < bytes; offset += 4096) memory[offset] = memory[offset];
 }
 
-static void run_trial(void) {
-    const mb_args *args = trial->args;
+static void run_calls(void) {
+    const mb_args *args = record->args;
     void *original[MB_POINTERS] = {0};
     for (int i = 0; i < MB_POINTERS && args->p[i]; i++) {
         touch(args->p[i], args->n[i]);
-        if (trial->repeats == 1) continue;
+        if (record->repeats == 1) continue;
         if (!(original[i] = malloc(args->n[i]))) _exit(NO_RESOURCES);
         memcpy(original[i], args->p[i], args->n[i]);
     }
-    if (trial->read_only) mprotect(trial->read_only, trial->read_only_bytes, PROT_READ);
-    if (trial->set_openmp_threads) trial->set_openmp_threads((int)MB_THREADS);
-    trial->least_ns = UINT64_MAX;
-    for (int64_t repeat = 0; repeat < trial->repeats; repeat++) {
+    if (record->read_only) mprotect(record->read_only, record->read_only_bytes, PROT_READ);
+    if (record->set_openmp_threads) record->set_openmp_threads((int)MB_THREADS);
+    record->least_ns = UINT64_MAX;
+    for (int64_t repeat = 0; repeat < record->repeats; repeat++) {
         for (int i = 0; i < MB_POINTERS && original[i]; i++) memcpy(args->p[i], original[i], args->n[i]);
         uint64_t took = time_callers();
-        if (took < trial->least_ns) trial->least_ns = took;
+        if (took < record->least_ns) record->least_ns = took;
     }
 }
 
 /* Returns the child's process id, or -1. */
-MB_EXPORT int mb_start_guarded_call(mb_trial *wanted) {
+MB_EXPORT int mb_start_guarded_call(mb_call_record *wanted) {
     fflush(NULL);
     pid_t child = fork();
     if (child) return child;
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     prctl(PR_SET_DUMPABLE, 0); /* no core file of the whole interpreter */
-    trial = wanted;
+    record = wanted;
     mb_handle_faults(note_fault);
     /* An emulator has threads of its own. */
-    int can_tell = trial->callers == 1 && !has_had_other_threads();
-    run_trial();
-    trial->started_threads = can_tell && has_had_other_threads();
-    trial->returned = 1;
+    int can_tell = record->callers == 1 && !has_had_other_threads();
+    run_calls();
+    record->started_threads = can_tell && has_had_other_threads();
+    record->returned = 1;
     _exit(0);
 }

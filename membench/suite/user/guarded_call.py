@@ -40,7 +40,7 @@ class _Arguments(ctypes.Structure):
     _fields_ = (("p", c_void_p * MOST_POINTERS), ("n", c_int64 * MOST_INTEGERS), ("cancel", c_void_p))
 
 
-class _Trial(ctypes.Structure):
+class _Record(ctypes.Structure):
     _fields_ = tuple(
         (name, c_uint64)
         for name in (
@@ -78,7 +78,7 @@ class GuardedBuffer:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class CallResult:
     returned: bool  # within the time limit
     started_threads: bool
     result: int  # what the first caller's call returned
@@ -95,54 +95,54 @@ class GuardedCall:
     callers: Sequence[Sequence[int]]
     set_openmp_threads: int = 0  # the address of omp_set_num_threads, to tell it the number of threads
 
-    def run(self, seconds: float, repeats: int = 1) -> Outcome:
+    def run(self, seconds: float, repeats: int = 1) -> CallResult:
         """Raises CheckFailed if the kernel crashes or strays. Each repeat finds the same contents."""
-        block, trial, status = self._in_child(seconds, repeats=repeats)
-        if abs(trial.fault_address - _BAIT) < _GUARD_BYTES or block.strayed_from(trial.fault_address):
+        block, record, status = self._in_child(seconds, repeats=repeats)
+        if abs(record.fault_address - _BAIT) < _GUARD_BYTES or block.strayed_from(record.fault_address):
             raise BadInput(
                 f"{self.title} is not a {SIGNATURE}: "
                 "wrap it in an MB_KERNEL that passes it args->p and args->n"
             )
         for name, buffer in self.buffers.items():
-            if side := buffer.strayed_from(trial.fault_address):
+            if side := buffer.strayed_from(record.fault_address):
                 size = buffer.contents.size
                 raise CheckFailed(
                     f"{self.title} went {side} of buffer {name} ({size} bytes): args->n counts bytes"
                 )
-        if status is not None and not trial.returned:
-            raise CheckFailed(f"{self.title} {self._ending(status, trial.fault_address)}")
-        return Outcome(bool(trial.returned), bool(trial.started_threads), trial.result, trial.least_ns)
+        if status is not None and not record.returned:
+            raise CheckFailed(f"{self.title} {self._ending(status, record.fault_address)}")
+        return CallResult(bool(record.returned), bool(record.started_threads), record.result, record.least_ns)
 
     def stores_to(self, name: str, seconds: float) -> bool:
         """Even if it stores what was there already."""
         pages = self.buffers[name].pages
-        _, trial, _ = self._in_child(seconds, repeats=1, read_only=pages.start, read_only_bytes=len(pages))
-        return trial.fault_address in pages
+        _, record, _ = self._in_child(seconds, repeats=1, read_only=pages.start, read_only_bytes=len(pages))
+        return record.fault_address in pages
 
-    def _in_child(self, seconds: float, **wanted: int) -> tuple[GuardedBuffer, _Trial, int | None]:
+    def _in_child(self, seconds: float, **wanted: int) -> tuple[GuardedBuffer, _Record, int | None]:
         cancel, block = c_int32(0), GuardedBuffer(len(self.callers) * ctypes.sizeof(_Arguments))
         pointers = tuple(buffer.contents.ctypes.data for buffer in self.buffers.values())
         blocks = (_Arguments * len(self.callers)).from_address(block.contents.ctypes.data)
         blocks[:] = [_Arguments(pointers, tuple(n), ctypes.addressof(cancel)) for n in self.callers]
-        trial = _Trial.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Trial)))
-        trial.kernel, trial.args, trial.callers = self.kernel, ctypes.addressof(blocks), len(blocks)
-        trial.bait, trial.set_openmp_threads = _BAIT, self.set_openmp_threads
+        record = _Record.from_buffer(mmap.mmap(-1, ctypes.sizeof(_Record)))
+        record.kernel, record.args, record.callers = self.kernel, ctypes.addressof(blocks), len(blocks)
+        record.bait, record.set_openmp_threads = _BAIT, self.set_openmp_threads
         for field, value in wanted.items():
-            setattr(trial, field, value)
+            setattr(record, field, value)
 
-        child, status = library().mb_start_guarded_call(ctypes.byref(trial)), None
+        child, status = library().mb_start_guarded_call(ctypes.byref(record)), None
         if child < 0:
             raise MembenchError(
                 f"cannot start a process to try the kernel: {os.strerror(ctypes.get_errno())}"
             )
         try:
             if (status := _exit_status(child, seconds)) is None:
-                trial.started_threads = len(os.listdir(f"/proc/{child}/task")) > len(blocks)
+                record.started_threads = len(os.listdir(f"/proc/{child}/task")) > len(blocks)
         finally:
             if status is None:
                 os.kill(child, signal.SIGKILL)
                 os.waitpid(child, 0)
-        return block, trial, status
+        return block, record, status
 
     def _ending(self, status: int, fault_address: int) -> str:
         if status == _NO_RESOURCES:

@@ -17,8 +17,8 @@ from membench.suite.user.builds import KernelFile, Version
 from membench.suite.user.operands import Integers
 from membench.suite.user.roofs import Roofs, Traffic
 from membench.suite.user.teams import OwnThreads, span
-from membench.suite.user.trials import Admission, Trials
 from membench.suite.user.turns import Turn, in_order
+from membench.suite.user.vetting import Admission, Vetting
 
 Work = int | Callable[[Integers], float]
 
@@ -34,7 +34,7 @@ class Kernel:
     threshold: float
     signature: Signature
     work: Mapping[str, Work]
-    trials: Trials
+    vetting: Vetting
     roofline: bool
 
     @property
@@ -77,7 +77,7 @@ class _PointPlanner:
         # A point that is too large for this machine is refused only after it is planned.
         self._can_try = point.machine.live and 2 * arguments.total_bytes < point.machine.memory_bytes
         may_start_threads = self._team and point.threads > 1 and self._can_try
-        starts_threads = may_start_threads and kernel.trials.starts_threads(versions, arguments)
+        starts_threads = may_start_threads and kernel.vetting.starts_threads(versions, arguments)
         self._callers = range(1 if starts_threads else point.threads)
         # Even with one CPU, OpenMP must be told how many threads to use.
         is_lone_caller = self._team and len(self._callers) == 1
@@ -105,7 +105,7 @@ class _PointPlanner:
         def prepare() -> None:
             for version in self._versions:
                 baseline = kernel.baseline_of(version, arguments.macros)
-                self._admitted[version.title] = kernel.trials.admit(
+                self._admitted[version.title] = kernel.vetting.admit(
                     version, baseline, arguments, self._callers
                 )
             # The visit chooses the place of the code in a line, and the order of the turns.
@@ -121,9 +121,9 @@ class _PointPlanner:
             columns={"size_bytes": arguments.total_bytes, "isa": "as-built", **self._pairing()},
             warnings=state_warnings(point, self._placements),
             cpus=state_cpus(point, self._placements),
-            host_bytes=arguments.total_bytes * (1 + bool(kernel.trials.check) + kernel.is_paired),
+            host_bytes=arguments.total_bytes * (1 + bool(kernel.vetting.check) + kernel.is_paired),
             may_sleep=self._team,
-            hang_seconds=kernel.trials.limit_seconds(arguments),
+            hang_seconds=kernel.vetting.limit_seconds(arguments),
         )
         return self._own_threads.lend_cpus(plan) if self._own_threads else plan
 
@@ -137,7 +137,7 @@ class _PointPlanner:
         return "untouched" in states.values() or any(map(self._is_written, warm))
 
     def _is_written(self, buffer: str) -> bool:
-        writes = self._kernel.trials.writes
+        writes = self._kernel.vetting.writes
         return any(writes(version, buffer, self._arguments, self._callers) for version in self._versions)
 
     def _pairing(self) -> dict[str, Any]:

@@ -25,7 +25,7 @@ from membench.suite.user.guarded_call import SIGNATURE
 from membench.suite.user.kernel_plans import Kernel, Work
 from membench.suite.user.operands import Operand
 from membench.suite.user.reading import with_reading
-from membench.suite.user.trials import Check, Trials
+from membench.suite.user.vetting import Check, Vetting
 
 File = str | os.PathLike[str]
 
@@ -82,11 +82,11 @@ def kernel_experiment(
     compares = tolerance != "none"
     _require_numbers(precision=precision, call_limit=call_limit)
     _require_numbers(threshold=threshold, tolerance=tolerance if compares else None, may_be_zero=True)
-    trials = Trials(
+    vetting = Vetting(
         team, check, compares, float(tolerance) if compares and tolerance is not None else None, call_limit
     )
     least_change = DEFAULT_THRESHOLD if threshold is None else threshold
-    kernel = Kernel(files, baseline, least_change, signature, work, trials, roofline)
+    kernel = Kernel(files, baseline, least_change, signature, work, vetting, roofline)
     swept = [
         *map(_parameter_axis, parameters, parameters.values()),
         *map(_macro_axis, defines, defines.values()),
@@ -134,7 +134,7 @@ class _Preparation:
         if not machine.live:
             return
         notice_edits()
-        self._kernel.trials.forget()
+        self._kernel.vetting.forget()
         self._sources = [file.describe() for file in self._kernel.files]
         for file in self._kernel.files:
             if self._kernel.signature.team and file.lacks_openmp():  # every thread would do all the work
@@ -185,7 +185,7 @@ class _Preparation:
                 f"{', '.join(integers)}: the same numbers in every sample, which branch predictors and "
                 "caches learn. If real inputs vary, add the word fresh"
             )
-        return {"sources": self._sources, "notes": [*notes, *kernel.trials.notes]}
+        return {"sources": self._sources, "notes": [*notes, *kernel.vetting.notes]}
 
 
 def _effort(kernel: Kernel) -> Effort:

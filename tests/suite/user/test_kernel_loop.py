@@ -74,7 +74,7 @@ def library(write):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("membench.suite.user.trials._BRIEF_SECONDS", 0.3)
+    monkeypatch.setattr("membench.suite.user.vetting._BRIEF_SECONDS", 0.3)
 
 
 def run(library, function, buffer, state="warm", **keywords):

@@ -11,7 +11,7 @@ from membench.lazy import np
 from membench.schema.units import MiB
 from membench.suite.user.arguments import Arguments, Arrays
 from membench.suite.user.builds import Version
-from membench.suite.user.guarded_call import GuardedBuffer, GuardedCall, Outcome
+from membench.suite.user.guarded_call import CallResult, GuardedBuffer, GuardedCall
 from membench.suite.user.operands import Integers
 from membench.suite.user.outputs import Outputs, difference
 
@@ -35,7 +35,7 @@ class Admission:
 
 
 @dataclass(frozen=True)
-class Trials:
+class Vetting:
     team: bool
     check: Check | None
     compares_outputs: bool
@@ -121,7 +121,7 @@ class Trials:
         call = GuardedCall(version.title, version.address(), buffers, slots, set_threads)
         return call, _fill(call, arguments)
 
-    def _completed(self, version: Version, arguments: Arguments, call: GuardedCall) -> Outcome:
+    def _completed(self, version: Version, arguments: Arguments, call: GuardedCall) -> CallResult:
         """The call, which has returned and was given the threads that it needs."""
         limit = self.limit_seconds(arguments)
         outcome = call.run(limit if self.team else min(limit, _BRIEF_SECONDS))
@@ -156,7 +156,7 @@ class Trials:
         except CheckFailed:  # it was not written for this
             return False
 
-    def _later_calls_differ(self, call: GuardedCall, first: Outcome, arguments: Arguments) -> bool:
+    def _later_calls_differ(self, call: GuardedCall, first: CallResult, arguments: Arguments) -> bool:
         """Times it on the contents that it left, and on the first ones. A difference must persist."""
         limit = self.limit_seconds(arguments)
         repeats = 3 if first.time_ns < _REPEATED_NS else 1
