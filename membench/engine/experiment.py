@@ -72,19 +72,21 @@ class Experiment:
     effort: Effort = Effort()
     method: int = 1  # raised when the figures change meaning
     requires: Callable[[Machine], None] | None = None  # raises Unavailable
-    cases_together: bool = False  # one plan labels the steps of all cases; `point.case` lists them, as a,b
-    goal: Goal | None = None
-    record: Callable[[], Mapping[str, Any]] | None = None  # further keys and `notes` for the sidecar
-    has_regressed: Callable[[pd.DataFrame], bool] | None = None  # from the summary; the command exits 4
 
     baseline: Mapping[str, Any] = field(default_factory=dict)  # {"case": "local"}: the table's ratios
     figure: Callable[[pd.DataFrame], Figure] | None = None  # from the summary
     meaning: Callable[[pd.DataFrame], str] | None = None  # from the summary; closes the table
-    tells_of: Sequence[str] = ()  # warnings that `meaning` accounts for, so that they cast no doubt on it
     table: Callable[[pd.DataFrame], pd.DataFrame] | None = None  # adds or drops columns for the terminal
 
     producer: Callable[[Effort], AbstractContextManager[Producer]] | None = None  # short for a DeviceBackEnd
     back_end: BackEnd | None = None  # by default the CPU's
+
+    # New fields go last, since released programs may give the earlier ones by position.
+    cases_together: bool = False  # one plan labels the steps of all cases; `point.case` lists them, as a,b
+    goal: Goal | None = None
+    record: Callable[[], Mapping[str, Any]] | None = None  # further keys and `notes` for the sidecar
+    has_regressed: Callable[[pd.DataFrame], bool] | None = None  # from the summary; the command exits 4
+    tells_of: Sequence[str] = ()  # warnings that `meaning` accounts for, so that they cast no doubt on it
 
     def __post_init__(self) -> None:
         higher_is_better(self.unit)
