@@ -54,7 +54,7 @@ class Side:
         l2_bytes = reported_caches(samples, sidecar).get(2, _LEAST_L2_BYTES)
         readings = [Reading.of(point, l2_bytes) for point in summary.to_dict("records")]
         met_sibling = "core-shared" in warning_names(samples["warnings"].unique())
-        return cls(samples, summary, readings, met_sibling or _is_guest(sidecar))
+        return cls(samples, summary, readings, met_sibling or _may_be_guest(samples, sidecar))
 
     @property
     def cpu_models(self) -> set[object]:
@@ -136,7 +136,8 @@ def _ratios(old: pd.DataFrame, new: pd.DataFrame, is_rate: Array) -> list[Array]
     return [np.where(np.isfinite(values), values, np.nan) for values in ratios]
 
 
-def _is_guest(sidecar: Any) -> bool:
-    with suppress(KeyError, TypeError):  # people edit sidecars
+def _may_be_guest(samples: pd.DataFrame, sidecar: Any) -> bool:
+    """Without a sidecar, as after `pd.concat`, any run that the witness watched may be a guest's."""
+    with suppress(KeyError, TypeError):
         return "hypervisor" in sidecar["machine"]["features"]
-    return False
+    return "measured_ghz" in samples

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from membench.lazy import np, pd
-from membench.schema.warnings import SETTING_ASIDE
+from membench.schema.warnings import DELAYING, SETTING_ASIDE
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -17,7 +17,6 @@ PLACEMENTS_APART = 2.0  # a line takes about five times as long to cross between
 ELSEWHERE = 1 << len(SETTING_ASIDE)  # the harm of another placement, above that of any warnings
 INVALID = 2 * ELSEWHERE
 _LEAST_OVERLAP = 0.1
-_HOLDING_BACK = ("preempted", "throttled", "late-start")
 
 
 def harm_of_samples(flags: Mapping[str, Array], valid: Array, elsewhere: Array) -> Array:
@@ -38,7 +37,7 @@ def least_by_group(harm: Array, group: Array) -> Array:
 def not_together(flags: Mapping[str, Array], overlap: Array) -> Array:
     """Samples whose threads were kept from running side by side. `overlap` is a share of the sample."""
     held_back = np.zeros(len(overlap), bool)
-    for name in _HOLDING_BACK:
+    for name in DELAYING:
         held_back |= flags.get(name, False)
     return held_back & (overlap < _LEAST_OVERLAP)
 

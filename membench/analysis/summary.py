@@ -182,6 +182,7 @@ def _point_warnings(samples: pd.DataFrame, measured: _Measured) -> list[str]:
         of_any_round = name in ALWAYS_SHOWN or name == "near-clock-floor"
         warned[name] = measured.total(flags if of_any_round else flags & speaks) > 0
     warned["not-together"] &= counted == 0
+    warned["other-placement"] = measured.total(measured.counted & (measured.harm >= selection.ELSEWHERE)) > 0
     warned["unstable"] = warned.get("unstable", False) | _runs_disagree(samples, measured)
     return _warning_text(warned, measured.points)
 

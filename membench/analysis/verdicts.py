@@ -20,10 +20,12 @@ _GROSS_CHANGE = math.log(1.45)  # beyond the threshold
 _SIGMAS_FROM_20_TO_80 = 1.683
 _ERROR_OF_A_MEDIAN = 1.253  # over that of a mean
 _MOST_SCATTER_IN_CORE = 0.03
+_ALIKE_WIDTH = 0.9
 # How far a shared host moves a point from one run to the next, as standard deviations on a log scale.
 # Chosen with experiments/reruns.py.
 _DRIFT_IN_CORE, _DRIFT_BEYOND_CORE, _DRIFT_ON_SHARED_CORE = 0.015, 0.10, 0.2
 _DRIFT_BY_SCATTER = 0.7
+_WARM = {"state": ("warm", "l2"), "cold": ("none",)}
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Reading:
     scatter: float
     scatter_in_cycles: float
     ghz: float  # NaN, as is the scatter in cycles, where the clock was not measured
+    core_width: float
     has_interval: bool
     has_clean_samples: bool
     disturbances: list[str]
@@ -43,18 +46,20 @@ class Reading:
     @classmethod
     def of(cls, point: Mapping[Any, Any], l2_bytes: int) -> Reading:
         values = np.array(list(point["by_round"].counted.values()))
-        clocks = np.array(list(point["by_round"].ghz.values()))
+        clocks = np.array([_positive(ghz) for ghz in point["by_round"].ghz.values()])
         in_cycles = values / clocks if higher_is_better(point["unit"]) else values * clocks
+        is_small = point.get("threads") == 1 and _positive(point.get("size_bytes")) <= l2_bytes / 2
         return cls(
             len(values),
             _scatter(values),
             _scatter(in_cycles),
-            point.get("measured_ghz", math.nan),
+            _positive(point.get("measured_ghz")),
+            _positive(point.get("core_width")),
             has_interval=not math.isnan(point["low"]),
             has_clean_samples=point["clean_share"] > 0,
             disturbances=[name for name in warning_names([point["warnings"]]) if name in SETTING_ASIDE],
-            crossing_ns=point.get("crossing_ns", math.nan),
-            fits_own_caches=point.get("threads") == 1 and point.get("size_bytes", math.inf) <= l2_bytes / 2,
+            crossing_ns=_positive(point.get("crossing_ns")),
+            fits_own_caches=is_small and not _passes_the_caches_by(point),
         )
 
 
@@ -97,10 +102,11 @@ class Judge:
         has_intervals = before.has_interval and after.has_interval
         if not has_intervals and (excess < _GROSS_CHANGE or min(before.rounds, after.rounds) < 2):
             return "too few rounds"
+        for side, when in ((after, "after"), (before, "before")):
+            if excess <= 0 and "preempted" in side.disturbances:
+                return f"preempted {when}"
         if excess <= 0:
-            ends = [change.gain + math.log(end / ratio.value) for end in (ratio.low, ratio.high) if end > 0]
-            gross = math.log1p(self.threshold) + _GROSS_CHANGE
-            return None if len(ends) == 2 and max(map(abs, ends)) < gross else "the rounds scatter"
+            return self._may_hide_gross_change(ratio, change)
 
         if abs(math.log(after.crossing_ns / before.crossing_ns)) > math.log(PLACEMENTS_APART):
             return "the CPUs were placed differently"
@@ -108,6 +114,10 @@ class Judge:
         slower, faster, when = (before, after, "before") if change.gain > 0 else (after, before, "after")
         if slower.disturbances and not _disturbed_alike(slower, faster):
             return f"{slower.disturbances[0]} {when}"
+        # A run whose sibling never rested may have taken the shared width for the core's own.
+        is_narrower = self.same_cpu_model and slower.core_width < _ALIKE_WIDTH * faster.core_width
+        if is_narrower and not slower.disturbances:
+            return f"core-shared {when}"
 
         sigmas = NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / self.points)
         errors = np.divide(change.scatters, np.sqrt([before.rounds, after.rounds]))
@@ -117,16 +127,23 @@ class Judge:
             return "within a shared host's drift"
         return None
 
+    def _may_hide_gross_change(self, ratio: Estimate, change: _Change) -> str | None:
+        gross = math.log1p(self.threshold) + _GROSS_CHANGE
+        if not change.in_core and abs(math.log(ratio.value)) >= gross:
+            return "the clocks differ"
+        ends = [change.gain + math.log(end / ratio.value) for end in (ratio.low, ratio.high) if end > 0]
+        return None if len(ends) == 2 and max(map(abs, ends)) < gross else "the rounds scatter"
+
 
 def _change(before: Reading, after: Reading, ratio: float, per_cycle: float) -> _Change:
     # A side with hardly any rounds shows nothing of its scatter, so the other's stands for it.
     most_rounds = max(before, after, key=lambda side: side.rounds)
     sides = [side if side.rounds >= LEAST_CLEAN_ROUNDS else most_rounds for side in (before, after)]
     in_time = [side.scatter for side in sides]
-    may_be_in_core = after.fits_own_caches and min(before.rounds, after.rounds) >= LEAST_CLEAN_ROUNDS
     if math.isnan(per_cycle):
-        return _Change(math.log(ratio), in_time, may_be_in_core and min(in_time) <= _MOST_SCATTER_IN_CORE)
+        return _Change(math.log(ratio), in_time, in_core=False)
     in_cycles = [side.scatter_in_cycles for side in sides]
+    may_be_in_core = after.fits_own_caches and min(before.rounds, after.rounds) >= LEAST_CLEAN_ROUNDS
     if may_be_in_core and min(in_cycles) <= _MOST_SCATTER_IN_CORE and sum(in_cycles) <= sum(in_time):
         return _Change(math.log(per_cycle), in_cycles, in_core=True)
     # It may follow the clock wholly, in part or not at all, so only the least of these changes is sure.
@@ -145,6 +162,18 @@ def _drift(slower: Reading, change: _Change) -> float:
     if "core-shared" in slower.disturbances:
         least = _DRIFT_ON_SHARED_CORE
     return math.hypot(least, _DRIFT_BY_SCATTER * math.hypot(*change.scatters))
+
+
+def _passes_the_caches_by(point: Mapping[Any, Any]) -> bool:
+    """Whether its lines come from memory or go there, however few they are."""
+    is_cold = any(
+        isinstance(point.get(axis), str) and point[axis] not in warm for axis, warm in _WARM.items()
+    )
+    return is_cold or point.get("source") == "memory" or str(point.get("case")).endswith("-stream")
+
+
+def _positive(cell: Any) -> float:
+    return float(cell) if isinstance(cell, int | float) and cell > 0 else math.nan
 
 
 def _scatter(values: Any) -> float:

@@ -15,6 +15,7 @@ _FAULTED_BYTES_PER_SECOND = {"huge": 4e9, "base": 1e9}
 _FLOPS_PER_SECOND = 60e9
 _SECONDS_PER_OP = 35e-9  # an operation that declares no bytes is taken for a cache miss
 _OPAQUE_PLAN_SECONDS = 0.01  # of a device's plan, which has no phases
+SURVEY_PART_SECONDS = 0.4  # for each experiment of a survey: its process, its file and its part of the report
 
 
 def expected_seconds(groups: Sequence[Sequence[Planned]], effort: Effort) -> float:

@@ -38,7 +38,8 @@ def _memory(sidecar: Sidecar) -> str:
     nodes = sidecar["machine"]["nodes"]
     # To the GiB, since what the kernel keeps for itself changes from boot to boot.
     total = round(sum(node["memory_bytes"] or 0 for node in nodes) / GiB)
-    return f"{total} GiB; " * (total > 0) + counted(len(nodes), "node")
+    node_count = counted(len(nodes), "node")
+    return f"{total} GiB; {node_count}" if total else node_count
 
 
 def _nodes(sidecar: Sidecar) -> str:

@@ -18,6 +18,7 @@ class WarningKind:
     harm: int = 0  # if not 0, the summary sets such a sample aside while less harmed ones exist
     always_shown: bool = False  # in the summary, however few samples have it
     biases: bool = False  # it moves every round the same way, which no interval shows
+    delays_thread: bool = False  # it can keep threads from running side by side
     about_counters: bool = False  # it says nothing against the time
 
 
@@ -28,6 +29,7 @@ _TABLE = (
         "stop other work, or choose other --cpus",
         harm=7,
         biases=True,
+        delays_thread=True,
     ),
     WarningKind(
         "core-shared",
@@ -68,11 +70,18 @@ _TABLE = (
         always_shown=True,
     ),
     WarningKind(
+        "other-placement",
+        "in all of this point's rounds the CPUs lay nearer or further apart than for most other points",
+        "run again",
+        biases=True,
+    ),
+    WarningKind(
         "throttled",
         "a CPU quota or heat slowed the CPUs",
         "raise the quota, or cool the machine",
         harm=6,
         biases=True,
+        delays_thread=True,
     ),
     WarningKind(
         "unstable",
@@ -141,6 +150,7 @@ _TABLE = (
         "run again, or use a larger size",
         harm=5,
         biases=True,
+        delays_thread=True,
     ),
     WarningKind(
         "counters-multiplexed",
@@ -175,6 +185,7 @@ SETTING_ASIDE = tuple(kind.name for kind in sorted(_TABLE, key=lambda kind: kind
 ALWAYS_SHOWN = frozenset(kind.name for kind in _TABLE if kind.always_shown)
 BIASING = frozenset(kind.name for kind in _TABLE if kind.biases)
 CASTING_DOUBT = BIASING | frozenset(SETTING_ASIDE)  # whatever rests on such a point must say so
+DELAYING = frozenset(kind.name for kind in _TABLE if kind.delays_thread)
 ABOUT_COUNTERS = frozenset(kind.name for kind in _TABLE if kind.about_counters)
 
 

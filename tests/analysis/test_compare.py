@@ -103,10 +103,27 @@ def test_the_clocks_of_two_cpu_models_excuse_nothing():
         ({"warnings": "core-shared"}, {"warnings": "core-shared"}, ("worse", None)),
         ({"crossing_ns": 25}, {"crossing_ns": 120}, ("inconclusive", "the CPUs were placed differently")),
         ({"crossing_ns": 25}, {"crossing_ns": 30}, ("worse", None)),
+        ({"core_width": 11.8}, {"core_width": 6}, ("inconclusive", "core-shared after")),
+        (
+            {"measured_ghz": 3, "size_bytes": 1 << 30},
+            {"measured_ghz": 1.5, "size_bytes": 1 << 30},
+            ("inconclusive", "the clocks differ"),
+        ),
+        ({"measured_ghz": 3, "crossing_ns": 25}, {"measured_ghz": 0, "crossing_ns": 0}, ("worse", None)),
     ],
 )
 def test_a_halving_that_the_host_may_explain_is_inconclusive(before, after, expected):
     assert judged(make_samples(STEADY, **before), make_samples(STEADY * 2, **after)) == expected
+
+
+def test_a_preempted_base_does_not_vouch_for_an_equally_slow_run():
+    before, after = make_samples(STEADY, warnings="preempted"), make_samples(STEADY)
+    assert judged(before, after) == ("inconclusive", "preempted before")
+
+
+@pytest.mark.parametrize(("state", "verdict"), [("warm", "worse"), ("flushed", "inconclusive")])
+def test_a_small_buffer_that_comes_from_memory_is_not_in_the_core(state, verdict):
+    assert judged(at_clock(3, state=state), at_clock(3, 3600, state=state))[0] == verdict
 
 
 def test_a_guest_needs_a_greater_change_beyond_its_core_than_a_machine_of_its_own():

@@ -74,3 +74,9 @@ def test_a_ratio_never_contradicts_the_two_values_beside_it():
         assert paired.low <= paired.value <= paired.high
         assert paired.value == pytest.approx(of_values, rel=0.011)
         assert (paired.value > 1) == (of_values > 1)
+
+
+def test_a_point_that_met_only_the_rarer_placement_says_so():
+    near = make_samples(NINE, case="local", crossing_ns=25.0)
+    apart = make_samples(8 * NINE[:6], case="cross", crossing_ns=120.0)
+    assert summarize(joined(near, apart))["warnings"].tolist() == ["ok", "cpus-moved;other-placement"]

@@ -17,6 +17,7 @@ from membench.cli.output import format_option, plain_text, print_frame
 from membench.cli.reporting import note, progress_bar
 from membench.cli.saving import rescuing
 from membench.engine.axes import Axis
+from membench.engine.duration import SURVEY_PART_SECONDS
 from membench.engine.options import MOST_ROUNDS
 from membench.errors import BadInput, MembenchError, Unavailable
 from membench.lazy import pd
@@ -30,7 +31,6 @@ if TYPE_CHECKING:
     from membench.survey.folder import Folder, Outcome
 
 _WIDTH = 100
-_OVERHEAD_SECONDS = 0.7  # for each experiment: its process, its file and its part of the report
 
 
 @click.command("survey")
@@ -166,7 +166,7 @@ def _print_plan(
     print_frame(
         by_experiment if output_format == "table" else pd.concat(frames, ignore_index=True), output_format
     )
-    expected = by_experiment["seconds"].sum() + _OVERHEAD_SECONDS * len(totals)
+    expected = by_experiment["seconds"].sum() + SURVEY_PART_SECONDS * len(totals)
     note(f"{by_experiment['points'].sum()} points; expected time {expected:.1f} s")
 
 
