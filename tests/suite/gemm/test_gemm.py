@@ -1,6 +1,9 @@
 """`gemm` and `tile-gemm` as experiments: their plans, their check, and what they report."""
 
 import itertools
+import os
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -65,7 +68,8 @@ def test_gemm_at_odd_shapes_in_every_cache_state(two_cpus):
     assert set(samples["ops"]) == {2 * 13 * 33 * 531}
 
 
-def test_onednn_passes_the_same_check(machine):
+@pytest.fixture
+def usable_onednn(machine):
     try:
         ONEDNN.find()
         require_fair_race(
@@ -73,6 +77,20 @@ def test_onednn_passes_the_same_check(machine):
         )
     except membench.Unavailable as reason:
         pytest.skip(str(reason))
+
+
+def test_the_onednn_found_is_loaded_and_not_one_on_the_library_path(usable_onednn, tmp_path):
+    (tmp_path / "libdnnl.so.3").write_text("not the library that was chosen")
+    search = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("LD_LIBRARY_PATH")]))
+    options = ["--case", "onednn", "--cold", "none", "--smoke", "--no-save"]
+    command = [sys.executable, "-m", "membench", "gemm", *options]
+    done = subprocess.run(
+        command, env=os.environ | {"LD_LIBRARY_PATH": search}, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+def test_onednn_passes_the_same_check(usable_onednn, machine):
     threads = min(2, machine.usable_cpu_count)
     samples = membench.run("gemm", case="onednn", m="1,37", n="1,70", k="1,301", threads=threads, **ONCE)
     assert len(membench.summarize(samples)) == 16

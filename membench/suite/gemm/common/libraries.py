@@ -30,7 +30,8 @@ class Installation:
         """For a compiler's command line, after the source."""
         # -isystem with /usr/include breaks the C++ library's #include_next.
         include = [] if self.include_dir == Path("/usr/include") else ["-isystem", str(self.include_dir)]
-        search = ["-Xlinker", "-rpath", "-Xlinker", str(self.binaries[0].parent)]
+        # The old kind of rpath comes before LD_LIBRARY_PATH, where oneAPI puts a build of the same name.
+        search = ["-Wl,--disable-new-dtags", "-Xlinker", "-rpath", "-Xlinker", str(self.binaries[0].parent)]
         return [*include, *map(str, self.binaries), *search, "-pthread", "-ldl"]
 
 
