@@ -65,10 +65,12 @@ def caveat(summary: pd.DataFrame) -> str:
     if _warned(summary, BIASING).mean() >= 0.5:
         return f" Do not rely on this: see {' and '.join(n for n in present if n in BIASING)} above."
     names = " or ".join(name for name in present if name in CASTING_DOUBT)
+    # Two threads of one core may be the question, and then nothing disturbed them.
+    ending = "." if names == "smt-siblings" else ", and may differ on an undisturbed machine."
     if doubtful.all():
-        return f" This rests on points marked {names}, and may differ on an undisturbed machine."
+        return f" This rests on points marked {names}{ending}"
     some = f"{doubtful.sum()} of the {len(summary)} points {'is' if doubtful.sum() == 1 else 'are'}"
-    return f" {some} marked {names}, and may differ on an undisturbed machine."
+    return f" {some} marked {names}{ending}"
 
 
 def other_placement(summary: pd.DataFrame) -> str | None:
