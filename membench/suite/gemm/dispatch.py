@@ -35,6 +35,8 @@ _MKL_MOST_DIM, _MKL_MOST_KERNELS = 127, 25_000
 _BYTES_PER_KERNEL = 16 * KiB
 _SECONDS_PER_KERNEL = 100e-6  # to generate, check and discard it
 _LEAST_LOOP = 1024  # lookups in one step call, so that the engine's call is not part of the figure
+# Generating leaves the registry outside the caches. On Zen 5 a lookup takes 2.5 times as long for 20 laps.
+_SETTLING_CALLS = 32
 
 
 def plan(point: Point) -> Plan:
@@ -130,7 +132,9 @@ def _looking_up(point: Point, kernels: JitKernels) -> Plan:
         if any((timings[phase, thread].result != expected).any() for thread in range(point.threads)):
             raise CheckFailed("a lookup returned another kernel than the one generated for its shape")
 
-    return Plan([phase], setup=[Phase([kernels.generate(0, kernels.count)])], prepare=prepare, check=check)
+    settling = Phase([Step(loop, [order], [length], calls=_SETTLING_CALLS) for order in orders])
+    setup = [Phase([kernels.generate(0, kernels.count)]), settling]
+    return Plan([phase], setup=setup, prepare=prepare, check=check)
 
 
 def _expect_registered(point: Point, kernels: JitKernels, count: int) -> None:
