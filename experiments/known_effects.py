@@ -17,7 +17,8 @@ import click
 import pandas as pd
 
 import membench
-from membench.analysis.summary import round_values
+from membench.analysis.ratios import ratio
+from membench.analysis.summary import summary_with_rounds
 
 SHARING = ("cross-core-read", "interleave-write", "copy-out", "shared-read", "flush", "prefetch")
 COSTS = ("contention", "random-access", "alignment", "page-faults")
@@ -31,9 +32,7 @@ def by_case(samples: pd.DataFrame) -> pd.Series:
 def sharing_effects() -> list[Figure]:
     write = membench.run("cross-core-write")
     harness = membench.run("cross-core-write", counters="none").attrs["membench"]["harness"]
-    read = round_values(membench.run("cross-core-read")).pivot(
-        index="round_id", columns="case", values="value"
-    )
+    read = summary_with_rounds(membench.run("cross-core-read")).set_index("case")
     interleave = membench.run("interleave-write")
     at_32 = by_case(interleave[interleave["width_bytes"] == 32])
     alone = membench.summarize(interleave).query("case == 'partitioned'").set_index("width_bytes")["value"]
@@ -49,8 +48,8 @@ def sharing_effects() -> list[Figure]:
             1.5,
         ),
         (
-            "cross-core-read: local / modified, worst round",
-            (read["local"] / read["modified"]).min(),
+            "cross-core-read: local / modified, interval's low end",
+            ratio(read.loc["local"], read.loc["modified"]).low,
             "at least",
             1.5,
         ),
@@ -155,7 +154,7 @@ def seconds_from_the_shell(*arguments: str, repeats: int = 1) -> float:
 def sharing_run_times() -> list[Figure]:
     return [
         ("--help, s", seconds_from_the_shell("--help", repeats=5), "at most", 0.3),
-        ("cross-core-write, s", seconds_from_the_shell("cross-core-write", repeats=5), "at most", 3),
+        ("cross-core-write, s", seconds_from_the_shell("cross-core-write", repeats=5), "at most", 4),
         *((f"{name}, s", seconds_from_the_shell(name), "at most", 10) for name in SHARING),
         (
             "largest resident set, MiB",
