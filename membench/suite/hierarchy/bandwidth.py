@@ -49,15 +49,15 @@ def _thread_counts(machine: Machine) -> list[int]:
 
 
 def _sizes(site: Site) -> list[int]:
-    """Doublings for one thread until a little past L2. The rest, which costs most time, goes in fours.
+    """Doublings for one thread until a little past L2. The rest, which costs most time, goes in fours,
+    with one size in L1.
 
     A set of exactly a cache's size is left out: it measures neither level.
     """
     last, dense_end = site.beyond_caches, 1 << (4 * site.l2 - 1).bit_length()
     sizes = geometric_range(16 * KiB, dense_end) if site.threads == 1 else []
-    within_l1 = 32 * KiB if site.l1 > 32 * KiB else 8 * KiB
-    first = sizes[-1] if sizes else within_l1
-    sizes += geometric_range(first, max(first, last), 0.5)
+    first = sizes[-1] if sizes else 8 * KiB
+    sizes += [size for size in geometric_range(first, max(first, last), 0.5) if not first < size < site.l1]
     return [size for size in sizes if 3 * size <= last and size not in (site.l1, site.l2)] + [last]
 
 
