@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 from membench.analysis.intervals import LEAST_CLEAN_ROUNDS
@@ -20,10 +19,11 @@ _GROSS_CHANGE = math.log(1.45)  # beyond the threshold
 _SIGMAS_FROM_20_TO_80 = 1.683
 _ERROR_OF_A_MEDIAN = 1.253  # over that of a mean
 _MOST_SCATTER_IN_CORE = 0.03
+_MOST_SCATTER_ON_SHARED_HOST = 0.25  # as at the edge of L3, where other guests can slow a point tenfold
 _ALIKE_WIDTH = 0.9
 # How far a shared host moves a point from one run to the next, as standard deviations on a log scale.
 # Chosen with experiments/reruns.py.
-_DRIFT_IN_CORE, _DRIFT_BEYOND_CORE, _DRIFT_ON_SHARED_CORE = 0.015, 0.10, 0.2
+_DRIFT_IN_CORE, _DRIFT_BEYOND_CORE, _DRIFT_ON_SHARED_CORE = 0.025, 0.08, 0.15
 _DRIFT_BY_SCATTER = 0.7
 _WARM = {"state": ("warm", "l2"), "cold": ("none",)}
 
@@ -119,11 +119,15 @@ class Judge:
         if is_narrower and not slower.disturbances:
             return f"core-shared {when}"
 
-        sigmas = NormalDist().inv_cdf(1 - _FALSE_ALARMS / 2 / self.points)
+        level = 1 - _FALSE_ALARMS / 2 / self.points
         errors = np.divide(change.scatters, np.sqrt([before.rounds, after.rounds]))
-        if excess <= sigmas * _ERROR_OF_A_MEDIAN * math.hypot(*errors):
+        if excess <= _quantile(level, math.inf) * _ERROR_OF_A_MEDIAN * math.hypot(*errors):
             return "the rounds scatter"
-        if self.shared_host and excess <= sigmas * _drift(slower, change):
+        if self.shared_host and max(change.scatters) > _MOST_SCATTER_ON_SHARED_HOST:
+            return "the rounds scatter"
+        # Beyond the core a host now and then does something drastic, which few rounds cannot rule out.
+        freedom = math.inf if change.in_core else 2 * min(before.rounds, after.rounds)
+        if self.shared_host and excess <= _quantile(level, freedom) * _drift(slower, change):
             return "within a shared host's drift"
         return None
 
@@ -174,6 +178,13 @@ def _passes_the_caches_by(point: Mapping[Any, Any]) -> bool:
 
 def _positive(cell: Any) -> float:
     return float(cell) if isinstance(cell, int | float) and cell > 0 else math.nan
+
+
+def _quantile(level: float, degrees_of_freedom: float) -> float:
+    """Of Student's distribution."""
+    from scipy.special import stdtrit  # here, since most commands that import this module never need it
+
+    return float(stdtrit(degrees_of_freedom, level))
 
 
 def _scatter(values: Any) -> float:

@@ -126,6 +126,22 @@ def test_a_small_buffer_that_comes_from_memory_is_not_in_the_core(state, verdict
     assert judged(at_clock(3, state=state), at_clock(3, 3600, state=state))[0] == verdict
 
 
+@pytest.mark.parametrize(("points", "verdict"), [(1, "worse"), (300, "inconclusive")])
+def test_three_clean_rounds_on_a_guest_cannot_single_out_one_point_of_many(points, verdict):
+    def run_of(factor):
+        samples = make_samples(STEADY[:6] * factor, 1, 1).drop(columns="size_bytes")
+        samples.loc[samples["round_id"] < 3, "warnings"] = "core-shared"
+        return samples.merge(pd.Series((1 << 30) + np.arange(points), name="size_bytes"), "cross")
+
+    assert set(compare(run_of(1), run_of(2))["verdict"]) == {verdict}
+
+
+def test_a_guests_point_at_the_edge_of_a_cache_may_change_tenfold():
+    before, after = make_samples(SCATTERED), make_samples(STEADY * 10)
+    assert judged(before, after) == ("worse", None)
+    assert judged(on_a_guest(before), after) == ("inconclusive", "the rounds scatter")
+
+
 def test_a_guest_needs_a_greater_change_beyond_its_core_than_a_machine_of_its_own():
     before, after = (make_samples(STEADY * factor, size_bytes=1 << 30) for factor in (1, 1.25))
     assert judged(before, after) == ("worse", None)
