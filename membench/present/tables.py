@@ -123,6 +123,8 @@ def terminal_table(
             table.insert(list(table).index("unit"), f"vs {', '.join(names)}", ratios)
     same = [c for c in point_columns(summary) if c != "case" and summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same]
+    if baseline and "crossing_ns" in summary and summary["crossing_ns"].notna().any():
+        facts.append(f"CPUs {summary['crossing_ns'].median():.0f} ns apart")
     if "rounds" in summary:
         facts.append(_rounds(summary))
     if "unit" in summary and summary["unit"].nunique() == 1:

@@ -6,6 +6,7 @@ from sample_frames import joined, make_samples
 
 from membench.analysis.ratios import ratio
 from membench.analysis.summary import summarize, summary_with_rounds
+from membench.present.tables import terminal_table
 
 NINE = np.full(9, 1000.0)
 
@@ -80,3 +81,10 @@ def test_a_point_that_met_only_the_rarer_placement_says_so():
     near = make_samples(NINE, case="local", crossing_ns=25.0)
     apart = make_samples(8 * NINE[:6], case="cross", crossing_ns=120.0)
     assert summarize(joined(near, apart))["warnings"].tolist() == ["ok", "cpus-moved;other-placement"]
+
+
+def test_a_table_of_ratios_names_the_placement_that_counts():
+    samples = make_samples(NINE, crossing_ns=120.0)
+    samples.loc[samples["round_id"] < 3, "crossing_ns"] = 25.0
+    heading, _ = terminal_table(summary_with_rounds(samples), {"case": "read"})
+    assert "CPUs 120 ns apart" in heading
