@@ -16,7 +16,7 @@ Options = dict[str, Any]
 # With nine rounds, an interval leaves out the best round and the worst; with six to eight it spans them.
 ROUNDS = 9
 FEWEST_ROUNDS = 6
-_SPARE_SECONDS = 0.2
+_SPARE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)

@@ -133,7 +133,8 @@ def _second_try(results: Results) -> Options | None:
         return None
     ends = [level.size_high_bytes or 0 for level in curve.hierarchy.caches[:2]]
     sizes = curve.points["size_bytes"]
-    return {"case": "random", "size": sizes[sizes <= 2 * max(*ends, curve.reported.get(2, 0))].tolist()}
+    near = sizes[sizes <= 2 * max(*ends, curve.reported.get(2, 0))].tolist()
+    return {"case": "random", "size": near, "rounds": FEWEST_ROUNDS, "max_time": 1.5}
 
 
 def _findings(results: Results) -> list[Finding]:
