@@ -2,13 +2,28 @@ PYTHON ?= python3
 VENV ?= .venv
 ARGS ?= cross-core-write
 
-.PHONY: run test lint setup clean
+.PHONY: run test test-measuring test-untimed lint setup clean
 
 run: $(VENV)/has-membench
 	$(VENV)/bin/python -m membench $(ARGS)
 
+# These tests hardly measure, so they run beside the others, nicely: a spinning worker must keep its CPU.
+UNTIMED_TESTS = $(addprefix tests/,analysis counters machine present schema storage suite/gpu \
+	suite/hierarchy/test_hierarchy_readings.py survey/test_findings.py survey/test_reference.py)
+PYTEST = $(VENV)/bin/python -m pytest
+
 test: $(VENV)/has-test
-	$(VENV)/bin/python -m pytest $(PYTEST_ARGS)
+ifdef PYTEST_ARGS
+	$(PYTEST) $(PYTEST_ARGS)
+else
+	@$(MAKE) --no-print-directory --jobs=2 --keep-going --output-sync test-measuring test-untimed
+endif
+
+test-measuring:
+	$(PYTEST) $(addprefix --ignore=,$(UNTIMED_TESTS))
+
+test-untimed:
+	nice -n 19 $(PYTEST) -p no:cacheprovider $(UNTIMED_TESTS)
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .
