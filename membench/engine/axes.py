@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from membench.errors import BadInput
+from membench.schema.own_columns import axis_column
 from membench.schema.units import KiB, format_size, geometric_range, parse_size
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Axis:
 
     @property
     def column(self) -> str:
-        return self.key
+        return axis_column(self.key)
 
     @property
     def metavar(self) -> str:

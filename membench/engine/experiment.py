@@ -12,6 +12,7 @@ from membench.engine.site import Point
 from membench.engine.steps import Plan
 from membench.lazy import pd
 from membench.schema.isas import VECTOR_ISAS
+from membench.schema.own_columns import axis_column, by_axis_column, metric_column
 from membench.schema.units import higher_is_better
 
 if TYPE_CHECKING:
@@ -90,3 +91,10 @@ class Experiment:
 
     def __post_init__(self) -> None:
         higher_is_better(self.unit)
+        for name, columns in (
+            ("labels", [axis_column(label) for label in self.labels]),
+            ("metrics", [metric_column(metric) for metric in self.metrics]),
+            ("baseline", by_axis_column(self.baseline)),
+        ):
+            if list(columns) != list(getattr(self, name)):
+                object.__setattr__(self, name, columns)

@@ -16,6 +16,7 @@ from membench.engine.site import Point, Site
 from membench.engine.steps import Plan, Step
 from membench.errors import BadInput, Inapplicable, Unavailable
 from membench.schema.columns import OPTIONAL_AXES
+from membench.schema.own_columns import axis_column
 from membench.schema.units import MiB, format_size, higher_is_better
 
 _OWN_MEMORY_BYTES = 128 * MiB  # pandas, matplotlib and the samples, still to come when planning
@@ -123,8 +124,10 @@ class Planner:
             "pages": columns.pop("pages", values.get("pages")),
             "isa": values.get("isa", "scalar"),
             "unit": experiment.unit,
-            **plans[0].columns,
         }
+        declared_columns = {*experiment.labels, *experiment.metrics}
+        for name, value in plans[0].columns.items():
+            columns[axis_column(name) if axis_column(name) in declared_columns else name] = value
         columns.pop("memory_bytes", None)
         higher_is_better(columns["unit"])
         return Planned(point, plans, columns, back_end_of(experiment).footprint(point, plans))

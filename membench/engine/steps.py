@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from membench.errors import BadInput
 from membench.lazy import np
+from membench.schema.own_columns import by_axis_column
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike, NDArray
@@ -99,6 +100,7 @@ class Step:
                 f"a step takes at most {MOST_POINTERS} pointers and {MOST_INTEGERS} integers, "
                 "and makes at least one call"
             )
+        object.__setattr__(self, "labels", by_axis_column(self.labels))
 
     @property
     def gives_rows(self) -> bool:

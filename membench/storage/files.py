@@ -13,6 +13,7 @@ from typing import Any
 from membench.errors import BadInput
 from membench.lazy import np, pd
 from membench.schema.columns import REQUIRED, SCHEMA, declared_names
+from membench.schema.own_columns import with_own_columns
 from membench.schema.warnings import WARNINGS
 from membench.storage.csv_tables import csv_text, parse_table, with_plain_text
 from membench.storage.destinations import AlreadyExists, StrPath, check_writable, expand_path, write_files
@@ -137,13 +138,16 @@ def _parse_part(data: bytes, name: str, first_line: int) -> pd.DataFrame:
                 f"{name}, line {is_empty.idxmax()} has no {column}, so it is truncated, edited, or from a "
                 "file with other columns: mend or delete that line"
             )
-    require_possible(samples, name)
     axes = [axis for axis in declared_names(samples, "extra_axes") if axis in samples]
+    if own := {*axes, *declared_names(samples, "extra_metrics")}.intersection(TEXT_COLUMNS):
+        samples = parse(column for column in TEXT_COLUMNS if column not in own)
     if doubtful := [axis for axis in axes if samples[axis].dtype.kind != "O" or samples[axis].hasnans]:
         as_text = parse([*TEXT_COLUMNS, *doubtful])
         for axis in doubtful:
             if _was_text(axis, as_text, samples):
                 samples[axis] = as_text[axis]
+    samples = with_own_columns(samples)
+    require_possible(samples, name)
     last = samples["warnings"].iloc[-1].rpartition(";")[2]
     names = ("ok", *WARNINGS)
     if not data.endswith((b"\n", b"\r")) and last not in names and any(n.startswith(last) for n in names):

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import re
+from collections.abc import Mapping
 
 from membench.counters.names import counter_columns
 from membench.errors import BadInput
@@ -11,25 +13,31 @@ from membench.schema.columns import declared_names, metric_columns
 
 _COUNTS = (
     *("schema", "method", "round_id", "sample_id", "thread", "threads", "size_bytes"),
-    *("page_bytes", "lines_touched", "pages_touched", "code_shift"),
     *("cpu", "from_cpu", "to_cpu", "cpu_node", "memory_node"),
 )
+_COUNTED_METRICS = ("page_bytes", "lines_touched", "pages_touched", "code_shift")
 # The greatest value of each column that cannot be negative. Those of measurements leave room for a
 # disturbed sample, and still catch a value that is a thousand times too large. None has a least value
 # above 0, because an emulator is as slow as it likes.
 _MOST = {
-    **dict.fromkeys((*_COUNTS, "time_ns", "bytes", "ops", "faults_per_page", "memory_bound"), math.inf),
-    **dict.fromkeys(("resident", "huge_share", "fairness"), 1),
-    **dict.fromkeys(("verdict_threshold", "share_of_roof", "flops_per_byte"), math.inf),
-    **dict.fromkeys(("bandwidth_roof", "compute_roof"), math.inf),
+    **dict.fromkeys((*_COUNTS, "time_ns", "bytes", "ops", "verdict_threshold"), math.inf),
+    **dict.fromkeys(("resident", "huge_share"), 1),
     "measured_ghz": 10,
     "core_width": 20,
     "crossing_ns": 1e10,
     "load_gb_per_s": 1e5,
-    "share_of_rated": 50,
-    "sm_mhz": 50_000,
-    "cycles_per_load": 1e9,
-    "calls_per_s": 1e13,
+}
+# By a pattern of the experiment's name. In a user's experiment these columns may mean anything.
+_MOST_BY_EXPERIMENT: dict[str, dict[str, float]] = {
+    "alignment": {"lines_touched": math.inf, "pages_touched": math.inf},
+    "contention": {"fairness": 1},
+    "page-faults": {"faults_per_page": math.inf, "page_bytes": math.inf},
+    "dispatch": {"calls_per_s": 1e13},
+    "gemm": {"memory_bound": math.inf},
+    "gpu-(bandwidth|latency|tile-gemm)": {"share_of_rated": 50, "sm_mhz": 50_000, "cycles_per_load": 1e9},
+    "kernel-.*": dict.fromkeys(
+        ("code_shift", "share_of_roof", "flops_per_byte", "bandwidth_roof", "compute_roof"), math.inf
+    ),
 }
 _LEAST = {"cpu": -1}  # a GPU's rows have that
 LOST_DOT = (
@@ -41,8 +49,17 @@ LOST_DOT = (
 def require_possible(samples: pd.DataFrame, name: str) -> None:
     """`samples` are indexed by line number."""
     most = dict.fromkeys(counter_columns(samples), math.inf) | _MOST
+    _require_within(samples, [*most, *metric_columns(samples)], most, name)
+    experiments = samples["experiment"].unique()
+    for pattern, most in _MOST_BY_EXPERIMENT.items():
+        if matching := [each for each in experiments if re.fullmatch(pattern, each)]:
+            rows = samples if len(experiments) == 1 else samples[samples["experiment"].isin(matching)]
+            _require_within(rows, list(most), most, name)
+
+
+def _require_within(samples: pd.DataFrame, columns: list[str], most: Mapping[str, float], name: str) -> None:
     own_axes = declared_names(samples, "extra_axes")  # a user's axis may be named like a built-in metric
-    for column in dict.fromkeys([*most, *metric_columns(samples)]):
+    for column in dict.fromkeys(columns):
         if column not in samples or column in own_axes:
             continue
         values = pd.to_numeric(samples[column], errors="coerce").to_numpy(float, na_value=np.nan)
@@ -52,7 +69,7 @@ def require_possible(samples: pd.DataFrame, name: str) -> None:
                 "negative": values < _LEAST.get(column, 0),
                 f"above {most[column]:g}": values > most[column],
             }
-        if column in _COUNTS:
+        if column in most and column in (*_COUNTS, *_COUNTED_METRICS):
             faults["not a whole number"] = np.floor(values) < values
         for fault, is_bad in faults.items():
             if is_bad.any():

@@ -264,10 +264,18 @@ def test_an_own_axis_may_have_the_name_of_a_built_in_metric(tmp_path):
 
 
 def test_no_metric_of_a_built_in_experiment_can_be_negative():
-    declared = {metric for experiment in suite.experiments().values() for metric in experiment.metrics}
-    for metric in {*declared, *KNOWN_METRICS}:
-        with pytest.raises(BadInput, match=f"{metric} is -1"):
-            require_possible(pd.DataFrame({metric: [-1]}), "run.csv")
+    for experiment in suite.experiments().values():
+        for metric in {*experiment.metrics, *KNOWN_METRICS}:
+            with pytest.raises(BadInput, match=f"{metric} is -1"):
+                require_possible(pd.DataFrame({"experiment": [experiment.name], metric: [-1]}), "run.csv")
+
+
+def test_an_own_metric_is_not_held_to_the_limits_of_its_built_in_namesake(tmp_path):
+    own = make_samples([100], experiment="mine", fairness=95, extra_metrics="fairness")
+    assert set(load(save(own, tmp_path / "own.csv"))["fairness"]) == {95}
+    both = joined(own, own.assign(experiment="contention"))
+    with pytest.raises(BadInput, match="line 8: fairness is 95"):
+        load(save(both, tmp_path / "both.csv"))
 
 
 @pytest.mark.parametrize("chains", [1.5, -2, "01. Feb"])

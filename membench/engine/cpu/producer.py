@@ -29,6 +29,7 @@ from membench.lazy import np
 from membench.machine import Machine, prefetchers
 from membench.native_library import library
 from membench.schema.isas import VECTOR_ISAS
+from membench.schema.own_columns import metric_column
 
 _WAKING_SECONDS = 0.003
 _REST_SECONDS, _MOST_RESTS_IN_VAIN = 0.02, 10
@@ -295,7 +296,7 @@ class CpuProducer:
                         counts[name] = np.round(counts[name] * recording.counted_shares[phase, thread])
                     rows |= counts | {"warnings": rows["warnings"] | flags}
                 for derive in filter(None, [plan.derive, step.derive]):
-                    derived = derive(timings, thread)
+                    derived = {metric_column(name): cells for name, cells in derive(timings, thread).items()}
                     rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
                 rows["warnings"] = warning_text(rows["warnings"], len(rows["time_ns"]))
                 all_rows.append(rows)

@@ -17,7 +17,7 @@ from membench.counters import is_counter_name
 from membench.engine.axes import Bytes
 from membench.engine.experiment import Experiment
 from membench.errors import BadInput, MembenchError
-from membench.schema.columns import ORIGIN, PAIRING, PLACEMENT
+from membench.schema.columns import ORIGIN, PLACEMENT
 from membench.suite.user.compiling import require_file
 from membench.suite.user.guarded_call import report_crashes
 
@@ -29,7 +29,6 @@ _TAKEN = {
     *("schema", "run", "experiment", "case", "round_id", "sample_id", "thread", "cpu", "start_ns", "time_ns"),
     *("bytes", "ops", "unit", "warnings", "variant", "huge_share", "extra_axes", "extra_metrics"),
     *("samples", "value", "low", "high", "ratio", "verdict", "slowdown", "resolved", "is_baseline"),
-    *("ratio_low", "ratio_high", "code_shift", *PAIRING),
 }
 
 

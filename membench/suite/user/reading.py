@@ -52,7 +52,8 @@ def _has_pairs(summary: pd.DataFrame) -> bool:
 
 def _table(summary: pd.DataFrame) -> pd.DataFrame:
     """Ratios need more digits than values, and the values' own intervals do not judge them."""
-    table = summary.drop(columns=["variant", "flops_per_byte"], errors="ignore")
+    hidden = ["variant", "flops_per_byte"] if "share_of_roof" in summary else ["variant"]
+    table = summary.drop(columns=hidden, errors="ignore")
     if _has_pairs(summary):
         # Disturbed pairs count too, so the tally of clean samples and rounds is not the ratios'.
         table = table.drop(columns=["low", "high", "clean_share", "by_round"], errors="ignore")
