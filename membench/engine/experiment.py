@@ -96,5 +96,5 @@ class Experiment:
             ("metrics", [metric_column(metric) for metric in self.metrics]),
             ("baseline", by_axis_column(self.baseline)),
         ):
-            if list(columns) != list(getattr(self, name)):
+            if list(columns) != list(getattr(self, name)):  # or else the field stays as it was given
                 object.__setattr__(self, name, columns)

@@ -127,7 +127,8 @@ class Planner:
         }
         declared_columns = {*experiment.labels, *experiment.metrics}
         for name, value in plans[0].columns.items():
-            columns[axis_column(name) if axis_column(name) in declared_columns else name] = value
+            column = axis_column(name)
+            columns[column if column in declared_columns else name] = value
         columns.pop("memory_bytes", None)
         higher_is_better(columns["unit"])
         return Planned(point, plans, columns, back_end_of(experiment).footprint(point, plans))

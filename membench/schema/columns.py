@@ -62,6 +62,10 @@ def declared_names(frame: pd.DataFrame, column: str) -> list[str]:
     return split_names(frame[column].unique()) if column in frame else []
 
 
+def rows_declaring(frame: pd.DataFrame, column: str, name: str) -> pd.Series:
+    return frame[column].isin([cell for cell in frame[column].unique() if name in split_names([cell])])
+
+
 def _differing_origin(frame: pd.DataFrame) -> list[str]:
     differing = [c for c in ORIGIN if c in frame and len(frame[c].unique()) > 1]
     # Each experiment counts its own methods.

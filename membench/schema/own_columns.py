@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from membench.lazy import pd
-from membench.schema.columns import PAIRING, declared_names, split_names
+from membench.schema.columns import PAIRING, declared_names, rows_declaring, split_names
 
 # The first release left these names to users, so they cannot be refused. Add every new column here.
 _TAKEN_LATER = {
@@ -41,11 +41,11 @@ def with_own_columns(samples: pd.DataFrame) -> pd.DataFrame:
 
 def _moved(samples: pd.DataFrame, declaration: str, old: str, new: str) -> pd.DataFrame:
     """Only in the rows that declare it, since a file may hold other runs too."""
-    declared = {cell: split_names([cell]) for cell in samples[declaration].dropna().unique()}
+    declares = rows_declaring(samples, declaration, old)
     renamed = {
-        cell: ";".join(new if name == old else name for name in names) for cell, names in declared.items()
+        cell: ";".join(new if name == old else name for name in split_names([cell]))
+        for cell in samples[declaration].dropna().unique()
     }
-    declares = samples[declaration].isin([cell for cell, names in declared.items() if old in names])
     samples = samples.assign(**{declaration: samples[declaration].map(renamed)})
     if declares.all():
         return samples.rename(columns={old: new})

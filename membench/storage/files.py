@@ -12,7 +12,7 @@ from typing import Any
 
 from membench.errors import BadInput
 from membench.lazy import np, pd
-from membench.schema.columns import REQUIRED, SCHEMA, declared_names
+from membench.schema.columns import REQUIRED, SCHEMA, declared_names, rows_declaring
 from membench.schema.own_columns import with_own_columns
 from membench.schema.warnings import WARNINGS
 from membench.storage.csv_tables import csv_text, parse_table, with_plain_text
@@ -157,7 +157,7 @@ def _parse_part(data: bytes, name: str, first_line: int) -> pd.DataFrame:
 
 def _was_text(axis: str, as_text: pd.DataFrame, parsed: pd.DataFrame) -> bool:
     """Whether reading an axis as numbers lost something. Older files do not mark 007 or NA as text."""
-    declaring = as_text["extra_axes"].str.contains(rf"(?:^|;){re.escape(axis)}(?:;|$)", na=False)
+    declaring = rows_declaring(as_text, "extra_axes", axis)
     texts, values = as_text[axis][declaring].dropna(), parsed[axis][declaring]
     return texts.nunique() > values.nunique() or any(map(_LEADING_ZERO.fullmatch, texts.unique()))
 

@@ -51,10 +51,10 @@ def require_possible(samples: pd.DataFrame, name: str) -> None:
     most = dict.fromkeys(counter_columns(samples), math.inf) | _MOST
     _require_within(samples, [*most, *metric_columns(samples)], most, name)
     experiments = samples["experiment"].unique()
-    for pattern, most in _MOST_BY_EXPERIMENT.items():
+    for pattern, own_most in _MOST_BY_EXPERIMENT.items():
         if matching := [each for each in experiments if re.fullmatch(pattern, each)]:
             rows = samples if len(experiments) == 1 else samples[samples["experiment"].isin(matching)]
-            _require_within(rows, list(most), most, name)
+            _require_within(rows, list(own_most), own_most, name)
 
 
 def _require_within(samples: pd.DataFrame, columns: list[str], most: Mapping[str, float], name: str) -> None:
@@ -69,8 +69,8 @@ def _require_within(samples: pd.DataFrame, columns: list[str], most: Mapping[str
                 "negative": values < _LEAST.get(column, 0),
                 f"above {most[column]:g}": values > most[column],
             }
-        if column in most and column in (*_COUNTS, *_COUNTED_METRICS):
-            faults["not a whole number"] = np.floor(values) < values
+            if column in (*_COUNTS, *_COUNTED_METRICS):
+                faults["not a whole number"] = np.floor(values) < values
         for fault, is_bad in faults.items():
             if is_bad.any():
                 row = int(is_bad.argmax())
