@@ -18,6 +18,7 @@ from membench.engine.axes import Bytes
 from membench.engine.experiment import Experiment
 from membench.errors import BadInput, MembenchError
 from membench.schema.columns import ORIGIN, PLACEMENT
+from membench.schema.own_columns import axis_column
 from membench.suite.user.compiling import require_file
 from membench.suite.user.guarded_call import report_crashes
 
@@ -79,7 +80,7 @@ def require_free_names(experiment: Experiment) -> None:
     if not experiment.cases:
         raise BadInput(f"{experiment.name} has no case: give cases={{name: what it measures}}")
     axes = [axis for axis in experiment.axes if axis.column != "size_bytes" or not isinstance(axis, Bytes)]
-    names = [*(axis.key for axis in axes), *experiment.labels, *experiment.metrics]
+    names = [*(axis_column(axis.key) for axis in axes), *experiment.labels, *experiment.metrics]
     for name in names:
         require_column_name(name)
         if name in _TAKEN or is_counter_name(name) or names.count(name) > 1:

@@ -183,6 +183,7 @@ def test_a_crash_while_measuring_names_the_function(program, kernels):
         ("{} -b x --parameter rounds=1", "'rounds' is taken"),
         ("{} -b x --parameter cycles=1", "'cycles' is taken"),
         ("{} -b x --parameter state=1", "'state' is taken"),
+        ("{} -b x --parameter core_width=1 --parameter own_core_width=2", "'own_core_width' is taken"),
         ("{} -b x --parameter d", "has no values"),
         ("{} -b x --flops many", "not an amount"),
         ("{} -b x --flops 0", "positive"),
