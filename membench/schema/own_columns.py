@@ -35,8 +35,21 @@ def with_own_columns(samples: pd.DataFrame) -> pd.DataFrame:
     for declaration, column_of in (("extra_axes", axis_column), ("extra_metrics", metric_column)):
         for name in declared_names(samples, declaration):
             if name in samples and column_of(name) != name:
-                samples = _moved(samples, declaration, name, column_of(name))
+                samples = _moved(samples, declaration, name, _undeclared(samples, name, column_of(name)))
     return samples
+
+
+def _undeclared(samples: pd.DataFrame, old: str, new: str) -> str:
+    """The first release also allowed NAME and own_NAME side by side."""
+    while (_rows_owning(samples, old) & _rows_owning(samples, new)).any():
+        new = f"own_{new}"
+    return new
+
+
+def _rows_owning(samples: pd.DataFrame, name: str) -> pd.Series:
+    declarations = samples.reindex(columns=["extra_axes", "extra_metrics"])
+    as_axis = rows_declaring(declarations, "extra_axes", name)
+    return as_axis | rows_declaring(declarations, "extra_metrics", name)
 
 
 def _moved(samples: pd.DataFrame, declaration: str, old: str, new: str) -> pd.DataFrame:

@@ -58,3 +58,18 @@ def test_only_the_rows_that_declare_a_name_give_it_up(tmp_path):
     columns = ["core_width", "own_core_width", "extra_metrics"]
     loaded = membench.load(tmp_path / "both.csv")[columns].drop_duplicates().astype(object).fillna(0)
     assert loaded.to_numpy().tolist() == [[0, 512, "own_core_width;other"], [6, 0, 0]]
+
+
+@pytest.mark.parametrize(
+    "declared",
+    [
+        {"extra_axes": "core_width;own_core_width"},
+        {"extra_axes": "own_core_width", "extra_metrics": "core_width"},
+    ],
+)
+def test_a_released_file_that_uses_the_prefixed_name_too_keeps_both_columns(tmp_path, declared):
+    make_samples([100], core_width=512, own_core_width=7, **declared).to_csv(
+        tmp_path / "old.csv", index=False
+    )
+    (point,) = membench.summarize(membench.load(tmp_path / "old.csv")).itertuples()
+    assert (point.own_own_core_width, point.own_core_width) == (512, 7)
