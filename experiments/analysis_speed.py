@@ -27,7 +27,7 @@ VERSIONS = 20  # of each file, with different noise; hosts draw from them so tha
 def time_rows(results: Path, scratch: Path) -> None:
     plain, spreadsheet = scratch / "million.csv", scratch / "million-semicolons.csv"
     if not spreadsheet.exists():
-        samples = load_all([results])
+        samples = load_all([results]).frame()
         samples.attrs = {}
         copies = range(-(-1_000_000 // len(samples)))
         runs = [samples.assign(run=f"run{n}", start_ns=samples["start_ns"] + n) for n in copies]

@@ -20,8 +20,8 @@ from pathlib import Path
 
 import membench
 from membench import suite
-from membench.engine.request import make_request
-from membench.engine.steps import Plan
+from membench.declare.steps import Plan
+from membench.engine.planner import make_request
 from membench.machine import read_machine
 from membench.schema.units import GiB, MiB
 from membench.suite.hierarchy.common.streaming import SCALAR, SLACK

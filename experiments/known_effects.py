@@ -128,7 +128,7 @@ def steady_loads() -> list[Figure]:
 def memory_of_a_long_load() -> list[Figure]:
     """The windows are made short and many, so that three seconds give the most rows that any load can."""
     program = (
-        "from membench.engine import lasting; lasting.WINDOW_SECONDS, lasting._MOST_WINDOWS = 1e-9, 10**9; "
+        "from membench.declare import lasting; lasting.WINDOW_SECONDS, lasting._MOST_WINDOWS = 1e-9, 10**9; "
         "from membench.__main__ import main; main()"
     )
     with tempfile.TemporaryDirectory() as folder:

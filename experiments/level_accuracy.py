@@ -6,9 +6,9 @@ from typing import IO
 import click
 import pandas as pd
 
-import membench
 from membench.analysis.levels import find_levels
 from membench.analysis.results import Results
+from membench.storage.files import load_all
 from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
 
 
@@ -63,7 +63,7 @@ def repeats(surveys: tuple[Path, ...]) -> None:
     rows = [
         {"cache": finding.title, **finding.values}
         for survey in surveys
-        for finding in level_findings(Results({"latency": membench.load(survey / "latency.csv")}), CPU_LEVELS)
+        for finding in level_findings(Results({"latency": load_all([survey / "latency.csv"])}), CPU_LEVELS)
         if finding.id != "memory"
     ]
     sizes = pd.DataFrame(rows).reindex(columns=["cache", "size_bytes", "size_low_bytes", "size_high_bytes"])

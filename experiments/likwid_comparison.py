@@ -23,7 +23,7 @@ import numpy as np
 import pandas as pd
 
 import membench
-from membench.engine.site import Site
+from membench.declare.site import Site
 from membench.machine import read_machine
 from membench.schema.units import format_size
 from membench.suite.hierarchy import bandwidth

@@ -12,6 +12,7 @@ import pandas as pd
 from membench.analysis.summary import round_values
 from membench.schema.columns import point_columns
 from membench.storage.files import load, sample_files, save
+from membench.storage.run import Run
 from membench.survey.folder import FINDINGS, Folder, read_folder
 from membench.survey.reporting import Surveyed
 
@@ -56,7 +57,9 @@ def main(survey: Path, reference: Path) -> None:
         saved[file.stem] = load(save(small, reference / file.name))
     folder: Folder = dataclasses.replace(source, path=reference, setting={**source.setting, "host": HOST})
     folder.write_record()
-    (reference / FINDINGS).write_bytes(Surveyed.of(saved, folder.outcomes).findings_json())
+    (reference / FINDINGS).write_bytes(
+        Surveyed.of({name: Run.of(frame) for name, frame in saved.items()}, folder.outcomes).findings_json()
+    )
 
 
 if __name__ == "__main__":

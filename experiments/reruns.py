@@ -118,7 +118,7 @@ def measure(folder: Path, kind: str, runs: int) -> None:
 
 
 def summaries(runs: list[Path]) -> list[pd.DataFrame]:
-    return [by_name(membench.summarize(load_all([run]))) for run in runs]
+    return [by_name(membench.summarize(load_all([run]).frame())) for run in runs]
 
 
 def by_name(points: pd.DataFrame) -> pd.DataFrame:
@@ -211,7 +211,7 @@ def is_in_core(points: pd.DataFrame) -> pd.Series:
 
 def judge_verdicts(runs: list[Path]) -> None:
     """Every run against every later one: as it is, and with its durations stretched."""
-    samples = [load_all([run]) for run in runs]
+    samples = [load_all([run]).frame() for run in runs]
     before = [Side.of(each, "a run") for each in samples]
     shares = {}
     for name, factor in (("unchanged", 1), ("2x slower", 2), ("1.25x slower, L1 and L2", 1.25)):

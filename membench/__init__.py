@@ -9,6 +9,7 @@ from __future__ import annotations
 from importlib import import_module
 
 from membench.errors import BadInput, CheckFailed, Interrupted, MembenchError, Unavailable
+from membench.version import VERSION
 
 # Not from `typing`: until that had loaded, Ctrl-C would end the program with a traceback.
 TYPE_CHECKING = False
@@ -18,11 +19,11 @@ if TYPE_CHECKING:
     from membench.analysis.compare import compare
     from membench.analysis.summary import summarize
     from membench.api import plot, run
+    from membench.kernel.operands import Operand
+    from membench.kernel.own_kernel import kernel_experiment
     from membench.storage.files import load, save
-    from membench.suite.user.operands import Operand
-    from membench.suite.user.own_kernel import kernel_experiment
 
-__version__ = "0.1.0"
+__version__ = VERSION
 __all__ = [
     "BadInput",
     "CheckFailed",
@@ -47,8 +48,8 @@ _HOMES = {
     "load": "storage.files",
     "summarize": "analysis.summary",
     "compare": "analysis.compare",
-    "kernel_experiment": "suite.user.own_kernel",
-    "Operand": "suite.user.own_kernel",
+    "kernel_experiment": "kernel.own_kernel",
+    "Operand": "kernel.own_kernel",
 }
 
 

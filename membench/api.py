@@ -6,8 +6,9 @@ import warnings
 from typing import TYPE_CHECKING, Any
 
 from membench import suite
-from membench.engine.experiment import Experiment
+from membench.declare.experiment import Experiment
 from membench.lazy import pd
+from membench.storage.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -19,10 +20,10 @@ def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
     Options are those of the command line, with `_` for `-`: size="256KiB", cpus=[0, 1], smoke=True.
     What was skipped or could not be counted is in `samples.attrs["membench"]`.
     """
-    from membench.engine.request import make_request
+    from membench.declare.libraries import notice_edits
+    from membench.engine.planner import make_request
     from membench.engine.runner import run_request
     from membench.machine import read_machine
-    from membench.suite.user.compiling import notice_edits
 
     if not isinstance(experiment, Experiment):
         experiment = suite.named(experiment)
@@ -32,14 +33,22 @@ def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
         warnings.warn(
             f"default thread counts are cut down, since {request.machine.binding_notice}", stacklevel=2
         )
-    return run_request(request)
+    return run_request(request).frame()
+
+
+def declaration_of(summary: pd.DataFrame) -> Experiment | None:
+    """What gives one experiment's saved summary its table, sentence and figure, if that is known."""
+    from membench.kernel.reading import saved_kernel
+
+    return suite.find(str(summary["experiment"].iloc[0])) or saved_kernel(summary)
 
 
 def plot(samples: pd.DataFrame) -> Figure:
     """The figure of the samples' experiment, or one above another if there are several."""
     from membench.analysis.summary import summary_with_rounds
 
-    return plot_summary(summary_with_rounds(samples))
+    run = Run.of(samples)
+    return plot_summary(summary_with_rounds(run.samples, run.record))
 
 
 def plot_summary(summary: pd.DataFrame, experiment: Experiment | None = None) -> Figure:
@@ -47,6 +56,6 @@ def plot_summary(summary: pd.DataFrame, experiment: Experiment | None = None) ->
 
     drawn = []
     for _, part in suite.by_experiment(summary):
-        declared = experiment or suite.declaration_of(part)
+        declared = experiment or declaration_of(part)
         drawn.append(declared.figure(part) if declared and declared.figure else figures.any_result(part))
     return drawn[0] if len(drawn) == 1 else figures.stacked(drawn)

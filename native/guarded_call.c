@@ -1,4 +1,4 @@
-/* A guarded call of a user's kernel in a child process. membench/suite/user/guarded_call.py mirrors mb_call_record. */
+/* A guarded call of a user's kernel in a child process. membench/kernel/guarded_call.py mirrors mb_call_record. */
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -13,7 +13,7 @@ import pytest
 from hypothesis import settings
 
 import membench
-from membench.engine.cpu.kernels import kernel_address
+from membench.declare.kernels import kernel_address
 from membench.machine import read_machine
 from membench.machine.topology import Cache, Cpu, Node
 from membench.schema.isas import VECTOR_ISAS

@@ -4,8 +4,8 @@ import ctypes
 from dataclasses import replace
 
 from membench import suite
-from membench.engine.experiment import Effort, Experiment
-from membench.engine.steps import Phase, Plan, Step
+from membench.declare.experiment import Effort, Experiment
+from membench.declare.steps import Phase, Plan, Step
 
 QUICK = Effort(rounds=2, most_samples=3, span_seconds=0)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from membench import suite
 from membench.engine.cpu.back_end import CpuBackEnd
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.engine.runner import run_request
 from membench.machine import read_machine
 from membench.machine.topology import Cache, Cpu, Node
@@ -53,7 +53,7 @@ def samples_of(machine, name, **options):
         mock.patch.object(CpuBackEnd, "open", lambda *_: contextlib.nullcontext(_Model(request))),
         mock.patch("time.sleep"),
     ):
-        return run_request(request)
+        return run_request(request).frame()
 
 
 class _Model:

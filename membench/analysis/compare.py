@@ -22,6 +22,7 @@ from membench.lazy import np, pd
 from membench.schema.columns import ORIGIN
 from membench.schema.units import KiB, higher_is_better
 from membench.schema.warnings import join_warnings, warning_names
+from membench.storage.run import Run
 
 DEFAULT_THRESHOLD = 0.10
 _MOST_FRACTION = 1  # a larger one is surely a percentage, as the command line takes it
@@ -34,13 +35,14 @@ Array = NDArray[Any]
 class Side:
     """One machine's samples, summarised once however often they are compared."""
 
-    samples: pd.DataFrame
+    run: Run
     summary: pd.DataFrame
     readings: list[Reading]
     on_shared_host: bool
 
     @classmethod
-    def of(cls, samples: pd.DataFrame, name: str) -> Side:
+    def of(cls, run: Run, name: str) -> Side:
+        samples = run.samples
         summary = summary_with_rounds(samples)
         summary.attrs = {}
         keys = point_keys(summary, [*shared_columns(summary), "unit"])
@@ -50,15 +52,15 @@ class Side:
                 f"{name} holds one point from more than one {mixed}: "
                 "compare one at a time, or rank hosts with --outliers"
             )
-        sidecar = (samples.attrs.get("sidecars") or [samples.attrs.get("membench", {})])[0]
+        sidecar = run.record
         l2_bytes = reported_caches(samples, sidecar).get(2, _LEAST_L2_BYTES)
         readings = [Reading.of(point, l2_bytes) for point in summary.to_dict("records")]
         met_sibling = "core-shared" in warning_names(samples["warnings"].unique())
-        return cls(samples, summary, readings, met_sibling or _may_be_guest(samples, sidecar))
+        return cls(run, summary, readings, met_sibling or _may_be_guest(samples, sidecar))
 
     @property
     def cpu_models(self) -> set[object]:
-        return set(self.samples["cpu_model"].unique()) if "cpu_model" in self.samples else set()
+        return set(self.run.samples["cpu_model"].unique()) if "cpu_model" in self.run.samples else set()
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,10 @@ def compare(before: pd.DataFrame, after: pd.DataFrame, threshold: float = DEFAUL
         raise BadInput(
             f"the threshold {threshold:g} means {threshold:.0%}: for {threshold:g}%, pass {threshold / 100:g}"
         )
-    after = under_former_names(before, after, warnings.warn)
-    comparison = compare_sides(Side.of(before, "before"), Side.of(after, "after"), threshold)
-    for remark in differences(before, after, comparison.points):
+    old = Run.of(before)
+    new = under_former_names(old, Run.of(after), warnings.warn)
+    comparison = compare_sides(Side.of(old, "before"), Side.of(new, "after"), threshold)
+    for remark in differences(old, new, comparison.points):
         warnings.warn(remark, stacklevel=2)
     comparison.points.attrs = {"only_before": comparison.only_before, "only_after": comparison.only_after}
     return comparison.points

@@ -8,15 +8,16 @@ from typing import Any
 from membench.analysis.points import point_keys
 from membench.lazy import pd
 from membench.schema.units import format_cpus
+from membench.storage.run import Run
 
 
-def differences(before: pd.DataFrame, after: pd.DataFrame, points: pd.DataFrame) -> list[str]:
+def differences(before: Run, after: Run, points: pd.DataFrame) -> list[str]:
     """Sentences about two sets of samples, whose comparison is `points`."""
-    notes = [
-        f"the machines differ: {column} {_change(_values(before, column), _values(after, column))}"
-        for column in ("host", "cpu_model")
-        if _values(before, column) != _values(after, column)
-    ]
+    notes = []
+    for column in ("host", "cpu_model"):
+        old, new = (_values(side.samples, column) for side in (before, after))
+        if old != new:
+            notes.append(f"the machines differ: {column} {_change(old, new)}")
     if "isa_before" in points:
         isas = dict.fromkeys(point_keys(points, ["isa_before", "isa"]))
         notes += [f"the options differ: isa {_change([a], [b])}" for a, b in isas if a != b]
@@ -25,8 +26,8 @@ def differences(before: pd.DataFrame, after: pd.DataFrame, points: pd.DataFrame)
     return list(dict.fromkeys(notes))
 
 
-def _experiment_notes(experiment: str, before: pd.DataFrame, after: pd.DataFrame) -> Iterator[str]:
-    sides = [side.loc[side["experiment"] == experiment] for side in (before, after)]
+def _experiment_notes(experiment: str, before: Run, after: Run) -> Iterator[str]:
+    sides = [side.samples.loc[side.samples["experiment"] == experiment] for side in (before, after)]
     old, new = (_values(side, "method") for side in sides)
     if old != new:
         yield f"the methods differ: {experiment} changed meaning; method {_change(old, new)}"
@@ -34,7 +35,7 @@ def _experiment_notes(experiment: str, before: pd.DataFrame, after: pd.DataFrame
     if old != new and old and new and all(isinstance(cpu, int) for cpu in old + new):
         yield f"the options differ: CPUs {_change([format_cpus(old)], [format_cpus(new)])}"
 
-    first, second = (_sidecar(side, experiment) for side in (before, after))
+    first, second = (next(iter(side.records_of(experiment)), {}) for side in (before, after))
     if not (first and second):
         return
     for subject, recorded in (("options", _options), ("builds", _build), ("machines", _machine)):
@@ -68,11 +69,6 @@ def _machine(sidecar: Mapping[str, Any]) -> Mapping[str, Any]:
 
 def _as_typed(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
-def _sidecar(samples: pd.DataFrame, experiment: str) -> Mapping[str, Any]:
-    sidecars = samples.attrs.get("sidecars") or [samples.attrs.get("membench", {})]
-    return next((s for s in sidecars if s.get("experiment", experiment) == experiment), {})
 
 
 def _values(samples: pd.DataFrame, column: str) -> list[Any]:

@@ -5,14 +5,12 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from membench.analysis.results import Results, Unresolved
 from membench.lazy import pd
 from membench.schema.columns import point_columns
 from membench.schema.warnings import ABOUT_COUNTERS, warning_names
-
-if TYPE_CHECKING:
-    from membench.analysis.results import Results
 
 NOT_RESOLVED = "not resolved here"
 CONDITIONS, CACHES, BETWEEN_CORES, ADVICE, GPU = SECTIONS = (
@@ -23,7 +21,6 @@ CONDITIONS, CACHES, BETWEEN_CORES, ADVICE, GPU = SECTIONS = (
     "GPU",
 )
 LEAST_GAIN = 1.05  # the least speed-up that advice is given for
-USE_SURVEY_POINTS = "The survey measures the points that it needs."
 MORE_ROUNDS = 25  # about three times the survey's own
 HARMLESS, HARMLESS_AT_WORST = 1.25, 1.6  # a slowdown's median, and the top of its interval
 _MEASURES = ("rounds", "value", "low", "high", "unit", "warnings", "clean_share", "crossing_ns", "by_round")
@@ -135,18 +132,6 @@ class Finding:
         }
 
 
-class Unresolved(Exception):
-    """The samples do not support an answer.
-
-    `cause` and `advice` are sentences; without advice, the cause is taken to be noise, and more rounds are
-    advised. `command` is what to run next, if that is not the survey of the finding's experiments.
-    """
-
-    def __init__(self, cause: str, advice: str = "", command: str = "") -> None:
-        super().__init__(cause)
-        self.advice, self.command = advice, command
-
-
 def warnings_beside(findings: Iterable[Finding]) -> list[str]:
     """The warnings that stand beside any of these answers."""
     return list(dict.fromkeys(name for finding in findings if finding.caveat for name in finding.warnings))
@@ -154,8 +139,3 @@ def warnings_beside(findings: Iterable[Finding]) -> list[str]:
 
 def survey_command(experiments: Sequence[str]) -> str:
     return f"membench survey --only {','.join(experiments)}"
-
-
-def rounded(value: float) -> str:
-    """Three significant digits, with no exponent."""
-    return f"{float(f'{value:.3g}'):.10g}"

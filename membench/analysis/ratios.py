@@ -7,9 +7,9 @@ from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from membench.analysis.finding import rounded
 from membench.analysis.intervals import LEAST_CLEAN_ROUNDS, LEAST_ROUNDS, median_interval
 from membench.lazy import np, pd
+from membench.schema.units import rounded
 
 _UNSEEN = 0.01  # a table has three digits
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping
 
-from membench.lazy import pd
+from membench.storage.run import Run
 
 _PREFIX = "kernel-"
 _LONE_FILE = ""  # the name of a run's only file is not in the samples
@@ -13,13 +12,11 @@ _LONE_FILE = ""  # the name of a run's only file is not in the samples
 Hashes = Mapping[str, str | None]  # of sources, by name
 
 
-def under_former_names(
-    before: pd.DataFrame, after: pd.DataFrame, note: Callable[[str], None]
-) -> pd.DataFrame:
+def under_former_names(before: Run, after: Run, note: Callable[[str], None]) -> Run:
     """`after`, with the `experiment` and `source` that its kernels had in `before`."""
     old, new = _kernels(before), _kernels(after)
     experiments = _matches(_first_hashes(old), _first_hashes(new))
-    renamed = after
+    renamed = after.samples
     for name, hashes in new.items():
         former = experiments.get(name, name)
         files = {
@@ -27,7 +24,7 @@ def under_former_names(
             for now, then in _matches(old.get(former, {}), hashes).items()
             if _LONE_FILE not in (now, then)
         }
-        its_rows = after["experiment"] == name
+        its_rows = after.samples["experiment"] == name
         own = {name: former} if name != former else {}
         for column, names in (("experiment", own), ("source", files), ("baseline_source", files)):
             if names and column in renamed:
@@ -37,13 +34,13 @@ def under_former_names(
                 )
         for now, then in (files or own).items():
             note(f"{now} is taken to be {then} under another name")
-    if experiments:
-        sidecars = [dict(sidecar) for sidecar in _sidecars(after)]
-        for sidecar in sidecars:
-            if sidecar.get("experiment") in experiments:
-                sidecar["experiment"] = experiments[sidecar["experiment"]]
-        renamed.attrs = {**after.attrs, "sidecars": sidecars}
-    return renamed
+    records = [
+        {**record, "experiment": experiments[name]}
+        if (name := record.get("experiment", "")) in experiments
+        else record
+        for record in after.records
+    ]
+    return Run(renamed, records)
 
 
 def _matches(old: Hashes, new: Hashes) -> dict[str, str]:
@@ -60,15 +57,15 @@ def _matches(old: Hashes, new: Hashes) -> dict[str, str]:
     return matches
 
 
-def _kernels(samples: pd.DataFrame) -> dict[str, Hashes]:
+def _kernels(run: Run) -> dict[str, Hashes]:
     """By experiment. What is no frame of samples has none, and the summary will say what is wrong."""
-    if not isinstance(samples, pd.DataFrame) or "experiment" not in samples:
+    if "experiment" not in (samples := run.samples):
         return {}
     kernels: dict[str, Hashes] = {}
     for name in map(str, samples["experiment"].unique()):
         if not name.startswith(_PREFIX):
             continue
-        sidecar = next((each for each in _sidecars(samples) if each.get("experiment") == name), {})
+        sidecar = next((each for each in run.records if each.get("experiment") == name), {})
         hashes = {source["name"]: source["sha256"] for source in sidecar.get("sources", ())}
         files = samples.reindex(columns=["source"]).loc[samples["experiment"] == name, "source"].dropna()
         named = {str(file): hashes.get(file) for file in files.unique()}
@@ -78,7 +75,3 @@ def _kernels(samples: pd.DataFrame) -> dict[str, Hashes]:
 
 def _first_hashes(kernels: Mapping[str, Hashes]) -> Hashes:
     return {name: next(iter(hashes.values())) for name, hashes in kernels.items()}
-
-
-def _sidecars(samples: pd.DataFrame) -> Sequence[Mapping[str, Any]]:
-    return samples.attrs.get("sidecars") or [samples.attrs.get("membench", {})]

@@ -5,10 +5,27 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 from membench.lazy import pd
 from membench.schema.units import parse_cpus
+
+
+@dataclass(frozen=True, eq=False)
+class MeasuredOn:
+    """What a summary's figure and sentences may say of the machine."""
+
+    cpu_model: str = ""
+    first_cpu: object = None
+    machine: Mapping[str, Any] = field(default_factory=dict)  # from the run's record
+
+    @classmethod
+    def of(cls, summary: pd.DataFrame) -> MeasuredOn:
+        return summary.attrs.get("measured_on", cls())
+
+    def __deepcopy__(self, memo: object) -> MeasuredOn:
+        return self  # pandas copies a frame's attrs in every operation
 
 
 def reported_caches(samples: pd.DataFrame, sidecar: Mapping[str, Any]) -> dict[int, int]:
@@ -32,7 +49,7 @@ def reported_shares(summary: pd.DataFrame, threads: int = 1) -> dict[int, int]:
     Empty if there is no usable sidecar.
     """
     with suppress(AttributeError, KeyError, TypeError, ValueError, ArithmeticError):
-        machine, cpu = summary.attrs["membench"]["machine"], summary.attrs.get("first_cpu")
+        machine, cpu = MeasuredOn.of(summary).machine, MeasuredOn.of(summary).first_cpu
         caches = machine["caches"]
         if threads == 1:
             caches = [

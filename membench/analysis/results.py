@@ -6,43 +6,47 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from membench.analysis.finding import USE_SURVEY_POINTS, Unresolved, rounded
 from membench.analysis.intervals import LEAST_ROUNDS
 from membench.analysis.ratios import Estimate, ratio
 from membench.analysis.summary import summary_with_rounds
 from membench.analysis.sweeps import sweeps, where
 from membench.lazy import np, pd
 from membench.schema.columns import ORIGIN
+from membench.schema.units import rounded
 from membench.schema.warnings import BIASING, WARNINGS, join_warnings, warning_names
+from membench.storage.run import Record, Run
 
+USE_SURVEY_POINTS = "The survey measures the points that it needs."
 WIDEST_INTERVAL = 2.0  # high over low
 
 
-class _Uncopied(dict[str, Any]):
-    """pandas copies attrs deeply in every operation, which for a sidecar takes longer than the operation."""
+class Unresolved(Exception):
+    """The samples do not support an answer.
 
-    def __deepcopy__(self, memo: object) -> _Uncopied:
-        return self
+    `cause` and `advice` are sentences; without advice, the cause is taken to be noise, and more rounds are
+    advised. `command` is what to run next, if that is not the survey of the finding's experiments.
+    """
+
+    def __init__(self, cause: str, advice: str = "", command: str = "") -> None:
+        super().__init__(cause)
+        self.advice, self.command = advice, command
 
 
 class Results:
-    """`samples` and `absent` (why it has none) are by experiment. A sidecar is in its frame's attrs."""
+    """`runs` and `absent` (why it has none) are by experiment."""
 
-    def __init__(self, samples: Mapping[str, pd.DataFrame], absent: Mapping[str, str] | None = None) -> None:
-        self.samples, self.absent = dict(samples), dict(absent or {})
-        self._sidecars = {name: rows.attrs.get("sidecars") for name, rows in samples.items()}
-        for name, rows in samples.items():
-            self.samples[name] = rows.copy(deep=False)
-            self.samples[name].attrs = {"membench": _Uncopied(rows.attrs.get("membench", {}))}
-        self.summaries = {name: summary_with_rounds(rows) for name, rows in self.samples.items()}
+    def __init__(self, runs: Mapping[str, Run], absent: Mapping[str, str] | None = None) -> None:
+        self.runs, self.absent = dict(runs), dict(absent or {})
+        self.samples = {name: run.samples for name, run in runs.items()}
+        self.summaries = {name: summary_with_rounds(run.samples, run.record) for name, run in runs.items()}
         self.consulted: list[str] = []  # the experiments that the current rule has asked for
 
-    def sidecar(self, experiment: str) -> Mapping[str, Any]:
-        return self.samples[experiment].attrs.get("membench", {})
+    def sidecar(self, experiment: str) -> Record:
+        return self.runs[experiment].record
 
-    def sidecars(self, experiment: str) -> Sequence[Mapping[str, Any]]:
-        """One for each file that was pooled; empty for a file that had none."""
-        return self._sidecars[experiment] or [self.sidecar(experiment)]
+    def sidecars(self, experiment: str) -> Sequence[Record]:
+        """One for each file that was pooled; an empty one if none had any."""
+        return self.runs[experiment].records or [{}]
 
     def points(self, experiment: str) -> pd.DataFrame:
         """The summary's points that have a value."""

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 from membench.analysis import pairs, selection
 from membench.analysis.intervals import LEAST_CLEAN_ROUNDS, LEAST_ROUNDS, median_interval, rank_intervals
 from membench.analysis.ratios import Rounds
+from membench.analysis.reported_caches import MeasuredOn
 from membench.analysis.rounds import Measured, measure_rounds, number_groups
 from membench.lazy import np, pd
 from membench.schema.units import higher_is_better
 from membench.schema.warnings import ALWAYS_SHOWN, WARNINGS
+from membench.storage.run import Record, Run
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -27,10 +29,13 @@ def summarize(samples: pd.DataFrame) -> pd.DataFrame:
 
     Runs on one host are pooled. Different hosts, CPU models and methods get a row each, and a column.
     """
-    return _summary(samples, measure_rounds(samples))
+    run = Run.of(samples)
+    summary = _summary(run.samples, measure_rounds(run.samples))
+    summary.attrs = dict(samples.attrs)
+    return summary
 
 
-def summary_with_rounds(samples: pd.DataFrame) -> pd.DataFrame:
+def summary_with_rounds(samples: pd.DataFrame, record: Record | None = None) -> pd.DataFrame:
     """The summary, and in the column `by_round` each point's `Rounds`, from which ratios are paired."""
     measured = measure_rounds(samples)
     summary = _summary(samples, measured)
@@ -54,6 +59,8 @@ def summary_with_rounds(samples: pd.DataFrame) -> pd.DataFrame:
             Rounds(named(counted), named(every), len(own), named(away), crossing_ns, ghz, timeline)
         )
     summary["by_round"] = pd.Series(by_round, dtype=object)
+    cpu_model, cpu = samples.reindex(columns=["cpu_model", "cpu"])[:1].astype(object).fillna("").to_numpy()[0]
+    summary.attrs = {"measured_on": MeasuredOn(cpu_model, cpu, (record or {}).get("machine", {}))}
     return summary
 
 
@@ -102,13 +109,7 @@ def _summary(samples: pd.DataFrame, measured: Measured) -> pd.DataFrame:
     columns |= {
         name: medians[name].to_numpy() for name in medians.columns if name not in ("samples", "value")
     }
-    summary = pd.DataFrame(columns)
-    summary.attrs = dict(samples.attrs)
-    if "cpu_model" in samples and "cpu_model" not in summary and pd.notna(samples["cpu_model"].iloc[0]):
-        summary.attrs["cpu_model"] = samples["cpu_model"].iloc[0]
-    if "cpu" in samples:
-        summary.attrs["first_cpu"] = samples["cpu"].iloc[:1].tolist()[0]
-    return summary
+    return pd.DataFrame(columns)
 
 
 def _intervals(measured: Measured) -> tuple[Array, Array]:

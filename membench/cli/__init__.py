@@ -9,12 +9,13 @@ from pathlib import Path
 
 import click
 
-from membench import __version__, suite
+from membench import suite
 from membench.cli import commands
 from membench.cli.experiment_command import experiment_command
 from membench.cli.output import plain_text
 from membench.errors import BadInput, MembenchError
 from membench.stopping import INTERRUPTED
+from membench.version import VERSION
 
 
 def _tools() -> list[str]:
@@ -29,7 +30,7 @@ class _Commands(click.Group):
         if name in _tools():
             return import_module(f"{commands.__name__}.{name}").command
         if name.endswith(".py"):
-            from membench.suite.user.experiment_files import load_experiment
+            from membench.kernel.experiment_files import load_experiment
 
             return experiment_command(load_experiment(Path(name)))
         if experiment := suite.find(name):
@@ -52,7 +53,7 @@ class _Commands(click.Group):
 @click.group(
     cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110}
 )
-@click.version_option(__version__, message="membench %(version)s")
+@click.version_option(VERSION, message="membench %(version)s")
 def cli() -> None:
     """Cache and memory-bandwidth microbenchmarks.
 

@@ -12,14 +12,12 @@ import click
 from membench.cli.output import format_option, print_frame
 from membench.cli.reporting import note, print_evidence, print_summary, progress_bar
 from membench.cli.saving import Destination
-from membench.engine.axes import Axis
-from membench.engine.experiment import Experiment
-from membench.engine.lasting import DURATION
+from membench.declare.axes import DURATION, Axis
+from membench.declare.experiment import Experiment
 from membench.errors import REGRESSED, Interrupted
+from membench.storage.run import Run
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from membench.engine.request import Request
 
 
@@ -98,7 +96,7 @@ def run_experiment(
     output_format: str,
     **options: Any,
 ) -> None:
-    from membench.engine.request import make_request
+    from membench.engine.planner import make_request
     from membench.machine import prefetchers, read_machine
 
     request = make_request(
@@ -122,28 +120,28 @@ def _measure(request: Request, destination: Destination, output_format: str) -> 
     try:
         if request.is_lasting:
             with live_view() as draw:
-                samples = run_request(replace(request, on_rate=draw))
+                run = run_request(replace(request, on_rate=draw))
         else:
             with progress_bar(request.experiment.name) as advance:
-                samples = run_request(request, advance)
+                run = run_request(request, advance)
     except (Interrupted, Exception) as stop:
         if (finished := getattr(stop, "samples", None)) is not None:
             saved = destination.save(finished, "the finished samples, marked partial,")
             if request.is_lasting and isinstance(stop, Interrupted):  # the usual way to end a long load
-                _present(finished, saved, request, destination, output_format)
+                _present(Run.of(finished), saved, request, destination, output_format)
         raise
     # Saved first, so that nothing that fails later can lose the samples.
-    _present(samples, destination.save(samples), request, destination, output_format)
+    _present(run, destination.save(run.frame()), request, destination, output_format)
 
 
 def _present(
-    samples: pd.DataFrame, saved: Path | None, request: Request, destination: Destination, output_format: str
+    run: Run, saved: Path | None, request: Request, destination: Destination, output_format: str
 ) -> None:
     from membench.analysis.summary import summary_with_rounds
     from membench.api import plot_summary
 
-    summary = summary_with_rounds(samples)
-    print_evidence(samples.attrs["membench"], already_noted=request.notes)
+    summary = summary_with_rounds(run.samples, run.record)
+    print_evidence(run.record, already_noted=request.notes)
     try:
         destination.save_plot(saved, lambda: plot_summary(summary, request.experiment))
     finally:

@@ -20,7 +20,7 @@ from typing import Any
 import pyperf
 
 from membench import api, suite
-from membench.engine.experiment import Experiment
+from membench.declare.experiment import Experiment
 from membench.errors import BadInput, MembenchError, Unavailable
 from membench.lazy import pd
 from membench.schema.units import format_cpus
@@ -39,7 +39,7 @@ class WorkerRuns:
 
 def find_experiment(name: str) -> Experiment:
     if name.endswith(".py"):
-        from membench.suite.user.experiment_files import load_experiment
+        from membench.kernel.experiment_files import load_experiment
 
         return load_experiment(Path(name))
     return suite.named(name)

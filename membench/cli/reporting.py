@@ -13,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from membench import suite
+from membench.api import declaration_of
 from membench.cli.output import plain_text, print_frame
-from membench.engine.experiment import Experiment
+from membench.declare.experiment import Experiment
 from membench.lazy import pd
 from membench.present.readout import pools_runs, run_notes, summary_readout
+from membench.storage.run import Run
 
 if TYPE_CHECKING:
     from membench.present.report import Page
@@ -52,10 +54,10 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None] | None]:
         yield advance
 
 
-def note_pooled_runs(samples: pd.DataFrame) -> pd.DataFrame:
-    if pools_runs(samples):
+def note_pooled_runs(run: Run) -> Run:
+    if pools_runs(run.samples):
         note("runs of the same point on one host are pooled; 'membench compare' sets them side by side")
-    return samples
+    return run
 
 
 def save_page(page: Page, path: Path, force: bool) -> None:
@@ -79,7 +81,7 @@ def print_summary(summary: pd.DataFrame, output_format: str, experiment: Experim
         print_frame(summary.drop(columns="by_round", errors="ignore"), output_format)
         return
     for index, (_, part) in enumerate(suite.by_experiment(summary)):
-        said = summary_readout(part, experiment or suite.declaration_of(part))
+        said = summary_readout(part, experiment or declaration_of(part))
         _print_wrapped(said.heading, gap=index > 0)
         click.echo()
         print_frame(said.table, "table")

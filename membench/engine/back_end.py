@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
-from membench.engine.axes import Axis
-from membench.engine.site import Point, Site
-from membench.engine.steps import Plan
+from membench.declare.axes import Axis
+from membench.declare.experiment import Experiment
+from membench.declare.site import Point, Site
+from membench.declare.steps import Plan
+from membench.engine.planned import Footprint, Rows
+from membench.engine.request import Request
 from membench.machine import Machine
-
-if TYPE_CHECKING:
-    from membench.engine.experiment import Experiment
-    from membench.engine.request import Request
-
-# One group of rows: a scalar or an array (one element per sample) by column. It has `thread`, `cpu`,
-# `start_ns`, `time_ns`, `bytes`, `ops` and `warnings`, and any labels, counters and further columns.
-Rows = dict[str, Any]
 
 
 class Producer(Protocol):
@@ -41,15 +36,6 @@ class Option:
     repeatable: bool = True
 
 
-@dataclass(frozen=True)
-class Footprint:
-    """The memory of one point."""
-
-    memory_bytes: int
-    host_bytes: int  # the part that must fit in this process's memory
-    key: Hashable  # points with equal keys can share a round's buffers
-
-
 class BackEnd(Protocol):
     def axes(self, experiment: Experiment) -> list[Axis]:
         """The axes that it adds to an experiment's own. One without defaults counts only when it is given."""
@@ -68,6 +54,13 @@ class BackEnd(Protocol):
         """The last refusals before anything is allocated."""
 
     def open(self, request: Request) -> AbstractContextManager[Producer]: ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class HostedExperiment(Experiment):
+    """An experiment that runs on another back end than this process's pinned threads."""
+
+    back_end: BackEnd
 
 
 @dataclass(frozen=True)

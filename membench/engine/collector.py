@@ -9,8 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from membench.counters import is_counter_name
-from membench.engine.back_end import Rows
-from membench.engine.planner import Planned
+from membench.engine.planned import Planned, Rows
 from membench.engine.request import Request
 from membench.engine.stability import are_too_few, is_noisy, is_unstable
 from membench.lazy import np, pd

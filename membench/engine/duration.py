@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from membench.engine.experiment import Effort
-from membench.engine.planner import Planned
-from membench.engine.steps import Phase, Step
+from membench.declare.experiment import Effort
+from membench.declare.steps import Phase, Step
+from membench.engine.planned import Planned
 
 # Rough speeds of one core.
 _VISIT_SECONDS, _STEP_SECONDS, _ROWS_SECONDS = 0.6e-3, 25e-6, 200e-6

@@ -1,45 +1,14 @@
-"""A load that runs without a break for a set time. Its samples are windows of time, one after another."""
+"""Running a lasting load: its live rate, its interruption, and its division into rounds."""
 
 from __future__ import annotations
 
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from membench.engine.axes import Number
+from membench.declare.lasting import STRETCHES, Lasting
+from membench.engine.planned import Rows
 from membench.lazy import np
-
-if TYPE_CHECKING:
-    from membench.engine.back_end import Rows
-
-# Neighbouring windows are alike, so an interval from them would be too narrow. Each stretch is a round.
-STRETCHES = 10
-WINDOW_SECONDS = 0.1
-_MOST_WINDOWS, _MOST_ROWS = 3600, 30_000  # a longer load gets longer windows, so its memory is bounded
-
-DURATION = Number(
-    "duration",
-    "How long each load runs: seconds, or as in 90s, 10min, 1h.",
-    [10],
-    smoke=[0.02],
-    least=0.01,
-    most=7 * 24 * 3600,
-    units={"s": 1, "min": 60, "m": 60, "h": 3600},
-    placeholder="SECONDS",
-)
-
-
-@dataclass(frozen=True)
-class Lasting:
-    """Of a plan with one timed phase, whose steps then repeat their kernels for the whole of each window."""
-
-    seconds: float
-    gb_per_s: float | None = None  # of all the threads together; None is as fast as they can
-
-    def windows(self, threads: int) -> int:
-        wanted = min(round(self.seconds / WINDOW_SECONDS), _MOST_WINDOWS, _MOST_ROWS // threads)
-        return max(STRETCHES, wanted)
 
 
 @dataclass(frozen=True)

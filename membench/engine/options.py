@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 
-from membench.engine.axes import Axis, Count
-from membench.engine.back_end import BackEnd, DeviceBackEnd
+from membench.declare.axes import Axis, Count
+from membench.declare.experiment import Experiment
+from membench.engine.back_end import BackEnd, HostedExperiment
 from membench.engine.cpu.back_end import CpuBackEnd
-from membench.engine.experiment import Experiment
 from membench.errors import BadInput
 
 MOST_ROUNDS = 10_000
@@ -17,9 +17,7 @@ ROUNDS = Count("rounds", "Independent repeats, each on fresh buffers.", (), most
 
 
 def back_end_of(experiment: Experiment) -> BackEnd:
-    if producer := experiment.producer:
-        return DeviceBackEnd(lambda request: producer(request.effort))
-    return experiment.back_end or CpuBackEnd()
+    return experiment.back_end if isinstance(experiment, HostedExperiment) else CpuBackEnd()
 
 
 def axes_of(experiment: Experiment) -> list[Axis]:

@@ -1,41 +1,79 @@
-"""From the values of an experiment's axes to its points, each with its plans and its memory."""
+"""From options to a checked list of points. All bad input is refused here, before anything is allocated."""
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from membench.engine.axes import MOST_POINTS
-from membench.engine.back_end import Footprint
-from membench.engine.experiment import Experiment
-from membench.engine.options import axes_of, back_end_of
-from membench.engine.site import Point, Site
-from membench.engine.steps import Plan, Step
+from membench.declare.axes import DURATION, MOST_POINTS
+from membench.declare.experiment import Effort, Experiment
+from membench.declare.site import Point, Site
+from membench.declare.steps import Plan
+from membench.engine.options import axes_of, back_end_of, option_keys, parse_rounds, parse_seconds
+from membench.engine.planned import Planned
+from membench.engine.request import MOST_ROWS, Request, rows_per_round
 from membench.errors import BadInput, Inapplicable, Unavailable
+from membench.machine import Machine
 from membench.schema.columns import OPTIONAL_AXES
-from membench.schema.own_columns import axis_column
 from membench.schema.units import MiB, format_size, higher_is_better
 
 _OWN_MEMORY_BYTES = 128 * MiB  # pandas, matplotlib and the samples, still to come when planning
+_SMOKE_ROUNDS, _SMOKE_SAMPLES = 2, 3
 _NOT_SIZES = {"case", "pages", "isa", *OPTIONAL_AXES}
 
 
-@dataclass(frozen=True, eq=False)
-class Planned:
-    point: Point
-    plans: Sequence[Plan]
-    columns: dict[str, Any]  # identifying ones, but for the steps' labels
-    footprint: Footprint
+def make_request(
+    experiment: Experiment, options: Mapping[str, Any], machine: Machine, may_shrink: bool = False
+) -> Request:
+    """With `may_shrink` the options are not the user's own, and give way to lack of memory as defaults do."""
+    given = {key: value for key, value in options.items() if value is not None}
+    if unknown := [key for key in given if key not in option_keys(experiment)]:
+        known = ", ".join(option_keys(experiment))
+        raise BadInput(f"{experiment.name} has no option {unknown[0]!r}: it takes {known}")
+    if DURATION in experiment.axes and "max_time" in given:
+        if "duration" in given:
+            raise BadInput(f"--max-time: for {experiment.name} it is the same as --duration: drop one")
+        given["duration"] = parse_seconds(given.pop("max_time"))
+    smoke = bool(given.get("smoke"))
+    asked = {axis.key: axis.parse(given[axis.key]) for axis in axes_of(experiment) if axis.key in given}
+    effort = _effort(experiment.effort, given, smoke)
+    max_time = parse_seconds(given["max_time"]) if "max_time" in given else None
 
-    @property
-    def cpus(self) -> tuple[int, ...]:
-        return tuple(self.plans[0].cpus or self.point.cpus)
+    notes: list[str] = []
+    back_end = back_end_of(experiment)
+    sites = back_end.sites(experiment, machine, given, notes)
+    if experiment.requires:
+        experiment.requires(machine)
+    points = Planner(experiment, asked, smoke, frozenset(given), notes, may_shrink).plan(sites)
 
-    def timed_steps(self) -> Iterator[Step]:
-        return (step for _, _, step in self.plans[0].timed_steps())
+    rows = effort.rounds * sum(rows_per_round(planned, effort) for planned in points)
+    if rows > MOST_ROWS:
+        raise BadInput(
+            f"this could give {rows:,} rows, past the limit of {MOST_ROWS:,}: use fewer points or rounds"
+        )
+    request = Request(experiment, machine, points, effort, given, list(dict.fromkeys(notes)), max_time)
+    back_end.check(request)
+    return request
+
+
+def _effort(effort: Effort, given: Mapping[str, Any], smoke: bool) -> Effort:
+    if smoke:
+        effort = replace(
+            effort,
+            rounds=min(effort.rounds, _SMOKE_ROUNDS),
+            most_samples=min(effort.most_samples, _SMOKE_SAMPLES),
+            round_seconds=min(effort.round_seconds, 0.002),
+            trial_passes=1,
+            span_seconds=0,
+        )
+    if "rounds" in given:
+        rounds = parse_rounds(given["rounds"])
+        span = effort.span_seconds * min(1, (rounds - 1) / effort.rounds)
+        effort = replace(effort, rounds=rounds, span_seconds=span)
+    return effort
 
 
 @dataclass(frozen=True)
@@ -125,10 +163,7 @@ class Planner:
             "isa": values.get("isa", "scalar"),
             "unit": experiment.unit,
         }
-        declared_columns = {*experiment.labels, *experiment.metrics}
-        for name, value in plans[0].columns.items():
-            column = axis_column(name)
-            columns[column if column in declared_columns else name] = value
+        columns |= plans[0].columns
         columns.pop("memory_bytes", None)
         higher_is_better(columns["unit"])
         return Planned(point, plans, columns, back_end_of(experiment).footprint(point, plans))

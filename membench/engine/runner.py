@@ -11,45 +11,47 @@ from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
-from membench import __version__
-from membench.engine.back_end import Producer, Rows
+from membench.declare.experiment import Goal
+from membench.declare.lasting import STRETCHES
+from membench.engine.back_end import Producer
 from membench.engine.collector import Collector
-from membench.engine.experiment import Goal
-from membench.engine.lasting import STRETCHES, CutShort, in_stretches
+from membench.engine.lasting import CutShort, in_stretches
 from membench.engine.options import MOST_ROUNDS, back_end_of
-from membench.engine.planner import Planned
+from membench.engine.planned import Planned, Rows
 from membench.engine.request import MOST_ROWS, Request, rows_per_round
 from membench.errors import BadInput, Interrupted
 from membench.lazy import np, pd
 from membench.schema.columns import KNOWN_AXES, KNOWN_METRICS, PLACEMENT, SCHEMA
+from membench.storage.run import Run
+from membench.version import VERSION
 
 Progress = Callable[[float], None]  # the share of the planned rounds that is done
 _EXTRA_TIME_SHARE = 0.2  # what noisy points may add to a run without --max-time
 _SHORT_RUN_SECONDS = 2.0  # a shorter run may go on this long for points that lack undisturbed rounds
 
 
-def run_request(request: Request, on_progress: Progress | None = None) -> pd.DataFrame:
-    """The samples. If the run stops early, what it finished is on the exception, as `samples`."""
+def run_request(request: Request, on_progress: Progress | None = None) -> Run:
+    """Measures the points. If the run stops early, what it finished is on the exception, as `samples`."""
     if not request.machine.live:
         raise BadInput("--sysroot describes another machine, which can only be planned for: add --dry-run")
-    run = _Run(request, on_progress)
+    run = _Measurement(request, on_progress)
     try:
         with back_end_of(request.experiment).open(request) as producer:
             try:
                 run.measure(producer)
             finally:
                 run.described = producer.describe()
-        samples = run.samples(partial=False)
+        finished = run.result(partial=False)
     except KeyboardInterrupt:
-        raise Interrupted(run.samples(partial=True)) from None
+        raise Interrupted(run.partial_frame()) from None
     except Exception as error:
-        vars(error)["samples"] = run.samples(partial=True)
+        vars(error)["samples"] = run.partial_frame()
         raise
-    assert samples is not None
-    return samples
+    assert finished
+    return finished
 
 
-class _Run:
+class _Measurement:
     def __init__(self, request: Request, on_progress: Progress | None) -> None:
         self._request, self._on_progress = request, on_progress
         self._collector = Collector(request)
@@ -91,8 +93,8 @@ class _Run:
 
     def _pursue(self, producer: Producer, goal: Goal, until: float) -> None:
         """Looks after every half as many rounds again: each look costs time, and is a chance to err."""
-        while (samples := self.samples(partial=False)) is not None:
-            if not (unmet := self._collector.points_of(goal.unmet(samples).index.tolist())):
+        while so_far := self.result(partial=False):
+            if not (unmet := self._collector.points_of(goal.unmet(so_far.samples).index.tolist())):
                 return
             before = self._rounds
             self._further_rounds(
@@ -153,7 +155,11 @@ class _Run:
     def _elapsed(self) -> float:
         return time.monotonic() - self._began
 
-    def samples(self, partial: bool) -> pd.DataFrame | None:
+    def partial_frame(self) -> pd.DataFrame | None:
+        finished = self.result(partial=True)
+        return finished.frame() if finished else None
+
+    def result(self, partial: bool) -> Run | None:
         experiment, machine = self._request.experiment, self._request.machine
         run_id = f"{self._started_at:%Y%m%dT%H%M%S}-{secrets.token_hex(3)}"
         origin = {"schema": SCHEMA, "method": experiment.method, "run": run_id, "host": machine.host}
@@ -168,12 +174,11 @@ class _Run:
         ):
             if extra := [name for name in names if name not in known]:
                 frame.insert(len(frame.columns) - 1, column, ";".join(extra))
-        frame.attrs["membench"] = self._sidecar(run_id, partial)
-        return frame
+        return Run(frame, [self._sidecar(run_id, partial)])
 
     def _sidecar(self, run_id: str, partial: bool) -> dict[str, Any]:
         request = self._request
-        versions = {"membench": __version__, "python": platform.python_version()}
+        versions = {"membench": VERSION, "python": platform.python_version()}
         versions |= {"numpy": np.__version__, "pandas": pd.__version__}
         recorded = dict(request.experiment.record()) if request.experiment.record else {}
         return {

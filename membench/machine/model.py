@@ -10,7 +10,7 @@ from typing import Any
 
 from membench.errors import BadInput, Unavailable
 from membench.machine import limits, openmp, topology
-from membench.machine.ordering import COMPACT, SPREAD, in_order
+from membench.machine.ordering import COMPACT, SPREAD, Location, in_order
 from membench.machine.processor import Signature, read_cpuinfo, running_features
 from membench.machine.sysfs import CPU_DIR, read_amounts, read_int, read_text
 from membench.machine.topology import Cache, Cpu, Node
@@ -79,7 +79,7 @@ class Machine:
         return min(len(self.allowed_cpus), within_quota)
 
     def choose_cpus(self, count: int, placement: str = COMPACT) -> tuple[int, ...]:
-        """The first of the allowed CPUs, in the order of `ordering.in_order`."""
+        """The first of the allowed CPUs, in the order of `in_order`."""
         if count > len(self.allowed_cpus):
             restricted = len(self.allowed_cpus) < len(self.cpus)
             fix = (
@@ -92,6 +92,18 @@ class Machine:
                 f"(CPU {format_cpus(self.allowed_cpus)}): {self.binding_notice or fix}"
             )
         return self._orders[placement][:count]
+
+    def in_order(self, cpus: Iterable[int], placement: str = COMPACT) -> tuple[int, ...]:
+        """These CPUs in the order in which threads take them."""
+        locations = {}
+        for cpu in map(self.cpu, cpus):
+            l2, l3 = self.cache(cpu.cpu, 2), self.cache(cpu.cpu, 3)
+            domain = (cpu.package, cpu.node or 0, l3.cpus[0] if l3 else 0)
+            has_memory = cpu.node in self.allowed_nodes
+            locations[cpu.cpu] = Location(
+                cpu.core, l2.cpus[0] if l2 else cpu.cpu, domain, cpu.capacity, has_memory
+            )
+        return in_order(locations, placement)
 
     def core_count(self, cpus: Iterable[int] | None = None) -> int:
         """How many cores these CPUs, or the allowed ones, lie on."""
@@ -171,7 +183,7 @@ class Machine:
 
     @cached_property
     def _orders(self) -> dict[str, tuple[int, ...]]:
-        return {placement: in_order(self, self.allowed_cpus, placement) for placement in (COMPACT, SPREAD)}
+        return {placement: self.in_order(self.allowed_cpus, placement) for placement in (COMPACT, SPREAD)}
 
 
 def read_machine(sysroot: Path | None = None) -> Machine:

@@ -7,8 +7,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from membench.analysis.results import Results
-from membench.engine.axes import Bytes, listed
-from membench.engine.experiment import Experiment
+from membench.declare.axes import Bytes, listed
+from membench.declare.experiment import Experiment
 from membench.lazy import pd
 from membench.present.machine_facts import EDITED, Sidecar
 from membench.schema.units import exact_size

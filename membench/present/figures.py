@@ -10,6 +10,7 @@ import textwrap
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from membench.analysis.reported_caches import MeasuredOn
 from membench.lazy import np, pd
 from membench.present.naming import describe, groups, varying
 from membench.schema.columns import point_columns
@@ -350,7 +351,7 @@ def _context(summary: pd.DataFrame, statistic: str | None) -> str:
     same = [c for c in point_columns(summary) if summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same if column != "experiment"]
     if "cpu_model" not in summary:
-        facts.insert(0, summary.attrs.get("cpu_model", ""))
+        facts.insert(0, MeasuredOn.of(summary).cpu_model)
     if statistic:
         return " · ".join(filter(None, [*facts, statistic]))
     facts.append(

@@ -40,7 +40,6 @@ def export(samples: pd.DataFrame, run_metadata: Mapping[str, Mapping[str, Any]] 
         rounds = pd.concat(
             summarize(rows).assign(run=run) for run, rows in samples.groupby("run", sort=False)
         )
-    rounds.attrs = {}
     summary = summarize(samples)
     columns = [*point_columns(summary), "unit"]
     names = dict(zip(point_keys(summary, columns), _names(summary), strict=True))

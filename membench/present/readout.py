@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.points import point_keys, point_name, point_names, varying_columns
-from membench.engine.experiment import Experiment
+from membench.analysis.reported_caches import MeasuredOn
+from membench.declare.experiment import Experiment
 from membench.lazy import pd
 from membench.present.naming import format_number, groups
 from membench.present.tables import caveat, legend, other_placement, terminal_table
@@ -51,7 +52,7 @@ def _meaning(summary: pd.DataFrame, experiment: Experiment | None) -> str | None
     apart = summary["warnings"].str.contains("not-together")
     on_one_core = summary["warnings"].str.contains("smt-siblings")
     # Siblings that the OS shows were chosen on purpose, or for want of cores, and the run's notes say so.
-    machine = summary.attrs.get("membench", {}).get("machine", {})
+    machine = MeasuredOn.of(summary).machine
     hidden_siblings = "cores" in machine and machine["cores"] == len(parse_cpus(machine["online_cpus"]))
     if (apart | (on_one_core & hidden_siblings)).all():
         return "The threads never had a core each at the same time, so this could not be measured now."

@@ -10,10 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import jinja2
 
-from membench import __version__
 from membench.analysis.finding import SECTIONS, Finding, warnings_beside
 from membench.analysis.results import Results
-from membench.engine.experiment import Experiment
+from membench.declare.experiment import Experiment
 from membench.errors import MembenchError
 from membench.lazy import pd
 from membench.present import machine_facts
@@ -32,6 +31,7 @@ from membench.present.report_blocks import (
 )
 from membench.processes import in_parallel
 from membench.schema.warnings import WARNINGS
+from membench.version import VERSION
 
 if TYPE_CHECKING:
     from membench.analysis.compare import Comparison
@@ -90,7 +90,7 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
         unpaired_lines=unpaired_lines,
         warning_kinds=WARNINGS,
         colors=COLORS,
-        version=__version__,
+        version=VERSION,
     )
     notes = [machine["pooled"] for machine in machines.values() if machine["pooled"]]
     return Page(html.encode(), notes, [error for block in blocks.values() for error in block.errors])

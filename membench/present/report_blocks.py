@@ -13,7 +13,7 @@ from warnings import catch_warnings, filterwarnings
 
 from membench.analysis.finding import Finding
 from membench.analysis.results import Results
-from membench.engine.experiment import Experiment
+from membench.declare.experiment import Experiment
 from membench.lazy import pd
 from membench.present import figures
 from membench.present.cells import TextColumn, text_columns

@@ -27,6 +27,19 @@ PAIRING = ("baseline_source", "baseline_case", "verdict_threshold")
 ORIGIN = ("host", "cpu_model", "method")
 MEASURED = ("round_id", "sample_id", "thread", "start_ns", "time_ns", "bytes", "ops")
 REQUIRED = ("experiment", "case", *MEASURED, "unit", "warnings")
+SUMMARIZED = (
+    *("rounds", "samples", "value", "low", "high", "other_value", "other_share", "clean_share", "by_round"),
+    *("ratio", "ratio_low", "ratio_high", "verdict", "doubtful"),
+)
+_RESERVED = {*REQUIRED, *ORIGIN, *PAIRING, *SUMMARIZED, "core_width", "crossing_ns"}
+_RESERVED |= {"schema", "run", "cpu", "variant", "extra_axes", "extra_metrics"}
+# Experiments may give these as metrics, but they cannot identify a point.
+_SHARED_METRICS = {"measured_ghz", "code_shift", "share_of_roof", "bandwidth_roof"}
+
+
+def is_reserved(name: str, identifies: bool) -> bool:
+    """Whether a declared axis, label or metric of this name would collide with a column of membench's."""
+    return name in _RESERVED or (identifies and name in _SHARED_METRICS)
 
 
 def point_columns(frame: pd.DataFrame) -> list[str]:

@@ -82,3 +82,8 @@ def parse_cpus(text: str) -> list[int]:
 def format_cpus(cpus: Iterable[int]) -> str:
     runs = ([cpu for _, cpu in run] for _, run in groupby(enumerate(cpus), lambda pair: pair[1] - pair[0]))
     return ",".join(f"{run[0]}-{run[-1]}" if len(run) > 2 else ",".join(map(str, run)) for run in runs)
+
+
+def rounded(value: float) -> str:
+    """Three significant digits, with no exponent."""
+    return f"{float(f'{value:.3g}'):.10g}"

@@ -13,12 +13,13 @@ from typing import Any
 from membench.errors import BadInput
 from membench.lazy import np, pd
 from membench.schema.columns import REQUIRED, SCHEMA, declared_names, rows_declaring
-from membench.schema.own_columns import with_own_columns
 from membench.schema.warnings import WARNINGS
 from membench.storage.csv_tables import csv_text, parse_table, with_plain_text
 from membench.storage.destinations import AlreadyExists, StrPath, check_writable, expand_path, write_files
+from membench.storage.migrations import with_own_columns
 from membench.storage.other_tools import is_latency_matrix, lmbench_curves, matrix_samples
 from membench.storage.possible_values import require_possible
+from membench.storage.run import Run
 from membench.storage.sources import read_bytes, source_name, uncompressed_name
 
 TEXT_COLUMNS = (
@@ -65,21 +66,19 @@ def save_new(samples: pd.DataFrame, path: StrPath) -> Path:
 def load(path: StrPath) -> pd.DataFrame:
     """The samples in a CSV file, also after a spreadsheet saved it. The sidecar is `attrs["membench"]`."""
     path = Path(os.path.expanduser(path))
-    return load_bytes(read_bytes(path), path)
+    return load_bytes(read_bytes(path), path).frame()
 
 
-def load_bytes(data: bytes, path: Path) -> pd.DataFrame:
+def load_bytes(data: bytes, path: Path) -> Run:
     """As `load`, for a caller that has read the file: a pipe can be read only once."""
     name = source_name(path)
     if path.suffix in _BESIDE and os.path.isfile(table := path.with_suffix(".csv")):
         raise BadInput(f"{name} only accompanies the samples: name {table} instead")
     if is_latency_matrix(data):
-        return matrix_samples(data, name)
+        return Run(matrix_samples(data, name))
     samples = with_plain_text(parse_samples(data, name))
     sidecar = _read_sidecar(path, samples)
-    if sidecar is not None:
-        samples.attrs["membench"] = sidecar
-    return samples
+    return Run(samples, [sidecar] if sidecar else [])
 
 
 def sample_files(path: StrPath) -> list[Path]:
@@ -93,13 +92,9 @@ def sample_files(path: StrPath) -> list[Path]:
     return files
 
 
-def load_all(paths: Iterable[StrPath]) -> pd.DataFrame:
-    """Files and survey folders as one frame. `attrs["sidecars"]` lists the sidecars that were found."""
-    frames = [load(file) for path in paths for file in sample_files(path)]
-    sidecars = [frame.attrs["membench"] for frame in frames if frame.attrs]
-    samples = frames[0] if len(frames) == 1 else pd.concat(frames, ignore_index=True)
-    samples.attrs["sidecars"] = sidecars
-    return samples
+def load_all(paths: Iterable[StrPath]) -> Run:
+    """Files and survey folders, pooled."""
+    return Run.pooled(load_bytes(read_bytes(file), file) for path in paths for file in sample_files(path))
 
 
 def parse_samples(data: bytes, name: str) -> pd.DataFrame:
@@ -193,7 +188,8 @@ def _serialize(samples: pd.DataFrame) -> tuple[bytes, bytes]:
         raise BadInput(f"the frame lacks {', '.join(missing)}: save takes samples; a summary has to_csv")
     if samples.empty:
         raise BadInput("there are no samples to save: pass at least one row")
-    sidecar = {**samples.attrs.get("membench", {}), "file": {"rows": len(samples), "runs": _runs(samples)}}
+    run = Run.of(samples)
+    samples, sidecar = run.samples, {**run.record, "file": {"rows": len(samples), "runs": _runs(samples)}}
     if "schema" not in samples:
         samples = samples.assign(schema=SCHEMA)
     # With `warnings` last, a file that was cut anywhere in a line shows it.

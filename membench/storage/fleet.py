@@ -80,7 +80,7 @@ def _read_batch(header: bytes, files: list[tuple[Source, bytes]], reduce: Reduce
     if len(files) == 1:
         (path, file), rows = files[0]
         try:
-            samples = load_bytes(header + rows, file)
+            samples = load_bytes(header + rows, file).samples
             fleet.frames.append(reduce(samples, pd.Categorical([path]).repeat(len(samples))))
         except BadInput as error:
             fleet.unreadable.append(str(error) if str(file) in str(error) else f"{file}: {error}")

@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from membench.engine.axes import Count
-from membench.engine.experiment import Experiment
+from membench.declare.axes import Count
+from membench.declare.experiment import Experiment
 from membench.errors import BadInput
 from membench.lazy import pd
 
@@ -35,13 +35,6 @@ def _modules() -> dict[str, str]:
 
 def find(name: str) -> Experiment | None:
     return import_module(_modules()[name]).EXPERIMENT if name in _modules() else None
-
-
-def declaration_of(summary: pd.DataFrame) -> Experiment | None:
-    """What gives one experiment's saved summary its table, sentence and figure, if that is known."""
-    from membench.suite.user.reading import saved_kernel
-
-    return find(str(summary["experiment"].iloc[0])) or saved_kernel(summary)
 
 
 def experiments() -> dict[str, Experiment]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from membench.analysis.finding import Finding
 from membench.analysis.results import Results
-from membench.engine.site import Site
+from membench.declare.site import Site
 from membench.machine import Machine
 from membench.schema.units import MiB
 

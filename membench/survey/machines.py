@@ -7,20 +7,20 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from membench.lazy import pd
 from membench.present.machine_facts import HOST, PROCESSOR, Facts, identity
 from membench.schema.columns import ORIGIN
-from membench.storage.files import load, sample_files
+from membench.storage.files import load_all, sample_files
+from membench.storage.run import Run
 from membench.survey.folder import Outcome, read_folder
 
 
 @dataclass
 class Gathered:
-    """Samples of one machine. Each frame holds one experiment, and has its sidecar in attrs."""
+    """Samples of one machine. Each run holds one experiment."""
 
     facts: Facts
     methods: dict[str, object]  # by experiment
-    frames: list[pd.DataFrame]
+    runs: list[Run]
     paths: list[str]
     outcomes: dict[str, Outcome] = field(default_factory=dict)
 
@@ -39,7 +39,7 @@ class Gathered:
         self.facts |= other.facts
         self.methods |= other.methods
         self.outcomes |= other.outcomes
-        self.frames += other.frames
+        self.runs += other.runs
         self.paths += [path for path in other.paths if path not in self.paths]
 
 
@@ -47,32 +47,37 @@ def read_machines(paths: Iterable[str]) -> list[Gathered]:
     """In the order of the paths. A folder's files find each other before they meet another path's."""
     paths, by_path = list(dict.fromkeys(paths)), []
     for path in paths:
-        pieces = [piece for file in sample_files(path) for piece in _pieces(load(file), path)]
+        pieces = [piece for file in sample_files(path) for piece in _pieces(load_all([file]), path)]
         by_path += _merged(pieces)
     return sorted(_merged(by_path), key=lambda machine: min(map(paths.index, machine.paths)))
 
 
-def as_one_machine(samples: pd.DataFrame, path: str) -> Gathered:
+def as_one_machine(run: Run, path: str) -> Gathered:
     """For one side of a comparison, which `load_all` has read."""
-    first, *others = _pieces(samples, path)
+    first, *others = _pieces(run, path)
     for other in others:
         first.add(other)
     return first
 
 
-def _pieces(samples: pd.DataFrame, path: str) -> Iterator[Gathered]:
-    sidecars = samples.attrs.get("sidecars") or [samples.attrs.get("membench", {})]
+def _pieces(run: Run, path: str) -> Iterator[Gathered]:
     folder = read_folder(Path(os.path.expanduser(path)))
-    bare = samples.copy(deep=False)
-    bare.attrs = {}
-    for _, rows in bare.groupby([c for c in (*ORIGIN, "experiment") if c in bare], sort=False, dropna=False):
+    samples = run.samples
+    for _, rows in samples.groupby(
+        [c for c in (*ORIGIN, "experiment") if c in samples], sort=False, dropna=False
+    ):
         name = str(rows["experiment"].iloc[0])
         if len(rows) < len(samples):
             rows = rows.dropna(axis=1, how="all")
-        own = [sidecar for sidecar in sidecars if sidecar.get("experiment", name) == name] or [{}]
-        rows.attrs = {"sidecars": own}
+        own = run.records_of(name)
         methods = {name: rows["method"].iloc[0]} if "method" in rows else {}
-        yield Gathered(identity(rows, own), methods, [rows], [path], dict(folder.outcomes) if folder else {})
+        yield Gathered(
+            identity(rows, own or [{}]),
+            methods,
+            [Run(rows, own)],
+            [path],
+            dict(folder.outcomes) if folder else {},
+        )
 
 
 def _merged(pieces: Sequence[Gathered]) -> list[Gathered]:

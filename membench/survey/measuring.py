@@ -10,7 +10,8 @@ from typing import Any
 
 from membench import suite
 from membench.analysis.quietness import pooled_quiet
-from membench.engine.request import Request, make_request
+from membench.engine.planner import make_request
+from membench.engine.request import Request
 from membench.engine.runner import run_request
 from membench.errors import MembenchError, Unavailable
 from membench.lazy import pd
@@ -89,7 +90,7 @@ def _run_all(requests: Sequence[Request], on_progress: Callable[[float], None]) 
             told_at = time.monotonic()
 
     for request in requests:
-        frames.append(run_request(request, advance))
+        frames.append(run_request(request, advance).frame())
     sidecars = [frame.attrs["membench"] for frame in frames]
     samples = pd.concat(frames, ignore_index=True)
     samples.attrs["membench"] = _joined(sidecars)

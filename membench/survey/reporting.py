@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
-from membench import __version__, suite
+from membench import suite
 from membench.analysis.compare import DEFAULT_THRESHOLD, Side, compare_sides
 from membench.analysis.differences import differences
 from membench.analysis.finding import SECTIONS, Finding
@@ -15,11 +15,12 @@ from membench.analysis.points import pair_points
 from membench.analysis.quietness import quiet_findings
 from membench.analysis.results import Results
 from membench.errors import BadInput
-from membench.lazy import pd
 from membench.present import report
 from membench.schema.columns import SCHEMA
+from membench.storage.run import Run
 from membench.survey.folder import DONE, Outcome
 from membench.survey.machines import Gathered
+from membench.version import VERSION
 
 
 @dataclass(frozen=True)
@@ -31,12 +32,10 @@ class Surveyed:
     outcomes: Mapping[str, Outcome]
 
     @classmethod
-    def of(cls, samples: Mapping[str, pd.DataFrame], outcomes: Mapping[str, Outcome]) -> Surveyed:
+    def of(cls, runs: Mapping[str, Run], outcomes: Mapping[str, Outcome]) -> Surveyed:
         place = {name: index for index, name in enumerate(suite.survey_parts())}
-        ordered = {
-            name: samples[name] for name in sorted(samples, key=lambda name: place.get(name, len(place)))
-        }
-        absent = {n: o.reason for n, o in outcomes.items() if o.status != DONE and n not in samples}
+        ordered = {name: runs[name] for name in sorted(runs, key=lambda name: place.get(name, len(place)))}
+        absent = {n: o.reason for n, o in outcomes.items() if o.status != DONE and n not in runs}
         results = Results(ordered, absent)
         return cls(results, find_all(results), outcomes)
 
@@ -46,7 +45,7 @@ class Surveyed:
     def findings_json(self) -> bytes:
         content = {
             "schema": SCHEMA,
-            "version": __version__,
+            "version": VERSION,
             "findings": [finding.as_json() for finding in self.findings],
             "experiments": {name: asdict(outcome) for name, outcome in self.outcomes.items()},
         }
@@ -64,7 +63,11 @@ def machines_page(machines: Sequence[Gathered], threshold: float = DEFAULT_THRES
     """Each machine after the first is compared with the first."""
     require_few(len(machines))
     hosts = [_surveyed(machine) for machine in machines]
-    sides = [_side(machine) for machine in machines] if len(machines) > 1 else []
+    sides = (
+        [Side.of(Run.pooled(machine.runs), ", ".join(machine.paths)) for machine in machines]
+        if len(machines) > 1
+        else []
+    )
     parts = []
     for index, (machine, host) in enumerate(zip(machines, hosts, strict=True)):
         compared = _compared(sides[0], sides[index], threshold) if index else None
@@ -81,29 +84,14 @@ def require_few(machines: int) -> None:
 
 
 def _surveyed(machine: Gathered) -> Surveyed:
-    frames: dict[str, list[pd.DataFrame]] = {}
-    for frame in machine.frames:
-        frames.setdefault(str(frame["experiment"].iloc[0]), []).append(frame)
-    return Surveyed.of({name: _pooled(parts) for name, parts in frames.items()}, machine.outcomes)
-
-
-def _pooled(frames: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    sidecars = [sidecar for frame in frames for sidecar in frame.attrs["sidecars"]]
-    samples = pd.concat(frames, ignore_index=True)
-    samples.attrs = {"membench": next(filter(None, sidecars), {}), "sidecars": sidecars}
-    return samples
-
-
-def _side(machine: Gathered) -> Side:
-    samples = _pooled(machine.frames)
-    samples.attrs = {"sidecars": list(filter(None, samples.attrs["sidecars"]))}
-    return Side.of(samples, ", ".join(machine.paths))
+    runs: dict[str, list[Run]] = {}
+    for run in machine.runs:
+        runs.setdefault(str(run.samples["experiment"].iloc[0]), []).append(run)
+    return Surveyed.of({name: Run.pooled(parts) for name, parts in runs.items()}, machine.outcomes)
 
 
 def _compared(first: Side, other: Side, threshold: float) -> report.Compared | None:
     if not pair_points(first.summary, other.summary):
         return None
     comparison = compare_sides(first, other, threshold)
-    return report.Compared(
-        comparison, differences(first.samples, other.samples, comparison.points), threshold
-    )
+    return report.Compared(comparison, differences(first.run, other.run, comparison.points), threshold)

@@ -8,13 +8,14 @@ from contextlib import suppress
 from membench import suite
 from membench.analysis.quietness import pooled_quiet
 from membench.analysis.results import Results
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.engine.runner import run_request
 from membench.errors import MembenchError
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.stopping import stops_deferred
 from membench.storage.files import save
+from membench.storage.run import Run
 from membench.survey.folder import Folder
 
 
@@ -25,9 +26,9 @@ def with_second_tries(
     samples = dict(measured)
     for name, first in measured.items():
         spoilt = suite.survey_parts()[name].second_try
-        if spoilt and (options := spoilt(Results({name: first}))):
+        if spoilt and (options := spoilt(Results({name: Run.of(first)}))):
             with suppress(MembenchError):
-                both = _joined(first, run_request(make_request(suite.named(name), options, machine)))
+                both = _joined(first, run_request(make_request(suite.named(name), options, machine)).frame())
                 with stops_deferred():
                     save(both, folder.samples_path(name), force=True)
                 samples[name] = both

@@ -11,12 +11,13 @@ import pytest
 from declaring import experiment, python_step
 
 import membench
-from membench.engine.axes import Count
-from membench.engine.cpu import kernels
+from membench.declare import kernels
+from membench.declare.axes import Count
+from membench.declare.experiment import Effort, Threads
+from membench.declare.steps import Phase, Plan, Step
+from membench.engine.back_end import DeviceBackEnd, HostedExperiment
 from membench.engine.cpu.clock import now_ticks
 from membench.engine.cpu.team import Job, Sampling, Team
-from membench.engine.experiment import Effort, Threads
-from membench.engine.steps import Phase, Plan, Step
 from membench.schema.units import KiB, MiB
 
 
@@ -279,6 +280,8 @@ def test_an_experiment_may_bring_a_producer_of_its_own():
         def describe(self):
             return {"device": "constant"}
 
-    samples = run(lambda _: Plan([]), {"producer": lambda effort: contextlib.nullcontext(Constant())})
+    device = DeviceBackEnd(lambda request: contextlib.nullcontext(Constant()))
+    hosted = HostedExperiment("probe", "?", {"only": ""}, lambda _: Plan([]), back_end=device)
+    samples = membench.run(hosted, smoke=True)
     assert membench.summarize(samples)["value"].tolist() == [2]
     assert samples.attrs["membench"]["device"] == "constant"

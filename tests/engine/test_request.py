@@ -5,8 +5,8 @@ import pytest
 from sysroots import CPU, Sysroot, hybrid
 
 from membench import suite
-from membench.engine.request import make_request
-from membench.engine.site import Site
+from membench.declare.site import Site
+from membench.engine.planner import make_request
 from membench.errors import BadInput, Unavailable
 from membench.machine.topology import Cache, Cpu, Node
 from membench.schema.units import GiB, KiB, MiB

@@ -9,10 +9,10 @@ from dataclasses import replace
 import pytest
 from sysroots import Sysroot, amd, arm, hybrid, x86
 
-from membench.engine.experiment import Effort, Experiment
-from membench.engine.request import make_request
+from membench.declare.experiment import Effort, Experiment
+from membench.declare.steps import Phase, Plan, Step
+from membench.engine.planner import make_request
 from membench.engine.runner import run_request
-from membench.engine.steps import Phase, Plan, Step
 from membench.errors import MembenchError, Unavailable
 from membench.machine import prefetchers
 
@@ -249,7 +249,7 @@ def test_as_an_axis_each_point_is_measured_in_its_own_state(skylake, machine):
         "switched", "", {"only": ""}, plan, "ns", counters=(), effort=Effort(span_seconds=0)
     )
     options = {"prefetchers": "on,off", "cpus": [cpu], "rounds": 2}
-    samples = run_request(make_request(experiment, options, standing_in))
+    samples = run_request(make_request(experiment, options, standing_in)).frame()
     assert sorted(seen) == [("off", 0x4F)] * 2 + [("on", 0x40)] * 2
     assert set(samples["prefetchers"]) == {"on", "off"}
     assert skylake.values == before

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from membench.engine.axes import Axis, Bytes, Count
+from membench.declare.axes import Axis, Bytes, Count
 from membench.errors import BadInput
 from membench.schema.units import format_cpus, format_size, geometric_range, parse_cpus, parse_size
 

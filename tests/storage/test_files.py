@@ -317,7 +317,7 @@ def test_a_compressed_file_loads_with_its_sidecar_also_from_a_folder(tmp_path, s
     samples.attrs["membench"] = {"command": "membench bandwidth"}
     save(samples, tmp_path / "run.csv").unlink()
     samples.to_csv(tmp_path / f"run.csv{suffix}", index=False)
-    loaded = load_all([tmp_path])
+    loaded = load_all([tmp_path]).frame()
     pd.testing.assert_frame_equal(loaded, samples)
     assert loaded.attrs["membench"] == samples.attrs["membench"]
 

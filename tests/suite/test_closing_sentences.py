@@ -11,7 +11,7 @@ from smoke_runs import NAMES, smoke_samples
 
 from membench import suite
 from membench.analysis.summary import summary_with_rounds
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.machine import read_machine
 from membench.present.readout import summary_readout
 from membench.schema.columns import point_columns

@@ -11,7 +11,7 @@ import membench
 from membench import suite
 from membench.schema.units import MiB, parse_cpus
 
-ON_CPUS = [name for name, experiment in suite.experiments().items() if not experiment.producer]
+ON_CPUS = [name for name, experiment in suite.experiments().items() if not name.startswith("gpu-")]
 
 
 @pytest.fixture(scope="module")

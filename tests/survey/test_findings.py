@@ -10,11 +10,12 @@ import pytest
 from membench.analysis.finding import NOT_RESOLVED
 from membench.analysis.results import Results
 from membench.schema.units import KiB, MiB, geometric_range
+from membench.storage.run import Run
 from membench.survey.reporting import find_all
 
 
 def findings_of(*frames, absent=None):
-    results = Results({frame["experiment"].iloc[0]: frame for frame in frames}, absent)
+    results = Results({frame["experiment"].iloc[0]: Run.of(frame) for frame in frames}, absent)
     return {finding.id: finding for finding in find_all(results)}
 
 

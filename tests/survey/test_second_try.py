@@ -7,6 +7,7 @@ import membench
 from membench.analysis.results import Results
 from membench.errors import CheckFailed
 from membench.schema.units import KiB, MiB
+from membench.storage.run import Run
 from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
 from membench.survey import second_try
 from membench.survey.folder import Folder
@@ -28,13 +29,13 @@ def beside_a_sibling():
 
 
 def l1_of(samples):
-    return level_findings(Results({"latency": samples}), CPU_LEVELS)[0]
+    return level_findings(Results({"latency": Run.of(samples)}), CPU_LEVELS)[0]
 
 
 @pytest.fixture
 def tried(monkeypatch, tmp_path, machine):
     def run(first, second):
-        monkeypatch.setattr(second_try, "run_request", second)
+        monkeypatch.setattr(second_try, "run_request", lambda request: Run.of(second(request)))
         return second_try.with_second_tries({"latency": first}, Folder(tmp_path, {}), machine)["latency"]
 
     return run

@@ -15,6 +15,7 @@ from membench.cli.reporting import PAGE_SUFFIXES, note, save_page
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.present.readout import comparison_readout, tally
+from membench.storage.run import Run
 
 _REGRESSION = 4
 _MOST_LISTED = 200
@@ -95,12 +96,12 @@ def _compare(
     base, names = paths[0], list(dict.fromkeys(paths[1:]))
     target = _output_path(output, force, 1 + len(names)) if output else None
     before, comparisons, remarks = Side.of(load_all([base]), base), {}, {}
-    loaded = [(base, before.samples)]
+    loaded = [(base, before.run)]
     for name in names:
-        after = Side.of(under_former_names(before.samples, load_all([name]), note), name)
-        loaded.append((name, after.samples))
+        after = Side.of(under_former_names(before.run, load_all([name]), note), name)
+        loaded.append((name, after.run))
         comparisons[name] = compare_sides(before, after, threshold)
-        remarks[name] = differences(before.samples, after.samples, comparisons[name].points)
+        remarks[name] = differences(before.run, after.run, comparisons[name].points)
     compared = {name: comparison.points for name, comparison in comparisons.items()}
 
     if output_format == "table":
@@ -158,15 +159,11 @@ def _output_path(output: str, force: bool, sides: int) -> Path:
     return path
 
 
-def _save_report(
-    path: Path, force: bool, sides: Sequence[tuple[str, pd.DataFrame]], threshold: float
-) -> None:
+def _save_report(path: Path, force: bool, sides: Sequence[tuple[str, Run]], threshold: float) -> None:
     from membench.survey.machines import as_one_machine
     from membench.survey.reporting import machines_page
 
-    save_page(
-        machines_page([as_one_machine(samples, name) for name, samples in sides], threshold), path, force
-    )
+    save_page(machines_page([as_one_machine(run, name) for name, run in sides], threshold), path, force)
 
 
 def _save_figure(

@@ -11,15 +11,15 @@ from typing import Any
 import click
 
 from membench.cli.experiment_command import experiment_command
-from membench.engine.cpu.states import STATES
-from membench.engine.experiment import Experiment
+from membench.declare.experiment import Experiment
+from membench.declare.states import STATES
 from membench.errors import BadInput
+from membench.kernel.arguments import Signature
+from membench.kernel.guarded_call import report_crashes
+from membench.kernel.kernel_plans import Work
+from membench.kernel.operands import ELEMENT_BYTES, Integers, Operand
+from membench.kernel.own_kernel import kernel_experiment
 from membench.schema.units import parse_size
-from membench.suite.user.arguments import Signature
-from membench.suite.user.guarded_call import report_crashes
-from membench.suite.user.kernel_plans import Work
-from membench.suite.user.operands import ELEMENT_BYTES, Integers, Operand
-from membench.suite.user.own_kernel import kernel_experiment
 
 _NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?"
 _SWITCHES = ("shared", "restore", "fresh", "scratch")

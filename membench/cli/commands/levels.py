@@ -13,6 +13,7 @@ from membench.cli.output import format_option, print_frame
 from membench.cli.reporting import note
 from membench.errors import BadInput
 from membench.lazy import pd
+from membench.storage.run import Run
 
 if TYPE_CHECKING:
     from membench.analysis.levels import Hierarchy
@@ -91,7 +92,7 @@ def _levels_of_lmbench(curves: list[LmbenchCurve]) -> Hierarchy:
     return found
 
 
-def _levels_of_samples(samples: pd.DataFrame, file: str) -> tuple[Hierarchy, dict[int, int]]:
+def _levels_of_samples(run: Run, file: str) -> tuple[Hierarchy, dict[int, int]]:
     from membench.analysis.levels import levels_of_points
     from membench.analysis.reported_caches import reported_caches
     from membench.analysis.summary import summarize
@@ -99,9 +100,9 @@ def _levels_of_samples(samples: pd.DataFrame, file: str) -> tuple[Hierarchy, dic
     from membench.schema.columns import point_columns
     from membench.schema.warnings import join_warnings
 
-    chases = where(samples, experiment=_EXPERIMENTS)
+    chases = where(run.samples, experiment=_EXPERIMENTS)
     if chases.empty:
-        held = ", ".join(map(str, samples["experiment"].unique()))
+        held = ", ".join(map(str, run.samples["experiment"].unique()))
         raise BadInput(f"{file} holds {held}, not a latency curve: make one with 'membench latency'")
     summary = summarize(chases)
     # A page-local chase lets prefetchers and open DRAM rows help, so it is the second choice.
@@ -116,6 +117,6 @@ def _levels_of_samples(samples: pd.DataFrame, file: str) -> tuple[Hierarchy, dic
         note("Of several curves, read the one with " + ", ".join(f"{c}={v}" for c, v in chosen.items()) + ".")
     if (warnings := join_warnings(curve["warnings"])) != "ok":
         note(f"Some sizes carry warnings: {warnings.replace(';', ', ')}.")
-    reported = reported_caches(where(chases, **chosen), samples.attrs.get("membench", {}))
+    reported = reported_caches(where(chases, **chosen), run.record)
     gpu = curve["experiment"].iloc[0] == "gpu-latency"
     return levels_of_points(curve, reported, gpu), reported

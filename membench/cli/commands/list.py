@@ -14,7 +14,7 @@ from membench.lazy import pd
 @format_option
 def command(output_format: str) -> None:
     """List the experiments, and say which can run here."""
-    from membench.engine.request import make_request
+    from membench.engine.planner import make_request
     from membench.machine import read_machine
 
     machine, rows = read_machine(), []

@@ -29,6 +29,6 @@ def command(files: tuple[str, ...], output: str, force: bool) -> None:
         raise BadInput(f"{target} does not name an image format: end it in .png, .svg or .pdf")
     check_writable([target], force)
     image = io.BytesIO()
-    plot(note_pooled_runs(load_all(files))).savefig(image, format=image_format)
+    plot(note_pooled_runs(load_all(files)).frame()).savefig(image, format=image_format)
     write_files({target: image.getvalue()}, force)
     note(f"saved the plot as {target}")

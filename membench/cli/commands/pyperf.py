@@ -14,10 +14,11 @@ from membench import suite
 from membench.cli.experiment_command import given_options, measuring_options
 from membench.cli.output import format_option
 from membench.cli.reporting import note, print_evidence, print_summary, progress_bar
-from membench.engine.experiment import Experiment
+from membench.declare.experiment import Experiment
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.stopping import stops_deferred
+from membench.storage.run import Run
 
 _PROCESSES, _SMOKE_PROCESSES, _MOST_PROCESSES = 5, 2, 1000
 
@@ -80,7 +81,9 @@ def _export_command(first: str) -> click.Command:
     def callback(more: tuple[str, ...], output: str | None, force: bool) -> None:
         from membench.storage.files import load_all
 
-        _Output(Path(first).stem.strip("-") or "samples", output, force).save(load_all([first, *more]))
+        _Output(Path(first).stem.strip("-") or "samples", output, force).save(
+            load_all([first, *more]).samples
+        )
 
     parameters = [click.Argument(["more"], nargs=-1, metavar="[FILE]..."), *_output_options()]
     return click.Command(first, callback=callback, params=parameters, help="Export samples as pyperf JSON.")
@@ -96,7 +99,7 @@ def _measure(
 ) -> None:
     from membench.analysis.summary import summary_with_rounds
     from membench.cli.pyperf_processes import run_in_workers
-    from membench.engine.request import make_request
+    from membench.engine.planner import make_request
     from membench.machine import read_machine
 
     request = make_request(experiment, options, read_machine())
@@ -108,7 +111,7 @@ def _measure(
         samples = pd.concat(workers.runs, ignore_index=True)
         run_ids = [run["run"].iloc[0] for run in workers.runs]
         output.save(samples, dict(zip(run_ids, workers.metadata, strict=False)))
-        print_evidence(workers.runs[0].attrs["membench"], already_noted=request.notes)
+        print_evidence(Run.of(workers.runs[0]).record, already_noted=request.notes)
         print_summary(summary_with_rounds(samples), output_format, experiment)
     if workers.stop:
         if workers.runs:

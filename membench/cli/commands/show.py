@@ -17,4 +17,5 @@ def command(files: tuple[str, ...], output_format: str) -> None:
     from membench.analysis.summary import summary_with_rounds
     from membench.storage.files import load_all
 
-    print_summary(summary_with_rounds(note_pooled_runs(load_all(files))), output_format)
+    run = note_pooled_runs(load_all(files))
+    print_summary(summary_with_rounds(run.samples, run.record), output_format)

@@ -11,12 +11,12 @@ from typing import TYPE_CHECKING
 
 import click
 
-from membench import __version__, suite
+from membench import suite
 from membench.analysis.finding import Finding, warnings_beside
 from membench.cli.output import format_option, plain_text, print_frame
 from membench.cli.reporting import note, progress_bar
 from membench.cli.saving import rescuing
-from membench.engine.axes import Axis
+from membench.declare.axes import Axis
 from membench.engine.duration import SURVEY_PART_SECONDS
 from membench.engine.options import MOST_ROUNDS
 from membench.errors import BadInput, MembenchError, Unavailable
@@ -24,6 +24,8 @@ from membench.lazy import pd
 from membench.schema.units import format_cpus
 from membench.schema.warnings import WARNINGS
 from membench.stopping import stops_deferred
+from membench.storage.run import Run
+from membench.version import VERSION
 
 if TYPE_CHECKING:
     from membench.machine import Machine
@@ -88,7 +90,7 @@ def command(
         return
     if leftover := prefetchers.leftover():
         note(leftover)
-    setting = {"host": machine.host, "cpu_model": machine.model_name, "version": __version__}
+    setting = {"host": machine.host, "cpu_model": machine.model_name, "version": VERSION}
     setting |= {"cpu_list": format_cpus(machine.allowed_cpus), "kind": "smoke" if smoke else "full"}
     with open_folder(path, setting, list(suite.survey_parts()), force) as folder:
         if folder.is_finished(names) and not resume:
@@ -215,7 +217,7 @@ def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> tuple
     if not samples:
         failed = any(outcome.status == FAILED for outcome in folder.outcomes.values())
         raise (MembenchError if failed else Unavailable)("no experiment gave samples: see the reasons above")
-    host = Surveyed.of(samples, folder.outcomes)
+    host = Surveyed.of({name: Run.of(frame) for name, frame in samples.items()}, folder.outcomes)
     page = host.page()
     write_files({folder.path / FINDINGS: host.findings_json(), folder.path / REPORT: page.html}, True)
     return [finding for finding in host.findings if finding.experiment in {*samples, *folder.outcomes}], page

@@ -5,24 +5,23 @@ from __future__ import annotations
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from membench.engine.axes import Axis, listed, node_axis, pages_axis
-from membench.engine.back_end import Footprint, Option, Producer
-from membench.engine.cpu.kernels import require_kernel
+from membench.declare.axes import Axis, listed, node_axis, pages_axis
+from membench.declare.experiment import Experiment
+from membench.declare.kernels import require_kernel
+from membench.declare.site import Point, Site
+from membench.declare.steps import Phase, Plan
+from membench.engine.back_end import Option, Producer
 from membench.engine.cpu.layout import Layout, lay_out, reserved_page_bytes
 from membench.engine.cpu.patience import Patience
 from membench.engine.cpu.placement import PLACEMENT, THREADS, choose_sites
-from membench.engine.experiment import Experiment
-from membench.engine.site import Point, Site
-from membench.engine.steps import Phase, Plan
+from membench.engine.planned import Footprint
+from membench.engine.request import Request
 from membench.errors import BadInput, Unavailable
 from membench.machine import Machine
 from membench.machine.reserved_pages import require_reserved_pages
 from membench.schema.units import format_cpus, format_size
-
-if TYPE_CHECKING:
-    from membench.engine.request import Request
 
 PAGES = pages_axis(["huge"])
 MEMORY_NODE = node_axis("memory-node", "NUMA nodes to hold the buffers; by default each thread's own.", [])

@@ -6,11 +6,11 @@ import contextlib
 from collections import deque
 from collections.abc import Iterator
 
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Step
 from membench.engine.cpu.layout import Layout, lay_out
 from membench.engine.cpu.memory import Arena
 from membench.engine.cpu.team import Job, Team
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Step
 from membench.machine import Machine
 from membench.schema.units import MiB
 

@@ -7,11 +7,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from membench.engine.back_end import Rows
+from membench.declare.steps import Phase, Step, Timing, Timings
 from membench.engine.cpu import witness
 from membench.engine.cpu.harness import Harness
 from membench.engine.cpu.memory import Arena
-from membench.engine.steps import Phase, Step, Timing, Timings
+from membench.engine.planned import Rows
 from membench.lazy import np
 from membench.machine import Machine
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from membench.declare.steps import Phase, Step
 from membench.engine.cpu.clock import clock
 from membench.engine.cpu.team import Job, Sampling, Team
-from membench.engine.steps import Phase, Step
 from membench.lazy import np
 
 _SAMPLES = 101

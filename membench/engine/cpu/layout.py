@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from membench.engine.site import Point
+from membench.declare.site import Point
 from membench.schema.units import parse_size
 
 # Beside 64 KiB base pages a huge one is 512 MiB, too much to spend on a small buffer.

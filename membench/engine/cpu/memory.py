@@ -7,9 +7,9 @@ import os
 import re
 from collections.abc import Sequence
 
+from membench.declare.steps import Buffer
 from membench.engine.cpu import memory_policy
 from membench.engine.cpu.layout import Layout, Region
-from membench.engine.steps import Buffer
 from membench.errors import MembenchError, Unavailable
 from membench.machine import Machine
 from membench.schema.units import format_size

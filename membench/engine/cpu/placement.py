@@ -6,12 +6,12 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from membench.engine.axes import Axis, Count, listed
-from membench.engine.experiment import Experiment
-from membench.engine.site import Site
+from membench.declare.axes import Axis, Count, listed
+from membench.declare.experiment import Experiment
+from membench.declare.site import Site
 from membench.errors import BadInput, Unavailable
 from membench.machine import Machine
-from membench.machine.ordering import COMPACT, SPREAD, in_order
+from membench.machine.ordering import COMPACT, SPREAD
 from membench.schema.units import MAX_CPU_ID, format_cpus, parse_cpus
 
 THREADS = Count("threads", "Thread counts; distinct cores are used first.", (), most=MAX_CPU_ID + 1)
@@ -50,7 +50,7 @@ def choose_sites(
     return [
         Site(
             machine,
-            in_order(machine, named, placement)[:count] if named else machine.choose_cpus(count, placement),
+            machine.in_order(named, placement)[:count] if named else machine.choose_cpus(count, placement),
             axis_values={"placement": placement},
         )
         for placement in PLACEMENT.parse(given["placement"])
@@ -98,7 +98,7 @@ def _named_cpus(items: Sequence[str], machine: Machine) -> tuple[int, ...]:
     cpus: dict[int, None] = {}
     for item in items or [""]:
         if ":" in item:
-            cpus |= dict.fromkeys(in_order(machine, _cpus_of_domain(item, machine)))
+            cpus |= dict.fromkeys(machine.in_order(_cpus_of_domain(item, machine)))
             continue
         for cpu in parse_cpus(item):
             if cpu in cpus:

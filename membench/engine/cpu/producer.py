@@ -11,7 +11,9 @@ from itertools import groupby
 from typing import Any
 
 from membench.counters import CounterPlan, plan_counters
-from membench.engine.back_end import Rows
+from membench.declare.experiment import Effort
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Step, Timing, Timings
 from membench.engine.cpu.buffers import BufferPool
 from membench.engine.cpu.clock import clock, now_ticks
 from membench.engine.cpu.evidence import FLOOR_MULTIPLE, Evidence, warning_text
@@ -21,15 +23,12 @@ from membench.engine.cpu.patience import Patience
 from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
 from membench.engine.cpu.team import Job, Recording, Sampling, Team
 from membench.engine.cpu.witness import Watch
-from membench.engine.experiment import Effort
 from membench.engine.lasting import CutShort, OnRate, RateMeter
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Step, Timing, Timings
+from membench.engine.planned import Rows
 from membench.lazy import np
 from membench.machine import Machine, prefetchers
 from membench.native_library import library
 from membench.schema.isas import VECTOR_ISAS
-from membench.schema.own_columns import metric_column
 
 _WAKING_SECONDS = 0.003
 _REST_SECONDS, _MOST_RESTS_IN_VAIN = 0.02, 10
@@ -296,7 +295,7 @@ class CpuProducer:
                         counts[name] = np.round(counts[name] * recording.counted_shares[phase, thread])
                     rows |= counts | {"warnings": rows["warnings"] | flags}
                 for derive in filter(None, [plan.derive, step.derive]):
-                    derived = {metric_column(name): cells for name, cells in derive(timings, thread).items()}
+                    derived = derive(timings, thread)
                     rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
                 rows["warnings"] = warning_text(rows["warnings"], len(rows["time_ns"]))
                 all_rows.append(rows)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 
+from membench.declare.steps import Phase, Step
 from membench.engine.cpu.team import Job, Sampling, Team
-from membench.engine.steps import Phase, Step
 from membench.lazy import np
 
 MOST_THREADS = 3  # every pair is tried in every visit

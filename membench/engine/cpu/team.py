@@ -13,11 +13,11 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+from membench.declare.kernels import kernel_address
+from membench.declare.lasting import WINDOW_SECONDS, Lasting
+from membench.declare.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Step, Timing
 from membench.engine.cpu.clock import clock
-from membench.engine.cpu.kernels import kernel_address
 from membench.engine.cpu.witness import TESTIMONY, Witness, new_witness
-from membench.engine.lasting import WINDOW_SECONDS, Lasting
-from membench.engine.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Step, Timing
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import np
 from membench.native_library import library

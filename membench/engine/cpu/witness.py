@@ -13,9 +13,9 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from membench.engine.back_end import Rows
+from membench.declare.steps import Plan
 from membench.engine.cpu.clock import clock
-from membench.engine.steps import Plan
+from membench.engine.planned import Rows
 from membench.lazy import np
 from membench.machine import Machine
 from membench.schema.warnings import warning_names, with_warning

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.finding import ADVICE, Finding, Unresolved
+from membench.analysis.finding import ADVICE, Finding
 from membench.analysis.ratios import ratio
-from membench.analysis.results import Results, require_narrow, require_trusted
+from membench.analysis.results import Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import where
-from membench.engine.axes import Bytes
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point, Site
-from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.declare.axes import Bytes
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point, Site
+from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import BadInput, Inapplicable, Unavailable
 from membench.lazy import np, pd
 from membench.machine import Machine

@@ -4,20 +4,20 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.finding import BETWEEN_CORES, Chart, Finding, Unresolved, rounded
-from membench.analysis.results import Results, ratios_along, require_trusted
+from membench.analysis.finding import BETWEEN_CORES, Chart, Finding
+from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import where
-from membench.engine.axes import Axis
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.declare.axes import Axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
 from membench.lazy import np, pd
 from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import format_number, which_point
 from membench.present.tables import beside_baseline, relation, worst
-from membench.schema.units import counted, geometric_range
+from membench.schema.units import counted, geometric_range, rounded
 from membench.suite.surveying import Options, SurveyPart, usable_cores
 
 if TYPE_CHECKING:

@@ -6,21 +6,21 @@ import os
 import re
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.finding import CACHES, Finding, rounded
+from membench.analysis.finding import CACHES, Finding
 from membench.analysis.ratios import Estimate, estimate, ratio
 from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import first_configuration, where
-from membench.engine.axes import pages_axis, size_axis
+from membench.declare.axes import pages_axis, size_axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.engine.cpu.layout import reserved_page_bytes
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import describe, format_number, which_point
 from membench.present.tables import beside_baseline, divided, relation, worst
-from membench.schema.units import KiB, MiB, format_size, geometric_range
+from membench.schema.units import KiB, MiB, format_size, geometric_range, rounded
 from membench.suite.surveying import SurveyPart
 
 if TYPE_CHECKING:

@@ -5,21 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.finding import CACHES, Finding, rounded
+from membench.analysis.finding import CACHES, Finding
 from membench.analysis.ratios import estimate
 from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration
-from membench.engine.axes import size_axis
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Effort, Experiment
-from membench.engine.site import Point, Site
-from membench.engine.steps import Buffer, Part, Phase, Plan, Step, Timings
+from membench.declare import kernels
+from membench.declare.axes import size_axis
+from membench.declare.experiment import Effort, Experiment
+from membench.declare.site import Point, Site
+from membench.declare.steps import Buffer, Part, Phase, Plan, Step, Timings
 from membench.errors import Unavailable
 from membench.lazy import np, pd
 from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import format_number, which_point
-from membench.schema.units import GiB, KiB, MiB, format_size, geometric_range
+from membench.schema.units import GiB, KiB, MiB, format_size, geometric_range, rounded
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, expect
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from membench.engine.axes import Number, size_axis
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.lasting import DURATION, STRETCHES, Lasting
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan
+from membench.declare.axes import DURATION, Number, size_axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.lasting import STRETCHES, Lasting
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan
 from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import format_number, groups, varying, which_point

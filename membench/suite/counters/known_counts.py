@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 
 from membench.counters import watchpoint
 from membench.counters.syscall import libc
-from membench.engine.cpu import kernels
-from membench.engine.site import Point
-from membench.engine.steps import Buffer, Phase, Plan, Step
+from membench.declare import kernels
+from membench.declare.site import Point
+from membench.declare.steps import Buffer, Phase, Plan, Step
 from membench.schema.units import KiB, MiB
 
 _REPEATS = 64  # so that reading the counters is a small part of what they count

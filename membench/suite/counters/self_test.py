@@ -9,12 +9,13 @@ from typing import Any
 from membench.counters import plan_counters
 from membench.counters.names import ROLES
 from membench.counters.pmu import find_pmus
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.request import make_request
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.engine.planner import make_request
 from membench.engine.runner import run_request
 from membench.errors import Unavailable
 from membench.lazy import pd
 from membench.machine import Machine
+from membench.storage.run import Run
 from membench.suite.counters.known_counts import EXPECTATIONS, MOST_IN_CONTROL, WATCHPOINT, WORKLOADS
 
 _COLUMNS = ("cpu", "counter", "verdict", "per_op", "low", "high", "workload", "in_control", "control", "note")
@@ -37,13 +38,13 @@ def conclusion(results: pd.DataFrame) -> Iterator[str]:
     yield f"{counts.get('agrees', 0)} agree, {counts.get('differs', 0)} differ, of {len(results)} counters"
 
 
-def run_workload(machine: Machine, name: str, cpus: Sequence[int], counters: Sequence[str]) -> pd.DataFrame:
+def run_workload(machine: Machine, name: str, cpus: Sequence[int], counters: Sequence[str]) -> Run:
     workload = WORKLOADS[name]
     if len(cpus) < workload.threads:
         raise Unavailable("its workload needs a second core with an L2 of its own")
     threads = Threads(workload.threads, workload.threads)
     experiment = Experiment(
-        "counter-check", "", {"only": name}, workload.plan, "ns", threads=threads, effort=_EFFORT
+        "counter-check", "", {"only": name}, workload.plan, unit="ns", threads=threads, effort=_EFFORT
     )
     options = {"cpus": cpus[: workload.threads], "counters": counters, "pages": workload.pages, "rounds": 3}
     return run_request(make_request(experiment, options, machine))
@@ -59,9 +60,9 @@ def _check_core(machine: Machine, cpu: int, others: Sequence[int]) -> Iterator[d
     def per_op(workload: str) -> dict[str, float]:
         wanted = (name for name, each in EXPECTATIONS.items() if workload in (each.workload, each.control))
         names = [name for name in wanted if name not in plan.missing]
-        samples = run_workload(machine, workload, cpus, names)
-        plan.missing.update(samples.attrs["membench"]["counters"]["missing"])
-        return {name: (samples[name] / samples["ops"]).median() for name in names}
+        run = run_workload(machine, workload, cpus, names)
+        plan.missing.update(run.record["counters"]["missing"])
+        return {name: (run.samples[name] / run.samples["ops"]).median() for name in names}
 
     def check(name: str) -> dict[str, Any]:
         if name in plan.missing:

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from membench.engine.axes import Axis, Count
-from membench.engine.experiment import Effort, Experiment
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.declare.axes import Axis, Count
+from membench.declare.experiment import Effort, Experiment
+from membench.declare.libraries import Source
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import BadInput, CheckFailed, Unavailable
 from membench.lazy import np, pd
 from membench.present import figures
@@ -17,7 +18,6 @@ from membench.schema.units import KiB
 from membench.suite.gemm.common.jit import SHAPE_BYTES, JitKernels
 from membench.suite.gemm.common.libraries import LIBXSMM, MKL
 from membench.suite.surveying import FEWEST_ROUNDS, SurveyPart
-from membench.suite.user.compiling import Source
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,10 +6,10 @@ import functools
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Effort, Experiment
-from membench.engine.site import Point
-from membench.engine.steps import Buffer, Part, Phase, Plan, Step, Timings
+from membench.declare import kernels
+from membench.declare.experiment import Effort, Experiment
+from membench.declare.site import Point
+from membench.declare.steps import Buffer, Part, Phase, Plan, Step, Timings
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import np
 from membench.schema.units import KiB, format_size

@@ -2,22 +2,14 @@
 
 from __future__ import annotations
 
-from membench.analysis.finding import (
-    ADVICE,
-    HARMLESS,
-    LEAST_GAIN,
-    USE_SURVEY_POINTS,
-    Chart,
-    Finding,
-    Unresolved,
-)
+from membench.analysis.finding import ADVICE, HARMLESS, LEAST_GAIN, Chart, Finding
 from membench.analysis.ratios import ratio
-from membench.analysis.results import Results, ratio_points, require_trusted
+from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, ratio_points, require_trusted
 from membench.analysis.sweeps import where
-from membench.engine.axes import Count
-from membench.engine.experiment import Effort, Experiment
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Timings
+from membench.declare.axes import Count
+from membench.declare.experiment import Effort, Experiment
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Timings
 from membench.errors import Unavailable
 from membench.schema.units import counted
 from membench.suite.gemm.common import gemm_kernels as native

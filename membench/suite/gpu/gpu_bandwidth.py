@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.finding import GPU, Chart, Finding, rounded
+from membench.analysis.finding import GPU, Chart, Finding
 from membench.analysis.ratios import estimate
 from membench.analysis.results import Results, require_narrow, require_trusted
-from membench.engine.axes import Bytes
-from membench.engine.site import Point, Site
-from membench.engine.steps import Plan
+from membench.declare.axes import Bytes
+from membench.declare.site import Point, Site
+from membench.declare.steps import Plan
 from membench.errors import Inapplicable
 from membench.lazy import pd
 from membench.present import figures
-from membench.schema.units import GiB, MiB, format_size, geometric_range
+from membench.schema.units import GiB, MiB, format_size, geometric_range, rounded
 from membench.suite.gpu.common.back_end import gpu_experiment, has_gpu_samples
 from membench.suite.gpu.common.card import Card, find_card
 from membench.suite.gpu.common.streams import HOST_CASES, MOST_BYTES, plan_stream

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from membench.analysis.finding import GPU, Finding, Unresolved
+from membench.analysis.finding import GPU, Finding
 from membench.analysis.levels import Level
-from membench.analysis.results import Results
-from membench.engine.axes import Bytes
-from membench.engine.site import Point, Site
-from membench.engine.steps import Plan
+from membench.analysis.results import Results, Unresolved
+from membench.declare.axes import Bytes
+from membench.declare.site import Point, Site
+from membench.declare.steps import Plan
 from membench.errors import Inapplicable, Unavailable
 from membench.lazy import pd
 from membench.present import figures

@@ -5,16 +5,17 @@ from __future__ import annotations
 import dataclasses
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.finding import GPU, USE_SURVEY_POINTS, Finding, Unresolved, rounded
+from membench.analysis.finding import GPU, Finding
 from membench.analysis.ratios import estimate, ratio
-from membench.analysis.results import Results, require_trusted
+from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
-from membench.engine.axes import Axis, Count
-from membench.engine.site import Point
-from membench.engine.steps import Plan
+from membench.declare.axes import Axis, Count
+from membench.declare.site import Point
+from membench.declare.steps import Plan
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.present.naming import which_point
+from membench.schema.units import rounded
 from membench.suite.gemm.common.distance import distance_figure
 from membench.suite.gemm.common.matrices import ELEMENT_BYTES, shape_axes, tile_axes
 from membench.suite.gpu.common.back_end import gpu_experiment, has_gpu_samples

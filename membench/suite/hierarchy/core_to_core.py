@@ -7,20 +7,20 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.clusters import find_clusters
-from membench.analysis.finding import BETWEEN_CORES, Finding, Unresolved, rounded
+from membench.analysis.finding import BETWEEN_CORES, Finding
 from membench.analysis.ratios import Estimate
-from membench.analysis.results import Results, require_narrow, require_trusted
+from membench.analysis.results import Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import first_configuration, where
-from membench.engine.axes import Axis
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.declare.axes import Axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
 from membench.lazy import pd
 from membench.present import figures
 from membench.present.naming import groups, which_rows
 from membench.schema.columns import point_columns
-from membench.schema.units import format_cpus
+from membench.schema.units import format_cpus, rounded
 from membench.schema.warnings import join_warnings
 from membench.suite.hierarchy.common.marks import matrix_panels
 from membench.suite.hierarchy.common.pairings import disjoint_pairs, sample_by_topology

@@ -5,15 +5,15 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from membench.analysis.finding import CACHES, Chart, Finding, Unresolved
+from membench.analysis.finding import CACHES, Chart, Finding
 from membench.analysis.levels import Level, levels_of_points
 from membench.analysis.reported_caches import reported_shares
-from membench.analysis.results import Results, ratios_along, require_trusted
+from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import sweeps, where
-from membench.engine.axes import size_axis
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import MEMORY_TO_CACHE_RATIO, Point, Site
-from membench.engine.steps import Plan
+from membench.declare.axes import size_axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import MEMORY_TO_CACHE_RATIO, Point, Site
+from membench.declare.steps import Plan
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.sweeps import first_configuration
-from membench.engine.axes import Count, size_axis
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point, Site
-from membench.engine.steps import Phase, Plan, Timings
+from membench.declare.axes import Count, size_axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point, Site
+from membench.declare.steps import Phase, Plan, Timings
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures

@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from membench.analysis.finding import BETWEEN_CORES, USE_SURVEY_POINTS, Chart, Finding, Unresolved
+from membench.analysis.finding import BETWEEN_CORES, Chart, Finding
 from membench.analysis.ratios import estimate, ratio
-from membench.analysis.results import Results, require_trusted
+from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
-from membench.engine.axes import node_axis, size_axis
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point, Site
-from membench.engine.steps import Plan
+from membench.declare.axes import node_axis, size_axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point, Site
+from membench.declare.steps import Plan
 from membench.errors import BadInput, Inapplicable
 from membench.lazy import pd
 from membench.machine import Machine

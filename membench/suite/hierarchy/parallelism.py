@@ -5,14 +5,14 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from membench.analysis.finding import CACHES, USE_SURVEY_POINTS, Chart, Finding, Unresolved
+from membench.analysis.finding import CACHES, Chart, Finding
 from membench.analysis.ratios import ratio
-from membench.analysis.results import Results, require_narrow, require_trusted
+from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
-from membench.engine.axes import Count, size_axis
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point
-from membench.engine.steps import Plan
+from membench.declare.axes import Count, size_axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point
+from membench.declare.steps import Plan
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures

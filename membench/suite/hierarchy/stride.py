@@ -6,10 +6,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from membench.analysis.sweeps import curve, first_configuration
-from membench.engine.axes import Bytes
-from membench.engine.experiment import Experiment, Threads
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan
+from membench.declare.axes import Bytes
+from membench.declare.experiment import Experiment, Threads
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan
 from membench.lazy import pd
 from membench.present import figures
 from membench.present.naming import format_number, which_rows

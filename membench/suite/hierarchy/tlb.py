@@ -5,13 +5,13 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from membench.analysis.finding import CACHES, Chart, Finding, Unresolved
-from membench.analysis.results import Results, require_trusted
+from membench.analysis.finding import CACHES, Chart, Finding
+from membench.analysis.results import Results, Unresolved, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
-from membench.engine.axes import pages_axis, size_axis
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point, Site
-from membench.engine.steps import Plan
+from membench.declare.axes import pages_axis, size_axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point, Site
+from membench.declare.steps import Plan
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.machine import Machine

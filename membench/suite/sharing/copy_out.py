@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from membench.engine.axes import Axis, Count
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.declare import kernels
+from membench.declare.axes import Axis, Count
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
 from membench.lazy import np, pd
 from membench.present import figures

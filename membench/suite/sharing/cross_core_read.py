@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Experiment, Threads
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan
+from membench.declare import kernels
+from membench.declare.experiment import Experiment, Threads
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan
 from membench.errors import Unavailable
 from membench.lazy import pd
 from membench.suite.sharing.common.ring import (

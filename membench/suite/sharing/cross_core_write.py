@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from membench.analysis.finding import BETWEEN_CORES, Finding, Unresolved
-from membench.analysis.results import Results, ratios_along, require_trusted
+from membench.analysis.finding import BETWEEN_CORES, Finding
+from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import where
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Experiment, Threads
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Timings
+from membench.declare import kernels
+from membench.declare.experiment import Experiment, Threads
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Timings
 from membench.lazy import pd
 from membench.schema.units import format_size
 from membench.suite.sharing.common.ring import (

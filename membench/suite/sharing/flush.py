@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from membench.engine.axes import Axis
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Experiment
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan
+from membench.declare import kernels
+from membench.declare.axes import Axis
+from membench.declare.experiment import Experiment
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan
 from membench.errors import Inapplicable, Unavailable
 from membench.lazy import pd
 from membench.present import figures

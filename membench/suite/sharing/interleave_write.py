@@ -5,16 +5,16 @@ from __future__ import annotations
 from itertools import groupby
 from typing import TYPE_CHECKING
 
-from membench.analysis.finding import ADVICE, HARMLESS, HARMLESS_AT_WORST, Chart, Finding, Unresolved
+from membench.analysis.finding import ADVICE, HARMLESS, HARMLESS_AT_WORST, Chart, Finding
 from membench.analysis.ratios import Estimate
-from membench.analysis.reported_caches import reported_caches
-from membench.analysis.results import Results, ratio_points, ratios_along, require_trusted
+from membench.analysis.reported_caches import MeasuredOn, reported_caches
+from membench.analysis.results import Results, Unresolved, ratio_points, ratios_along, require_trusted
 from membench.analysis.sweeps import where
-from membench.engine.axes import Bytes
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Experiment, Threads
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.declare import kernels
+from membench.declare.axes import Bytes
+from membench.declare.experiment import Experiment, Threads
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
 from membench.lazy import pd
 from membench.machine import Machine
@@ -58,7 +58,7 @@ def plan(point: Point) -> Plan:
 
 
 def figure(summary: pd.DataFrame) -> Figure:
-    caches = summary.attrs.get("membench", {}).get("machine", {}).get("caches", [])
+    caches = MeasuredOn.of(summary).machine.get("caches", [])
     line = min((cache["line_bytes"] for cache in caches if cache["line_bytes"]), default=64)
 
     def shade_false_sharing(axes: Axes, rows: pd.DataFrame) -> None:

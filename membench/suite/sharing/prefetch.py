@@ -5,28 +5,20 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from membench.analysis.finding import (
-    ADVICE,
-    HARMLESS_AT_WORST,
-    USE_SURVEY_POINTS,
-    Chart,
-    Finding,
-    Unresolved,
-    rounded,
-)
+from membench.analysis.finding import ADVICE, HARMLESS_AT_WORST, Chart, Finding
 from membench.analysis.ratios import estimate, ratio
-from membench.analysis.results import Results, require_trusted
+from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
-from membench.engine.axes import Axis, Count, size_axis
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Effort, Experiment
-from membench.engine.site import Point
-from membench.engine.steps import Phase, Plan, Step, Timings
+from membench.declare import kernels
+from membench.declare.axes import Axis, Count, size_axis
+from membench.declare.experiment import Effort, Experiment
+from membench.declare.site import Point
+from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import Unavailable
 from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import which_point
-from membench.schema.units import KiB, format_size
+from membench.schema.units import KiB, format_size, rounded
 from membench.suite.sharing.common.ring import COHERENCE_COUNTERS
 from membench.suite.surveying import SurveyPart
 

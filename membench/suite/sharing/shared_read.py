@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from membench.engine.axes import Count, size_axis
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.site import Point, Site
-from membench.engine.steps import Phase, Plan, Timings
+from membench.declare import kernels
+from membench.declare.axes import Count, size_axis
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Point, Site
+from membench.declare.steps import Phase, Plan, Timings
 from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import which_point

@@ -10,8 +10,8 @@ import membench
 from membench.counters import plan_counters, syscall, watchpoint
 from membench.counters.names import ROLES
 from membench.counters.pmu import Counter, Pmu
-from membench.engine.experiment import Effort, Experiment, Threads
-from membench.engine.steps import Phase, Plan, Step
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.steps import Phase, Plan, Step
 from membench.suite.counters import self_test as counter_check
 from membench.suite.counters.known_counts import EXPECTATIONS, WORKLOADS
 
@@ -90,5 +90,5 @@ def test_the_self_check_catches_codes_that_count_something_else(machine, two_cpu
     assert set(results.loc[[*EXPECTATIONS.keys() & ROLES.keys(), "watchpoint"], "verdict"]) == {"differs"}
     assert results.loc["page-faults", "verdict"] == "agrees"
     assert {*results["workload"], *results["control"]} >= WORKLOADS.keys()
-    marked = counter_check.run_workload(machine, "loads from L1", two_cpus, ["l1_hit"])
+    marked = counter_check.run_workload(machine, "loads from L1", two_cpus, ["l1_hit"]).samples
     assert marked["warnings"].str.contains("counter-approximate").all()

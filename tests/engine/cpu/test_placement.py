@@ -12,7 +12,7 @@ import membench
 from membench import suite
 from membench.declare import Axis, Experiment, Phase, Plan, Step
 from membench.engine.cpu.layout import lay_out
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.errors import BadInput, Unavailable
 from membench.machine import read_machine
 from membench.schema.units import GiB, MiB

@@ -3,8 +3,8 @@
 import pytest
 from sysroots import Sysroot
 
-from membench.engine.cpu.states import Placed, state_cpus, state_phases
-from membench.engine.site import Point
+from membench.declare.site import Point
+from membench.declare.states import Placed, state_cpus, state_phases
 from membench.errors import Unavailable
 from membench.machine.topology import Cpu
 from membench.schema.units import KiB, MiB

@@ -13,13 +13,14 @@ import pytest
 from declaring import experiment, python_step
 
 import membench
+from membench.declare import kernels
+from membench.declare.steps import Phase, Plan, Step
 from membench.engine.collector import Collector
-from membench.engine.cpu import clock, kernels, team
+from membench.engine.cpu import clock, team
 from membench.engine.cpu.siblings import SiblingProbe, Whereabouts, came_from_own_l1
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.engine.runner import run_request
 from membench.engine.stability import is_noisy, is_unstable
-from membench.engine.steps import Phase, Plan, Step
 from membench.machine.topology import Node
 from membench.native_library import source_dir
 from membench.schema.units import MiB
@@ -72,7 +73,7 @@ def test_under_gvisor_one_warning_replaces_the_false_ones(machine):
     """There a thread's CPU time stands still, as it does in a sleep."""
     plan = Plan([Phase([python_step(lambda: time.sleep(0.001))], timed=True)], samples=9)
     sandbox = replace(machine, under_gvisor=True)
-    samples = run_request(make_request(experiment(lambda point: plan), {"rounds": 1}, sandbox))
+    samples = run_request(make_request(experiment(lambda point: plan), {"rounds": 1}, sandbox)).frame()
     assert having(samples, "gvisor").all()
     assert not having(samples, "preempted").all()
 
@@ -146,7 +147,7 @@ def test_big_and_small_cores_together_are_warned_of(machine, two_cpus):
         )
         samples = run_request(
             make_request(experiment(writing), {"cpus": two_cpus}, replace(machine, cpus=cpus))
-        )
+        ).frame()
         assert set(having(samples, "mixed-cores")) == {expected}
 
 
@@ -157,14 +158,16 @@ def test_pages_on_another_node_than_their_cpu_are_warned_of(machine):
     real, nodes = machine.nodes[0].id, (*machine.nodes, Node(99, (), None))
     for home, expected in ((99, True), (real, False)):
         described = replace(machine, nodes=nodes, cpus=tuple(replace(cpu, node=home) for cpu in machine.cpus))
-        samples = run_request(make_request(experiment(writing), {"rounds": 1}, described))
+        samples = run_request(make_request(experiment(writing), {"rounds": 1}, described)).frame()
         assert set(having(samples, "remote-memory")) == {expected}
 
 
 def test_siblings_that_the_os_does_not_report_are_warned_of(machine, two_cpus, seen_on_one_core):
     two_cores = replace(machine, cpus=tuple(replace(cpu, core=cpu.cpu) for cpu in machine.cpus))
     seen_on_one_core.append((0, 1))
-    samples = run_request(make_request(experiment(writing), {"cpus": two_cpus, "rounds": 2}, two_cores))
+    samples = run_request(
+        make_request(experiment(writing), {"cpus": two_cpus, "rounds": 2}, two_cores)
+    ).frame()
     assert having(membench.summarize(samples), "smt-siblings").all()
 
 
@@ -172,7 +175,7 @@ def test_threads_on_one_core_are_smt_siblings(machine, two_cpus, seen_on_one_cor
     one_core = replace(machine, cpus=tuple(replace(cpu, core=0) for cpu in machine.cpus))
     two_cores = replace(machine, cpus=tuple(replace(cpu, core=cpu.cpu) for cpu in machine.cpus))
     for described, expected in ((one_core, True), (two_cores, False)):
-        samples = run_request(make_request(experiment(writing), {"cpus": two_cpus}, described))
+        samples = run_request(make_request(experiment(writing), {"cpus": two_cpus}, described)).frame()
         assert set(having(samples, "smt-siblings")) == {expected}
 
 
@@ -271,5 +274,5 @@ def test_a_thread_that_starts_late_is_reported(engine_with_clock, two_cpus):
 def test_a_step_is_warned_only_of_the_threads_that_it_involves(machine, two_cpus):
     one_core = replace(machine, cpus=tuple(replace(cpu, core=0) for cpu in machine.cpus))
     plan = Plan([Phase([Step("empty", ops=1, involves=[0]), Step("empty", ops=1)], timed=True)])
-    samples = run_request(make_request(experiment(lambda point: plan), {"cpus": two_cpus}, one_core))
+    samples = run_request(make_request(experiment(lambda point: plan), {"cpus": two_cpus}, one_core)).frame()
     assert having(samples, "smt-siblings").tolist() == (samples["thread"] == 1).tolist()

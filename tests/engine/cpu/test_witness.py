@@ -8,11 +8,11 @@ import pytest
 from declaring import experiment
 
 import membench
+from membench.declare.steps import Phase, Plan, Step
 from membench.engine.cpu import patience, producer, witness
 from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.engine.runner import run_request
-from membench.engine.steps import Phase, Plan, Step
 
 IDLE = experiment(
     lambda point: Plan([Phase([Step("empty", ops=1)] * len(point.cpus), timed=True)]), unit="ns"
@@ -88,7 +88,7 @@ def test_cpus_that_a_host_put_on_one_core_are_rested_until_they_part(machine, tw
         SiblingProbe, "locate", lambda *_: Whereabouts([] if producer._REST_SECONDS in rests else [(0, 1)])
     )
     request = make_request(IDLE, {"cpus": two_cpus, "rounds": 3}, with_cores(machine, lambda cpu: cpu))
-    samples = run_request(request)
+    samples = run_request(request).frame()
     on_one_core = samples["warnings"].str.contains("smt-siblings").groupby(samples["round_id"]).all()
     assert on_one_core.tolist() == [True, False, False]
 

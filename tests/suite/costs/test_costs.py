@@ -14,7 +14,7 @@ from declaring import sabotaged
 import membench
 from membench import suite
 from membench.analysis.summary import summary_with_rounds
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.errors import BadInput, CheckFailed, Unavailable
 from membench.present.naming import format_number
 from membench.present.readout import summary_readout

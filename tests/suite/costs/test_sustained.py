@@ -17,9 +17,11 @@ import membench
 from membench import suite
 from membench.analysis.summary import summary_with_rounds
 from membench.cli.live_view import live_line
-from membench.engine.lasting import Lasting, LiveRate
-from membench.engine.request import make_request, rows_per_round
-from membench.engine.steps import Phase, Plan
+from membench.declare.lasting import Lasting
+from membench.declare.steps import Phase, Plan
+from membench.engine.lasting import LiveRate
+from membench.engine.planner import make_request
+from membench.engine.request import rows_per_round
 from membench.errors import BadInput, CheckFailed
 from membench.present.readout import summary_readout
 from membench.suite.hierarchy.bandwidth import CASES

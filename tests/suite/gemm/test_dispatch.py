@@ -9,10 +9,10 @@ import pytest
 
 import membench
 from membench import BadInput, CheckFailed, Unavailable
+from membench.declare.libraries import Source
 from membench.suite.gemm import dispatch
 from membench.suite.gemm.common.jit import random_shapes
 from membench.suite.gemm.common.libraries import LIBXSMM, MKL
-from membench.suite.user.compiling import Source
 
 # An adapter whose kernels are its shapes, and whose product is a plain loop, but for FAULT.
 FAULTY = """#include <adapters/dispatch.h>

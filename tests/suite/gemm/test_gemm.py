@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import membench
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.errors import CheckFailed
 from membench.schema.isas import MATRIX_ISAS
 from membench.suite.gemm import gemm, tile_gemm

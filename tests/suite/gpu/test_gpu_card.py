@@ -7,7 +7,7 @@ import pytest
 from cards import why_no_card
 
 import membench
-from membench.engine.experiment import Effort
+from membench.declare.experiment import Effort
 from membench.errors import CheckFailed
 from membench.schema.units import KiB, MiB
 from membench.suite.gpu.common import chase, gemm, streams

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from membench import suite
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.errors import BadInput, Unavailable
 from membench.schema.units import GiB, KiB, MiB
 from membench.suite.gemm.common.matrices import POISON_BYTE

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from membench.engine.steps import Buffer
+from membench.declare.steps import Buffer
 from membench.schema.units import KiB, MiB
 from membench.suite.hierarchy.common.chase import HEADER_BYTES, MOST_CHAINS, Chase, buffer_bytes
 

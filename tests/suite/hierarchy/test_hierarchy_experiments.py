@@ -11,8 +11,8 @@ from places import SHARED
 
 import membench
 from membench import suite
-from membench.engine.request import make_request
-from membench.engine.site import Site
+from membench.declare.site import Site
+from membench.engine.planner import make_request
 from membench.errors import BadInput, CheckFailed
 from membench.machine import read_machine
 from membench.machine.topology import Cache, Cpu, Node

@@ -8,7 +8,7 @@ import pytest
 from places import SHARED
 
 from membench import suite
-from membench.analysis.reported_caches import reported_shares
+from membench.analysis.reported_caches import MeasuredOn, reported_shares
 from membench.cli.reporting import print_summary
 from membench.present.readout import summary_readout
 from membench.schema.units import KiB, MiB, geometric_range
@@ -131,7 +131,7 @@ def test_the_latency_figure_marks_measured_beside_reported():
         {"level": 1, "size_bytes": 32 * KiB, "count": 8},
         {"level": 3, "size_bytes": 32 * MiB, "count": 2},
     ]
-    rows.attrs["membench"] = {"machine": {"cores": 8, "caches": caches}}
+    rows.attrs["measured_on"] = MeasuredOn(machine={"cores": 8, "caches": caches})
     sentence, figure = shown(rows)
     assert "15.0 ns from L3" in sentence and "90.0 ns from memory" in sentence
     assert all(text in figure for text in ("reported size", "L3", "L3: 15 ns", "memory: 90 ns"))
@@ -143,9 +143,9 @@ def test_the_latency_figure_marks_measured_beside_reported():
         {"level": 1, "size_bytes": size * KiB, "count": 4, "cpus": cpus}
         for size, cpus in ((48, "0-3"), (32, "4-7"))
     ]
-    rows.attrs |= {"membench": {"machine": {"cores": 8, "caches": kinds}}, "first_cpu": 5}
+    rows.attrs["measured_on"] = MeasuredOn(first_cpu=5, machine={"cores": 8, "caches": kinds})
     assert (reported_shares(rows), reported_shares(rows, 8)) == ({1: 32 * KiB}, {})
-    rows.attrs["membench"] = {"machine": {"caches": "edited"}}
+    rows.attrs["measured_on"] = MeasuredOn(machine={"caches": "edited"})
     assert "reported" not in shown(rows)[1]
 
 
@@ -175,7 +175,7 @@ def test_the_latency_sentence_is_of_the_random_chase_and_says_so():
 def test_a_cache_that_another_thread_shared_gets_only_a_least_size(l2, warnings, bounded):
     rows = summary("latency", "size_bytes", {"random": latency_steps(24 * KiB, l2)}).assign(warnings=warnings)
     caches = [{"level": level, "size_bytes": size, "count": 1} for level, size in ((1, 48 * KiB), (2, MiB))]
-    rows.attrs["membench"] = {"machine": {"cores": 1, "caches": caches}}
+    rows.attrs["measured_on"] = MeasuredOn(machine={"cores": 1, "caches": caches})
     sentence, _ = shown(rows)
     assert re.findall(r"(L\d) \(at least", sentence) == bounded
     assert ("may be larger" in sentence) == bool(bounded)

@@ -8,7 +8,7 @@ from declaring import sabotaged
 
 import membench
 from membench import suite
-from membench.engine.request import make_request
+from membench.engine.planner import make_request
 from membench.errors import BadInput, CheckFailed
 from membench.suite.hierarchy.common.streaming import SCALAR
 

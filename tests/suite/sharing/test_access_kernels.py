@@ -5,7 +5,7 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from membench.engine.cpu.kernels import HINTS, STORES, pattern, pattern_sum
+from membench.declare.kernels import HINTS, STORES, pattern, pattern_sum
 from membench.suite.sharing.copy_out import is_tiled
 
 WORD = pattern(7)

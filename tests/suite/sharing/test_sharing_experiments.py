@@ -9,9 +9,10 @@ import pytest
 
 import membench
 from membench import suite
-from membench.engine.cpu import kernels, team
-from membench.engine.request import make_request
-from membench.engine.steps import Timing
+from membench.declare import kernels
+from membench.declare.steps import Timing
+from membench.engine.cpu import team
+from membench.engine.planner import make_request
 from membench.present.tables import terminal_table
 
 

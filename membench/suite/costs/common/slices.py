@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from membench.engine.cpu.kernels import kernel_address
-from membench.engine.site import Point
-from membench.engine.steps import Buffer, Phase, Plan, Step, Timings
+from membench.declare.kernels import kernel_address
+from membench.declare.site import Point
+from membench.declare.steps import Buffer, Phase, Plan, Step, Timings
 from membench.lazy import np
 from membench.suite.hierarchy.common.streaming import LINE, expect
 

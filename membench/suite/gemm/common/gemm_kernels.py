@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from membench.engine.steps import Memory, Part, Step
+from membench.declare.steps import Memory, Part, Step
 from membench.errors import Unavailable
 from membench.lazy import np
 from membench.native_library import library

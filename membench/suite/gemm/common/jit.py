@@ -6,10 +6,10 @@ from ctypes import c_int64, c_void_p
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from membench.engine.steps import Buffer, Step
+from membench.declare.libraries import Source
+from membench.declare.steps import Buffer, Step
 from membench.errors import CheckFailed
 from membench.lazy import np
-from membench.suite.user.compiling import Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -11,9 +11,9 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from membench.declare.libraries import Source
 from membench.errors import BadInput, Unavailable
 from membench.native_library import source_dir
-from membench.suite.user.compiling import Source
 
 _SYSTEM_PREFIXES = ("/usr/local", "/usr")
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from membench.engine.axes import Axis, Count
+from membench.declare.axes import Axis, Count
 from membench.errors import CheckFailed
 from membench.lazy import np
 

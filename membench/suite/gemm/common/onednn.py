@@ -7,12 +7,12 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from membench.engine.steps import Memory
+from membench.declare.libraries import Source
+from membench.declare.steps import Memory
 from membench.errors import Unavailable
 from membench.schema.isas import MATRIX_ISAS
 from membench.suite.gemm.common.isolated import load_isolated
 from membench.suite.gemm.common.libraries import ONEDNN
-from membench.suite.user.compiling import Source
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray

@@ -6,10 +6,10 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from membench.engine.axes import Axis
-from membench.engine.cpu.states import Placed, state_phases
-from membench.engine.site import Point
-from membench.engine.steps import Memory, Phase
+from membench.declare.axes import Axis
+from membench.declare.site import Point
+from membench.declare.states import Placed, state_phases
+from membench.declare.steps import Memory, Phase
 from membench.suite.gemm.common import matrices
 from membench.suite.gemm.common.gemm_kernels import laid_out
 

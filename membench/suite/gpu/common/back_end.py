@@ -7,11 +7,11 @@ from contextlib import AbstractContextManager
 from typing import Any, cast
 
 from membench.analysis.results import Results
-from membench.engine.back_end import DeviceBackEnd, Producer
-from membench.engine.experiment import Effort, Experiment
+from membench.declare.experiment import Effort, Experiment
+from membench.declare.site import Point
+from membench.declare.steps import Plan
+from membench.engine.back_end import DeviceBackEnd, HostedExperiment, Producer
 from membench.engine.request import Request
-from membench.engine.site import Point
-from membench.engine.steps import Plan
 from membench.errors import BadInput
 from membench.schema.units import format_size
 from membench.suite.gpu.common.card import Card, find_card, require_card
@@ -30,7 +30,7 @@ def gpu_experiment(
             )
         return planned
 
-    return Experiment(
+    return HostedExperiment(
         name,
         question,
         cases,

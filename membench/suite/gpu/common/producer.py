@@ -19,10 +19,10 @@ from membench.suite.gpu.common.sources import compile_all, nvrtc_version
 from membench.suite.gpu.common.work import GpuPlan, Work, eviction_bytes
 
 if TYPE_CHECKING:
-    from membench.engine.back_end import Rows
-    from membench.engine.experiment import Effort
-    from membench.engine.site import Point
-    from membench.engine.steps import Plan
+    from membench.declare.experiment import Effort
+    from membench.declare.site import Point
+    from membench.declare.steps import Plan
+    from membench.engine.planned import Rows
 
 _FLOOR_RATIO = 10  # a sample this close to an empty launch is near the clock's floor
 _WAKE_UP_NS = 100_000_000  # an idle card runs at a fraction of its clock

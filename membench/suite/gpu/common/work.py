@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from membench.engine.steps import Plan
+from membench.declare.steps import Plan
 from membench.suite.gpu.common.card import Card
 from membench.suite.gpu.common.device import Device, Launch
 from membench.suite.gpu.common.sources import Source

@@ -2,24 +2,15 @@
 
 from __future__ import annotations
 
-from membench.analysis.finding import (
-    ADVICE,
-    CACHES,
-    LEAST_GAIN,
-    USE_SURVEY_POINTS,
-    Chart,
-    Finding,
-    Unresolved,
-    rounded,
-)
+from membench.analysis.finding import ADVICE, CACHES, LEAST_GAIN, Chart, Finding
 from membench.analysis.ratios import estimate
-from membench.analysis.results import Results, ratios_along, require_trusted
+from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import sweeps, where
-from membench.engine.site import Site
+from membench.declare.site import Site
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.machine.ordering import SPREAD
-from membench.schema.units import KiB, MiB, format_size, geometric_range
+from membench.schema.units import KiB, MiB, format_size, geometric_range, rounded
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.surveying import FEWEST_ROUNDS, Options, default_site, is_vast, near_and_far, usable_cores
 

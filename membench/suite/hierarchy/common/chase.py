@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from membench.engine.site import Site
-from membench.engine.steps import Buffer, Phase, Plan, Step, Timings
+from membench.declare.site import Site
+from membench.declare.steps import Buffer, Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
 
 MOST_CHAINS = 32

@@ -7,13 +7,13 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
-from membench.analysis.finding import CACHES, Chart, Finding, Unresolved, rounded
+from membench.analysis.finding import CACHES, Chart, Finding
 from membench.analysis.levels import Hierarchy, Level, levels_of_points
 from membench.analysis.ratios import Estimate, estimate
 from membench.analysis.reported_caches import reported_caches
-from membench.analysis.results import WIDEST_INTERVAL, Results, require_narrow, require_trusted
+from membench.analysis.results import WIDEST_INTERVAL, Results, Unresolved, require_narrow, require_trusted
 from membench.lazy import np, pd
-from membench.schema.units import MiB, exact_size, format_size
+from membench.schema.units import MiB, exact_size, format_size, rounded
 
 WIDEST_RANGE = 6.0  # high over low, of a level's size or latency
 MOST_OF_A_PLATEAU = 0.5

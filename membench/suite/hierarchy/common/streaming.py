@@ -6,7 +6,7 @@ import struct
 from dataclasses import dataclass
 from functools import cached_property
 
-from membench.engine.steps import Memory, Part, Step
+from membench.declare.steps import Memory, Part, Step
 from membench.errors import CheckFailed
 from membench.schema.units import KiB
 

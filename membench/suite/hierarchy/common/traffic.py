@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from membench.engine.axes import Count
-from membench.engine.site import Point
-from membench.engine.steps import Buffer, Part, Phase, Step, Timings
+from membench.declare.axes import Count
+from membench.declare.site import Point
+from membench.declare.steps import Buffer, Part, Phase, Step, Timings
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, SLACK, Arrays, expect

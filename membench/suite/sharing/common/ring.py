@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
-from membench.engine.axes import Axis, Count, size_axis
-from membench.engine.cpu import kernels
-from membench.engine.experiment import Experiment
-from membench.engine.site import Point
-from membench.engine.steps import Buffer, Part, Phase, Timings
+from membench.declare import kernels
+from membench.declare.axes import Axis, Count, size_axis
+from membench.declare.experiment import Experiment
+from membench.declare.site import Point
+from membench.declare.steps import Buffer, Part, Phase, Timings
 from membench.errors import CheckFailed
 from membench.lazy import pd
 from membench.machine import Machine

@@ -1,0 +1,248 @@
+"""Turns a user's C functions into an experiment over the cache states of their buffers."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from typing import Any
+
+from membench.declare.axes import Axis, Count, listed
+from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.libraries import notice_edits
+from membench.errors import BadInput
+from membench.kernel import roofs
+from membench.kernel.arguments import Fill, Signature
+from membench.kernel.builds import KernelFile, kernel_files
+from membench.kernel.experiment_files import require_free_names
+from membench.kernel.goals import DEFAULT_THRESHOLD, best_value_goal, pairs_goal
+from membench.kernel.guarded_call import SIGNATURE
+from membench.kernel.kernel_plans import Kernel, Work
+from membench.kernel.operands import Operand
+from membench.kernel.reading import with_reading
+from membench.kernel.vetting import Check, Vetting
+from membench.machine import Machine
+
+File = str | os.PathLike[str]
+
+_MOST_VALUE = 1 << 53  # beyond it a column with gaps is no longer exact
+_UNITS = {"flops": "GFLOP/s", "ops": "ns", "bytes": "GB/s"}  # the first that is declared decides
+_LACKS_OPENMP = "has '#pragma omp parallel', which is ignored as it is compiled: add --cflags=-fopenmp"
+# Rounds are whole turns of the four places of the code in a line. Disturbed pairs count, so none waits.
+_PAIRED_EFFORT = Effort(rounds=12, round_seconds=0.025, most_samples=60, span_seconds=0.3, waits=False)
+_SWEPT_EFFORT = Effort(rounds=12)
+_ROOFLINE_EFFORT = Effort(round_seconds=0.012, most_samples=30)  # a sample holds the roofs' turns too
+
+
+def kernel_experiment(
+    file: File | Sequence[File],
+    buffers: Mapping[str, Operand],
+    *,
+    functions: str | Sequence[str] = (),
+    parameters: Mapping[str, int | str | Sequence[int]] | None = None,
+    defines: Mapping[str, int | str | Sequence[int | str]] | None = None,
+    flags: str = "",
+    bytes: Work | None = None,
+    flops: Work | None = None,
+    ops: Work | None = None,
+    fill: Fill | None = None,
+    check: Check | None = None,
+    baseline: str | None = None,
+    precision: float | None = None,
+    threshold: float | None = None,
+    tolerance: float | str | None = None,
+    roofline: bool = False,
+    team: bool = False,
+    call_limit: float | None = None,
+) -> Experiment:
+    """An experiment, for `membench.run`, that sets the buffers' states and then times one call.
+
+    `file` is a C or C++ source, compiled with `flags`, or a shared library. `functions` become the cases:
+    by default every MB_KERNEL of a source. They get the `buffers` and `parameters` through membench.h.
+    Each parameter is an axis, and so is each macro in `defines`.
+
+    Of several files, each function is paired with its namesake in the first; or all are paired with the
+    function `baseline`. `precision`, `threshold` and `tolerance` are fractions, and the last may be "none".
+
+    The unit is ns a call, or with `bytes`, `flops` or `ops` (one call's work) GB/s, GFLOP/s or ns an op.
+    `fill(arrays, n)` writes the buffers; `check(before, after, n)` says whether one call did right.
+    The other keywords are the options of `membench kernel`.
+    """
+    parameters, defines = parameters or {}, defines or {}
+    paths = [file] if isinstance(file, str | os.PathLike) else list(file)
+    files = kernel_files(paths, functions, baseline, flags, list(buffers), list(parameters))
+    signature = Signature(dict(buffers), list(parameters), list(defines), team, fill)
+    work = {
+        name: amount for name, amount in zip(_UNITS, (flops, ops, bytes), strict=True) if amount is not None
+    }
+    compares = tolerance != "none"
+    _require_numbers(precision=precision, call_limit=call_limit)
+    _require_numbers(threshold=threshold, tolerance=tolerance if compares else None, may_be_zero=True)
+    vetting = Vetting(
+        team, check, compares, float(tolerance) if compares and tolerance is not None else None, call_limit
+    )
+    least_change = DEFAULT_THRESHOLD if threshold is None else threshold
+    kernel = Kernel(files, baseline, least_change, signature, work, vetting, roofline)
+    swept = [
+        *map(_parameter_axis, parameters, parameters.values()),
+        *map(_macro_axis, defines, defines.values()),
+    ]
+    _require_sense(kernel, precision, threshold is not None or tolerance is not None)
+
+    preparation = _Preparation(
+        kernel, {axis.key: axis.parse(axis.default) for axis in swept[len(parameters) :]}
+    )
+    experiment = Experiment(
+        name="kernel-" + re.sub(r"\W+", "-", files[0].path.name.split(".")[0], flags=re.ASCII).strip("-"),
+        question="How does the kernel's time depend on where its buffers are?",
+        cases={name: f"the function {name}" for each in files for name in each.functions},
+        plan=kernel.plan,
+        unit=_UNITS[next(iter(work))] if work else "ns",
+        axes=[*signature.size_axes(), *signature.state_axes(), *swept],
+        labels=["source"] if len(files) > 1 else [],
+        metrics=[*roofs.METRICS, *(roofs.COMPUTE_METRICS if "flops" in work else ())] if roofline else [],
+        threads=Threads(default=lambda machine: [machine.core_count()]) if team else Threads(),
+        isas={},
+        effort=_effort(kernel),
+        requires=preparation.build,
+        cases_together=baseline is not None,
+        goal=pairs_goal(precision) if kernel.is_paired else best_value_goal(precision),
+        record=preparation.record,
+        has_regressed=None if threshold is None else lambda summary: "worse" in set(summary["verdict"]),
+        method=2,
+    )
+    require_free_names(experiment)
+    states = {axis.column: axis.parse(axis.default) for axis in signature.state_axes()}
+    following = [name for name, operand in buffers.items() if operand.state is None]
+    named = " and ".join(filter(None, [", ".join(following[:-1]), *following[-1:]]))
+    return with_reading(experiment, states, named)
+
+
+class _Preparation:
+    """Before a run, compiles what it will call, and notes what that was."""
+
+    def __init__(self, kernel: Kernel, macros: Mapping[str, Sequence[Any]]) -> None:
+        self._kernel, self._macros = kernel, macros
+        self._sources: list[dict[str, Any]] = []
+        self._idle_macros: list[str] = []
+
+    def build(self, machine: Machine) -> None:
+        if not machine.live:
+            return
+        notice_edits()
+        self._kernel.vetting.forget()
+        self._sources = [file.describe() for file in self._kernel.files]
+        for file in self._kernel.files:
+            if self._kernel.signature.team and file.lacks_openmp():  # every thread would do all the work
+                raise BadInput(f"{file.name} {_LACKS_OPENMP}")
+        settings = [
+            dict(zip(self._macros, each, strict=True)) for each in itertools.product(*self._macros.values())
+        ]
+
+        def build(file: KernelFile, macros: Mapping[str, Any]) -> None:
+            for function in file.functions:
+                self._kernel.version(file, function, macros).address()
+
+        with ThreadPoolExecutor(machine.usable_cpu_count) as pool:
+            list(pool.map(build, *zip(*itertools.product(self._kernel.files, settings), strict=True)))
+        self._idle_macros = [name for name in self._macros if self._changes_no_code(name, settings)]
+
+    def _changes_no_code(self, macro: str, settings: Sequence[Mapping[str, Any]]) -> bool:
+        def code(macros: Mapping[str, Any]) -> list[bytes]:
+            return [file.builds(macros, shifted=True)[0].binary().read_bytes() for file in self._kernel.files]
+
+        first, *others = self._macros[macro]
+        varied = (each for each in settings if each[macro] != first)
+        return bool(others) and all(code(each) == code({**each, macro: first}) for each in varied)
+
+    def record(self) -> dict[str, Any]:
+        kernel = self._kernel
+        notes = [
+            f"every value of -D {name} compiles to the same code: check its spelling, and that the source "
+            "defines it only under #ifndef"
+            for name in self._idle_macros
+        ]
+        for file in kernel.files:
+            if unchecked := file.unchecked_functions():
+                notes.append(
+                    f"the signature of {', '.join(unchecked)} in {file.name} cannot be checked. "
+                    f"It is called as {SIGNATURE}; a function that takes anything else is timed on "
+                    "arguments that mean nothing"
+                )
+            if file.lacks_openmp():
+                notes.append(f"{file.name} {_LACKS_OPENMP} and --team")
+            if alone := [
+                name for name in file.functions if kernel.is_paired and not _has_rival(kernel, name)
+            ]:
+                notes.append(f"{', '.join(alone)} of {file.name} has no namesake to be paired with")
+        integers = [name for name, each in kernel.signature.operands.items() if "int" in (each.dtype or "")]
+        if integers and not any(each.fresh for each in kernel.signature.operands.values()):
+            notes.append(
+                f"{', '.join(integers)}: the same numbers in every sample, which branch predictors and "
+                "caches learn. If real inputs vary, add the word fresh"
+            )
+        return {"sources": self._sources, "notes": [*notes, *kernel.vetting.notes]}
+
+
+def _effort(kernel: Kernel) -> Effort:
+    if kernel.is_paired:
+        return _PAIRED_EFFORT
+    if kernel.roofline:
+        return _ROOFLINE_EFFORT
+    return _SWEPT_EFFORT if kernel.signature.macros else Effort()
+
+
+def _has_rival(kernel: Kernel, function: str) -> bool:
+    first, *others = kernel.files
+    if kernel.baseline:
+        return sum(len(file.functions) for file in kernel.files) > 1
+    return function in first.functions and any(function in file.functions for file in others)
+
+
+def _require_sense(kernel: Kernel, precision: float | None, judges_pairs: bool) -> None:
+    first, signature = kernel.files[0], kernel.signature
+    if "flops" in kernel.work and "ops" in kernel.work:
+        raise BadInput("--flops and --ops each choose the unit: give one")
+    if signature.macros and not any(file.is_source for file in kernel.files):
+        raise BadInput(f"{first.name} is already compiled, so -D cannot change it: give its source")
+    if kernel.is_paired and not any(_has_rival(kernel, name) for name in first.functions):
+        if kernel.baseline:
+            raise BadInput(f"there is no other function to pair with {kernel.baseline}: add one, or a file")
+        raise BadInput(
+            f"no other file has a function of {first.name} ({', '.join(first.functions)}): "
+            "name them alike, or name the one to compare with in --baseline"
+        )
+    has_ratios = kernel.is_paired or signature.macros or signature.parameters
+    if (judges_pairs and not kernel.is_paired) or (precision is not None and not has_ratios):
+        raise BadInput(
+            "--precision, --threshold and --tolerance judge a pair: "
+            "give a second file, or --baseline FUNCTION"
+        )
+
+
+def _require_numbers(may_be_zero: bool = False, **given: object) -> None:
+    for name, value in given.items():
+        is_number = isinstance(value, int | float) and 0 <= value < math.inf and (value > 0 or may_be_zero)
+        if value is not None and not is_number:
+            raise BadInput(f"{name} is {value!r}: give a number {'from' if may_be_zero else 'above'} 0")
+
+
+def _parameter_axis(name: str, values: object) -> Axis:
+    axis = Count(
+        name.replace("_", "-"), "A parameter of the kernel.", (), least=-_MOST_VALUE, most=_MOST_VALUE
+    )
+    return replace(axis, default=axis.parse(values))
+
+
+def _macro_axis(name: str, values: object) -> Axis:
+    """Whole numbers and their ranges, or else text, such as a type's name."""
+    items, help_text = listed(values), "A macro of the kernel."
+    if all(re.fullmatch(r"-?\d+(\.\..*)?", item) for item in items):
+        return replace(_parameter_axis(name, items), help=help_text)
+    if not all(items):
+        raise BadInput(f"-D {name} has an empty value: write it like {name}=1,2,4")
+    return Axis(name.replace("_", "-"), help_text, items)
