@@ -1,4 +1,4 @@
-"""How the program answers Ctrl-C, SIGTERM, a hang-up, and a reader that goes away."""
+"""How the program answers Ctrl-C, other signals that ask it to stop, and a reader that goes away."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from typing import Any, NoReturn, TextIO
 
 INTERRUPTED = 130
-STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+# Batch systems send the last three before they kill a job. native/team.c has the same list.
+STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1, signal.SIGXCPU)
 _RETRY_SECONDS = 0.02
 _PROGRAM = os.getpid()
 

@@ -73,6 +73,9 @@ mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done, int stay
     sigaddset(&stops, SIGINT);
     sigaddset(&stops, SIGTERM);
     sigaddset(&stops, SIGHUP);
+    sigaddset(&stops, SIGQUIT);
+    sigaddset(&stops, SIGUSR1);
+    sigaddset(&stops, SIGXCPU);
     pthread_sigmask(SIG_BLOCK, &stops, &previous);
     int error = team->workers ? 0 : ENOMEM;
     while (!error && team->threads < threads) {

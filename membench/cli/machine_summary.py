@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-import textwrap
 from collections.abc import Iterator
 from dataclasses import asdict
 from typing import Any
 
-import click
-
-from membench.cli.output import plain_text, print_frame
+from membench.cli.output import is_verbose, print_frame, print_text
 from membench.counters.listing import list_counters
 from membench.counters.names import SOFTWARE
 from membench.errors import Unavailable
@@ -62,33 +58,29 @@ def cpu_frame(machine: Machine) -> pd.DataFrame:
     )
 
 
-def print_overview(machine: Machine) -> None:
-    for label, text in _facts(machine):
-        _print_line(f"{label:<13}{text}")
-    click.echo()
-    if machine.caches:
-        print_frame(_cache_frame(machine), "table")
-    else:
-        _print_line("The kernel reports no caches: 'membench latency' measures them.")
-    click.echo()
-    nodes = [
+def print_overview(machine: Machine, output_format: str) -> None:
+    for part in _overview(machine):
+        if isinstance(part, str):
+            print_text(part, output_format)
+        else:
+            print_text("", output_format)
+            print_frame(part, output_format)
+
+
+def _overview(machine: Machine) -> Iterator[str | pd.DataFrame]:
+    yield from (f"{label + ':':<14}{text}" for label, text in _facts(machine))
+    no_caches = "The kernel reports no caches: 'membench latency' measures them."
+    yield _cache_frame(machine) if machine.caches else no_caches
+    yield pd.DataFrame(
         {"node": node.id, "cpus": format_cpus(node.cpus) or "none", "memory_bytes": node.memory_bytes}
         for node in machine.nodes
-    ]
-    print_frame(pd.DataFrame(nodes), "table")
+    )
     for node in machine.nodes:
         if node.side_cache_bytes:
-            _print_line(
-                f"Node {node.id} lies behind a memory-side cache of {format_size(node.side_cache_bytes)}."
-            )
+            yield f"Node {node.id} lies behind a memory-side cache of {format_size(node.side_cache_bytes)}."
+    yield ""
     for kind in list_counters(machine):
-        click.echo()
-        _print_counters(kind)
-
-
-def _print_line(text: str) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    click.echo(plain_text(text).encode(encoding, "backslashreplace").decode(encoding))
+        yield from _counters(kind)
 
 
 def _facts(machine: Machine) -> Iterator[tuple[str, str]]:
@@ -159,16 +151,21 @@ def _cache_frame(machine: Machine) -> pd.DataFrame:
     )
 
 
-def _print_counters(kind: dict[str, Any]) -> None:
+def _counters(kind: dict[str, Any]) -> Iterator[str | pd.DataFrame]:
     table = f"event table {kind['table']}" if kind["table"] else "not in the event table"
-    _print_line(f"Counters on CPU {format_cpus(kind['cpus'])} ({table})")
-    if kind["blocked"]:
-        _print_line(f"No hardware event can be counted: {kind['blocked']}.")
     roles = [event for event in kind["events"] if event["meaning"]]
-    rows = [
+    others = [event for event in kind["events"] if not event["meaning"]]
+    state = f"{sum(role['match'] != 'none' for role in roles)} of the {len(roles)} roles have an event"
+    if kind["blocked"]:
+        state = f"no hardware event can be counted: {kind['blocked']}"
+    more = "" if is_verbose() else " -v lists them."
+    yield f"Counters on CPU {format_cpus(kind['cpus'])} ({table}): {state}.{more}"
+    if not is_verbose():
+        return
+    yield pd.DataFrame(
         {
             "role": role["name"],
-            "here": "no" if role["available"] is False else "yes" if role["available"] else "",
+            "here": role["available"],
             "match": role["match"],
             "code": " ".join(filter(None, (role["code"], role["offcore"]))),
             "counts": role["meaning"]
@@ -176,24 +173,13 @@ def _print_counters(kind: dict[str, Any]) -> None:
         }
         for role in roles
         if role["match"] != "none"
-    ]
-    click.echo()
-    print_frame(pd.DataFrame(rows), "table")
-    others = [event for event in kind["events"] if not event["meaning"]]
-    click.echo()
-    for label, listed in (
-        ("Roles with no event here", [role["name"] for role in roles if role["match"] == "none"]),
-        ("perf's names that work here", [event["name"] for event in others if event["available"]]),
-    ):
-        if listed:
-            click.echo(
-                textwrap.fill(
-                    f"{label}: {', '.join(listed)}", 100, subsequent_indent="  ", break_on_hyphens=False
-                )
-            )
-    for reason in dict.fromkeys(event["reason"] for event in others if event["name"] in SOFTWARE):
-        if reason and reason != kind["blocked"]:
-            names = [
-                event["name"] for event in others if event["reason"] == reason and event["name"] in SOFTWARE
-            ]
-            _print_line(f"Not {', '.join(names)}: {reason}.")
+    )
+    lists = {
+        "Roles with no event here": [role["name"] for role in roles if role["match"] == "none"],
+        "perf's names that work here": [event["name"] for event in others if event["available"]],
+    }
+    for event in others:
+        if event["name"] in SOFTWARE and event["reason"] not in (None, "", kind["blocked"]):
+            lists.setdefault(f"Not counted, since {event['reason']}", []).append(event["name"])
+    yield ""
+    yield from (f"{label}: {', '.join(names)}" for label, names in lists.items() if names)

@@ -1,18 +1,20 @@
 """An experiment under pyperf's runner. Run as a module, this is the worker that the runner starts.
 
 pyperf would start processes for one point after another. Here each worker measures every point, so that
-cases stay interleaved, and leaves its samples in a folder that the manager reads.
+cases stay interleaved, and sends its samples to the manager through a pipe, which a full disk cannot stop.
 """
 
 from __future__ import annotations
 
 import contextlib
+import io
 import json
 import os
+import pickle
 import sys
-import tempfile
+import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,13 +23,9 @@ import pyperf
 
 from membench import api, suite
 from membench.declare.experiment import Experiment
-from membench.errors import BadInput, MembenchError, Unavailable
+from membench.errors import MembenchError
 from membench.lazy import pd
 from membench.schema.units import format_cpus
-from membench.storage.files import load, save
-
-_TASK, _FAILURE = "task.json", "failure.json"
-_FAILURES = {kind.exit_status: kind for kind in (MembenchError, BadInput, Unavailable)}
 
 
 @dataclass(frozen=True)
@@ -48,60 +46,63 @@ def find_experiment(name: str) -> Experiment:
 def run_in_workers(
     name: str, options: Mapping[str, Any], processes: int, on_progress: Callable[[float], None] | None
 ) -> WorkerRuns:
-    with tempfile.TemporaryDirectory(prefix="membench-") as temporary:
-        folder = Path(temporary)
-        (folder / _TASK).write_text(json.dumps({"experiment": name, "options": options}))
+    received: list[pd.DataFrame | MembenchError] = []
 
-        def before_each_worker(command: list[str], _: object) -> None:
-            if on_progress:
-                on_progress(len(list(folder.glob("*.csv"))) / processes)
+    def before_each_worker(command: list[str], _: object) -> None:
+        if on_progress:
+            on_progress(len(received) / processes)
 
-        runner = pyperf.Runner(program_args=("-m", __name__, temporary), add_cmdline_args=before_each_worker)
+    metadata: list[dict[str, Any]] = []
+    stop: BaseException | None = None
+    with _receiving(received) as pipe, contextlib.redirect_stdout(io.StringIO()):
+        task = json.dumps([name, options, pipe])
+        runner = pyperf.Runner(program_args=("-m", __name__, task), add_cmdline_args=before_each_worker)
         # Left to itself, pyperf moves its workers to any isolated CPUs and empties their environment.
         affinity = format_cpus(sorted(os.sched_getaffinity(0)))
-        once = ["--values=1", "--loops=1", "--warmups=0"]
-        runner.parse_args(
-            [*once, f"--processes={processes}", f"--affinity={affinity}", "--copy-env", "--quiet"]
-        )
-        metadata: list[dict[str, Any]] = []
-        stop: BaseException | None = None
+        settings = f"--values=1 --loops=1 --warmups=0 --processes={processes} --affinity={affinity}"
+        runner.parse_args([*settings.split(), "--copy-env", "--quiet"])
         try:
-            with open(os.devnull, "w") as nowhere, contextlib.redirect_stdout(nowhere):
-                metadata = [
-                    run.get_metadata() for run in runner.bench_time_func(name, _never_called).get_runs()
-                ]
+            metadata = [run.get_metadata() for run in runner.bench_time_func(name, None).get_runs()]
         except SystemExit:  # how pyperf passes on Ctrl-C
             stop = KeyboardInterrupt()
         except RuntimeError as error:
-            stop = _failure(folder, error)
-        return WorkerRuns([load(path) for path in sorted(folder.glob("*.csv"))], metadata, stop)
+            stop = MembenchError(f"a pyperf worker died ({error}): run the experiment by itself to see why")
+    if received and isinstance(received[-1], MembenchError):
+        stop = received[-1]
+    return WorkerRuns([each for each in received if isinstance(each, pd.DataFrame)], metadata, stop)
 
 
-def _never_called(loops: int) -> float:
-    raise AssertionError("only workers measure")
+@contextlib.contextmanager
+def _receiving(received: list[Any]) -> Iterator[str]:
+    """Collects what is pickled into a pipe. Gives its path, as pyperf passes no descriptor on."""
+    reading, writing = os.pipe()
 
+    def receive() -> None:
+        with open(reading, "rb") as pipe, contextlib.suppress(EOFError, pickle.UnpicklingError):
+            while True:
+                received.append(pickle.load(pipe))
 
-def _failure(folder: Path, error: RuntimeError) -> MembenchError:
-    if not (folder / _FAILURE).exists():
-        return MembenchError(f"a pyperf worker died ({error}): run the experiment by itself to see why")
-    status, message = json.loads((folder / _FAILURE).read_text())
-    return _FAILURES[status](message)
+    reader = threading.Thread(target=receive)
+    reader.start()
+    try:
+        yield f"/proc/{os.getpid()}/fd/{writing}"
+    finally:
+        os.close(writing)
+        reader.join()
 
 
 def _work() -> None:
-    folder = Path(sys.argv.pop(1))
-    task = json.loads((folder / _TASK).read_text())
+    name, options, pipe = json.loads(sys.argv.pop(1))
 
     def measure(loops: int) -> float:
         start = time.perf_counter()
-        samples = api.run(find_experiment(task["experiment"]), **task["options"])
-        save(samples, folder / f"{len(list(folder.glob('*.csv'))):06}.csv")
+        Path(pipe).write_bytes(pickle.dumps(api.run(find_experiment(name), **options)))
         return time.perf_counter() - start
 
     try:
         pyperf.Runner().bench_time_func("membench", measure)
     except MembenchError as error:
-        (folder / _FAILURE).write_text(json.dumps([error.exit_status, str(error)]))
+        Path(pipe).write_bytes(pickle.dumps(error))
         sys.exit(error.exit_status)
 
 

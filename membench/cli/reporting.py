@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import textwrap
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -14,7 +13,7 @@ import click
 
 from membench import suite
 from membench.api import declaration_of
-from membench.cli.output import plain_text, print_frame
+from membench.cli.output import FOR_PEOPLE, is_verbose, plain_text, print_frame, print_text
 from membench.declare.experiment import Experiment
 from membench.lazy import pd
 from membench.present.readout import pools_runs, run_notes, summary_readout
@@ -25,11 +24,16 @@ if TYPE_CHECKING:
 
 PAGE_SUFFIXES = (".html", ".htm")
 _REDRAW_SECONDS = 0.1
-_TEXT_WIDTH = 100
 
 
 def note(text: str) -> None:
     click.echo(plain_text(text), err=True)
+
+
+def detail(text: str) -> None:
+    """A note that only -v shows."""
+    if is_verbose():
+        note(text)
 
 
 @contextlib.contextmanager
@@ -77,21 +81,16 @@ def print_evidence(sidecar: Mapping[str, Any], already_noted: Sequence[str] = ()
 
 
 def print_summary(summary: pd.DataFrame, output_format: str, experiment: Experiment | None = None) -> None:
-    if output_format != "table":
+    if output_format not in FOR_PEOPLE:
         print_frame(summary.drop(columns="by_round", errors="ignore"), output_format)
         return
     for index, (_, part) in enumerate(suite.by_experiment(summary)):
         said = summary_readout(part, experiment or declaration_of(part))
-        _print_wrapped(said.heading, gap=index > 0)
-        click.echo()
-        print_frame(said.table, "table")
-        for number, line in enumerate(said.legend):
-            _print_wrapped(line, gap=number == 0)
+        for text in [*[""] * (index > 0), said.heading, ""]:
+            print_text(text, output_format)
+        print_frame(said.table, output_format)
+        for text in ["", *said.legend] if said.legend else []:
+            print_text(text, output_format)
         for sentence in said.sentences:
-            _print_wrapped(sentence, gap=True)
-
-
-def _print_wrapped(text: str, gap: bool) -> None:
-    encoding = sys.stdout.encoding or "utf-8"
-    printable = plain_text(text).encode(encoding, "backslashreplace").decode(encoding)
-    click.echo(("\n" if gap else "") + textwrap.fill(printable, _TEXT_WIDTH, break_on_hyphens=False))
+            print_text("", output_format)
+            print_text(sentence, output_format)

@@ -160,7 +160,9 @@ EXPERIMENT = Experiment("stuck", "?", {"only": ""}, lambda point: plan, "ns")
 """
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGXCPU]
+)
 def test_a_signal_ends_even_a_stuck_kernel_and_keeps_the_finished_samples(program, tmp_path, stop):
     command, environment = program
     (tmp_path / "stuck.py").write_text(STOPPED_EXPERIMENT)

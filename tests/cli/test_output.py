@@ -3,8 +3,13 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
 
 from membench.cli.output import plain_text, print_frame
+from membench.present.cells import text_columns
+from membench.present.markdown import markdown_table, markdown_text
 from membench.present.naming import format_number
 
 FRAME = pd.DataFrame(
@@ -51,3 +56,33 @@ def test_numbers_have_three_digits(value, text):
 
 def test_plain_text_keeps_letters_and_disarms_controls():
     assert plain_text("é\n\x9b\u202e") == r"é\n\x9b\u202e"
+
+
+def test_markdown_is_a_table_with_numbers_on_the_right(capsys):
+    print_frame(FRAME, "markdown")
+    assert capsys.readouterr().out.splitlines() == [
+        "| case | size | value |",
+        "| --- | ---: | ---: |",
+        r"| `[red]a\x1b[2J` | 256 KiB | 1235 |",
+        "| =b |  |  |",
+        "",
+    ]
+
+
+MARKUP = [*"\\`*_[]()<>|~&#$@!-+=.:/ a1", "&amp;", "<b>", "1. ", "---", "__", "``"]
+
+
+@given(st.lists(st.sampled_from(MARKUP), min_size=1, max_size=12).map("".join).filter(str.strip))
+def test_any_text_is_rendered_as_itself(text):
+    table = markdown_table(text_columns(pd.DataFrame({"a": [text], "b": ["end"]})))
+    tokens = MarkdownIt().enable(["table", "strikethrough"]).parse(f"{markdown_text(text)}\n\n{table}")
+    inlines = [token.children for token in tokens if token.type == "inline"]
+    assert tokens[0].type == "paragraph_open"
+    assert {child.type for children in inlines for child in children} <= {"text", "code_inline"}
+    shown = " ".join(text.split())
+    assert ["".join(c.content for c in children) for children in inlines] == [shown, "a", "b", shown, "end"]
+
+
+@pytest.mark.parametrize("word", ["@someone", "#12", ":smile:", "https://example.org", "www.example.org"])
+def test_markdown_mentions_and_links_nothing(word):
+    assert markdown_text(f"sum_all {word}") == f"sum_all `{word}`"

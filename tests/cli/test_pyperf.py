@@ -7,7 +7,7 @@ from sample_frames import joined, make_samples
 
 from membench.errors import BadInput
 from membench.present.pyperf_export import export
-from membench.storage.files import save
+from membench.storage.files import load, save
 
 TIMES = [100, 101, 102]
 
@@ -85,3 +85,13 @@ def test_an_experiment_runs_in_pyperfs_workers(program, two_cpus, tmp_path):
 def test_bad_input_is_refused_before_any_worker_starts(cli, two_cpus, tmp_path, arguments):
     result = cli("pyperf", *arguments)
     assert (result.returncode, result.stderr.count("\n"), list(tmp_path.iterdir())) == (2, 1, [])
+
+
+def test_samples_that_no_file_can_hold_go_to_standard_output(program, tmp_path):
+    command, environment = program
+    arguments = ["prlimit", "--fsize=100", *command, "pyperf", "flush", "--smoke", "-o", "x.json"]
+    done = subprocess.run(arguments, env=environment, cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, list(tmp_path.iterdir())) == (1, [])
+    assert "the disk is full" in done.stderr
+    (tmp_path / "rescued.csv").write_text(done.stdout)
+    assert load(tmp_path / "rescued.csv").groupby("run")["round_id"].nunique().tolist() == [2, 2]

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from membench.cli.output import format_option, plain_text, print_frame
+from membench.cli.output import FOR_PEOPLE, format_option, print_frame, print_text
 from membench.cli.reporting import PAGE_SUFFIXES, note, save_page
 from membench.errors import BadInput
 from membench.lazy import pd
@@ -104,10 +104,10 @@ def _compare(
         remarks[name] = differences(before.run, after.run, comparisons[name].points)
     compared = {name: comparison.points for name, comparison in comparisons.items()}
 
-    if output_format == "table":
+    if output_format in FOR_PEOPLE:
         for name, points in compared.items():
             for experiment, rows in points.groupby("experiment", sort=False):
-                _print_experiment(f"{experiment}: {name} against {base}", rows)
+                _print_experiment(f"{experiment}: {name} against {base}", rows, output_format)
     elif len(compared) == 1:
         print_frame(compared[names[0]], output_format)
     else:
@@ -129,11 +129,11 @@ def _compare(
     return _REGRESSION if regressed or (strict and unjudged) else 0
 
 
-def _print_experiment(title: str, rows: pd.DataFrame) -> None:
+def _print_experiment(title: str, rows: pd.DataFrame, output_format: str) -> None:
     said = comparison_readout(rows)
-    click.echo(plain_text(f"{title} ({said.heading})" if said.heading else title))
-    print_frame(said.table, "table")
-    click.echo()
+    print_text(f"{title} ({said.heading})" if said.heading else title, output_format)
+    print_frame(said.table, output_format)
+    print_text("", output_format)
 
 
 def _list_unpaired(title: str, names: list[str]) -> None:
@@ -185,7 +185,7 @@ def _name_slow_hosts(paths: list[str], threshold: float, output_format: str) -> 
     for reason in unreadable:
         note(f"warning: left out: {reason}")
     found = find_outliers(points, threshold)
-    if output_format != "table":
+    if output_format not in FOR_PEOPLE:
         print_frame(found.slow, output_format)
     elif len(found.slow):
         print_frame(slow_by_experiment(found.slow, points), output_format)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import click
 
-from membench.cli.output import format_option, print_frame
+from membench.cli.output import FOR_PEOPLE, format_option, print_frame
 from membench.errors import BadInput
 from membench.machine import Machine, prefetchers, read_machine
 from membench.schema.units import format_cpus
@@ -44,16 +44,16 @@ def command(
     elif output_format == "csv":
         print_frame(machine_summary.cpu_frame(machine), "csv")
     else:
-        machine_summary.print_overview(machine)
+        machine_summary.print_overview(machine, output_format)
 
 
 def _check_counters(machine: Machine, output_format: str) -> None:
     from membench.suite.counters.self_test import check_counters, conclusion
 
     results = check_counters(machine)
-    if output_format == "table":
+    if output_format in FOR_PEOPLE:
         # One cause is usually behind every counter that is absent; the conclusion gives it once.
-        print_frame(results[results["verdict"] != "not counted"].drop(columns="note"), "table")
+        print_frame(results[results["verdict"] != "not counted"].drop(columns="note"), output_format)
     else:
         print_frame(results, output_format)
     for line in conclusion(results):

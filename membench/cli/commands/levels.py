@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from membench.cli.output import format_option, print_frame
+from membench.cli.output import FOR_PEOPLE, format_option, print_frame
 from membench.cli.reporting import note
 from membench.errors import BadInput
 from membench.lazy import pd
@@ -40,7 +40,7 @@ def command(file: Path, output_format: str) -> None:
         for level in hierarchy.levels
     ]
     table = pd.DataFrame(rows, columns=["name", "latency_ns", *_SIZE_COLUMNS, "reported_bytes"])
-    if output_format == "table":
+    if output_format in FOR_PEOPLE:
         table.insert(2, "size", [level.size_text for level in hierarchy.levels])
         table = table.drop(columns="size_bytes")
     print_frame(table, output_format)

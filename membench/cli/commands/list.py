@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from membench import suite
-from membench.cli.output import format_option, plain_text, print_frame
+from membench.cli.output import FOR_PEOPLE, format_option, print_frame, print_text
 from membench.errors import MembenchError
 from membench.lazy import pd
 
@@ -29,9 +29,9 @@ def command(output_format: str) -> None:
         rows.append(
             {"name": name, "available": not reason, "question": experiment.question, "reason": reason}
         )
-    if output_format != "table":
+    if output_format not in FOR_PEOPLE:
         print_frame(pd.DataFrame(rows), output_format)
         return
     print_frame(pd.DataFrame(rows).drop(columns="reason"), output_format)
     for reason, names in names_by_reason.items():
-        click.echo(f"\n{', '.join(names)}: {plain_text(reason)}")
+        print_text(f"{', '.join(names)}: {reason}", output_format)

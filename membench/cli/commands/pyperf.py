@@ -14,6 +14,7 @@ from membench import suite
 from membench.cli.experiment_command import given_options, measuring_options
 from membench.cli.output import format_option
 from membench.cli.reporting import note, print_evidence, print_summary, progress_bar
+from membench.cli.saving import rescuing
 from membench.declare.experiment import Experiment
 from membench.errors import BadInput
 from membench.lazy import pd
@@ -110,7 +111,8 @@ def _measure(
     if workers.runs:
         samples = pd.concat(workers.runs, ignore_index=True)
         run_ids = [run["run"].iloc[0] for run in workers.runs]
-        output.save(samples, dict(zip(run_ids, workers.metadata, strict=False)))
+        with stops_deferred(), rescuing(samples, output.path.with_suffix(".csv")):
+            output.save(samples, dict(zip(run_ids, workers.metadata, strict=False)))
         print_evidence(Run.of(workers.runs[0]).record, already_noted=request.notes)
         print_summary(summary_with_rounds(samples), output_format, experiment)
     if workers.stop:
@@ -125,24 +127,23 @@ class _Output:
     def __init__(self, name: str, output: str | None, force: bool) -> None:
         from membench.storage.destinations import check_writable, expand_path
 
-        self._path = expand_path(output or f"results/{name}-{time.strftime('%Y%m%d-%H%M%S')}.pyperf.json")
+        self.path = expand_path(output or f"results/{name}-{time.strftime('%Y%m%d-%H%M%S')}.pyperf.json")
         self._force = force and output is not None
-        if self._path.suffix != ".json":
-            raise BadInput(f"{self._path} does not end in .json: pyperf results are saved as NAME.json")
-        check_writable([self._path], force or output is None)
+        if self.path.suffix != ".json":
+            raise BadInput(f"{self.path} does not end in .json: pyperf results are saved as NAME.json")
+        check_writable([self.path], force or output is None)
 
     def save(self, samples: pd.DataFrame, metadata: Mapping[str, Mapping[str, Any]] | None = None) -> None:
         from membench.present.pyperf_export import export
         from membench.storage.destinations import AlreadyExists, write_files
 
-        with stops_deferred():
-            exported = export(samples, metadata)
-            content, path = exported.json().encode(), self._path
-            try:
-                write_files({path: content}, self._force)
-            except AlreadyExists:  # another run took the name meanwhile
-                path = path.with_stem(f"{path.stem}-{os.urandom(3).hex()}")
-                write_files({path: content})
+        exported = export(samples, metadata)
+        content, path = exported.json().encode(), self.path
+        try:
+            write_files({path: content}, self._force)
+        except AlreadyExists:  # another run took the name meanwhile
+            path = path.with_stem(f"{path.stem}-{os.urandom(3).hex()}")
+            write_files({path: content})
         for point in exported.left_out:
             note(f"left out, as pyperf holds only times above zero: {point}")
         note(f"saved {len(exported.suite)} pyperf benchmarks as {path}")

@@ -13,7 +13,7 @@ import click
 
 from membench import suite
 from membench.analysis.finding import Finding, warnings_beside
-from membench.cli.output import format_option, plain_text, print_frame
+from membench.cli.output import FOR_PEOPLE, format_option, plain_text, print_frame
 from membench.cli.reporting import note, progress_bar
 from membench.cli.saving import rescuing
 from membench.declare.axes import Axis
@@ -166,7 +166,7 @@ def _print_plan(
     columns = ["experiment", "points", "most_threads", "memory_bytes", "seconds"]
     by_experiment = pd.DataFrame(totals, columns=columns)
     print_frame(
-        by_experiment if output_format == "table" else pd.concat(frames, ignore_index=True), output_format
+        by_experiment if output_format in FOR_PEOPLE else pd.concat(frames, ignore_index=True), output_format
     )
     expected = by_experiment["seconds"].sum() + SURVEY_PART_SECONDS * len(totals)
     note(f"{by_experiment['points'].sum()} points; expected time {expected:.1f} s")
@@ -228,7 +228,10 @@ def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: s
         columns = ["id", "title", "resolved", "answer", "detail", "experiment"]
         columns += ["caveat", "next_step", "next_command"]
         rows = [[getattr(finding, column) for column in columns] for finding in findings]
-        print_frame(pd.DataFrame(rows, columns=columns), output_format)
+        table = pd.DataFrame(rows, columns=columns)
+        print_frame(
+            table[["title", "answer", "caveat"]] if output_format == "markdown" else table, output_format
+        )
         note(f"saved the report as {folder.path / 'report.html'}")
         return
     lines = ["{cpu_model} ({host}), CPUs {cpu_list}".format_map(folder.setting)]
