@@ -13,10 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from membench.errors import BadInput
+from membench.stopping import stops_deferred
 from membench.storage.destinations import check_writable, write_files
 
 RECORD, FINDINGS, REPORT = "survey.json", "findings.json", "report.html"
 DONE, SKIPPED, FAILED = "done", "skipped", "failed"
+_REPLACEMENT = ".replacement"  # the folder in which --force measures, inside the one that it will replace
 
 
 @dataclass(frozen=True)
@@ -28,34 +30,51 @@ class Outcome:
 
 @dataclass
 class Folder:
-    """`setting` holds what must be the same for a survey to resume."""
+    """`setting` holds what must be the same for a survey to resume. `finished` is false while it measures."""
 
     path: Path
     setting: Mapping[str, Any]
     outcomes: dict[str, Outcome] = field(default_factory=dict)
+    finished: bool = False
 
     def samples_path(self, experiment: str) -> Path:
         return self.path / f"{experiment}.csv"
 
     def has(self, experiment: str) -> bool:
-        return self.samples_path(experiment).is_file()
+        return self.samples_path(experiment) in self.own_files() and self.samples_path(experiment).is_file()
+
+    def own_files(self) -> list[Path]:
+        saved = [name for name, outcome in self.outcomes.items() if outcome.status == DONE]
+        return _files(self.path, [name for name in saved if name == Path(name).name])
 
     def record(self, experiment: str, outcome: Outcome) -> None:
         self.outcomes[experiment] = outcome
         self.write_record()
 
     def write_record(self) -> None:
-        record = {"setting": self.setting, "experiments": {n: asdict(o) for n, o in self.outcomes.items()}}
+        experiments = {name: asdict(outcome) for name, outcome in self.outcomes.items()}
+        record = {"setting": self.setting, "finished": self.finished, "experiments": experiments}
         write_files({self.path / RECORD: json.dumps(record, indent=1).encode() + b"\n"}, force=True)
 
-    def discard_report(self) -> None:
-        """So that a survey which stops early does not leave findings about other samples."""
+    def reopen(self) -> None:
+        """Marks it unfinished, so that a survey which stops early leaves no findings about other samples."""
+        self.finished = False
+        self.write_record()
         for name in (FINDINGS, REPORT):
             (self.path / name).unlink(missing_ok=True)
 
-    def is_finished(self, experiments: Sequence[str]) -> bool:
+    def is_complete(self, experiments: Sequence[str]) -> bool:
         skipped = {name for name, outcome in self.outcomes.items() if outcome.status == SKIPPED}
         return (self.path / REPORT).exists() and all(self.has(n) or n in skipped for n in experiments)
+
+    def discard(self) -> None:
+        for file in self.own_files():
+            file.unlink(missing_ok=True)
+
+
+def _files(path: Path, experiments: Sequence[str]) -> list[Path]:
+    samples = [name + suffix for name in experiments for suffix in (".csv", ".json")]
+    return [path / name for name in (*samples, FINDINGS, REPORT, RECORD)]
 
 
 def read_folder(path: Path) -> Folder | None:
@@ -66,7 +85,7 @@ def read_folder(path: Path) -> Folder | None:
             name: Outcome(str(outcome["status"]), str(outcome["reason"]), float(outcome["seconds"]))
             for name, outcome in record["experiments"].items()
         }
-        return Folder(path, dict(record["setting"]), outcomes)
+        return Folder(path, dict(record["setting"]), outcomes, bool(record.get("finished", True)))
     except (OSError, ValueError, KeyError, TypeError, AttributeError):
         return None
 
@@ -75,33 +94,48 @@ def read_folder(path: Path) -> Folder | None:
 def open_folder(
     path: Path, setting: Mapping[str, Any], experiments: Sequence[str], force: bool
 ) -> Iterator[Folder]:
-    """A new survey, or the one that was begun there. `experiments` are all that a survey can hold."""
+    """A new survey, or the one that was begun there.
+
+    With `force`, the new one takes the old one's place when the block ends without an error.
+    """
     if os.path.lexists(path) and not os.path.isdir(path):
         raise BadInput(f"{path} is not a folder: name a folder for the survey")
-    names = [
-        RECORD,
-        FINDINGS,
-        REPORT,
-        *(name + suffix for name in experiments for suffix in (".csv", ".json")),
-    ]
-    files = [path / name for name in names]
-    check_writable(files, force=True)
+    check_writable(_files(path, experiments), force=True)
     path.mkdir(parents=True, exist_ok=True)
     with _locked(path):
-        folder = None if force else read_folder(path)
-        if folder is None:
-            check_writable(files, force)
-            for file in files:
-                file.unlink(missing_ok=True)
-            folder = Folder(path, setting)
-            folder.write_record()
-        for key, value in setting.items():
-            if folder.setting.get(key) != value:
-                raise BadInput(
-                    f"{path} holds a survey whose {key.replace('_', ' ')} is {folder.setting.get(key)}, "
-                    f"not {value}: choose another folder, or replace it with --force"
-                )
-        yield folder
+        old = read_folder(path)
+        for file in _files(path, experiments):
+            if os.path.lexists(file) and not (old and file in old.own_files()):
+                raise BadInput(f"{file} exists, and no survey wrote it: move it, or choose another folder")
+        if not (old and force):
+            yield _resumed(old, setting) if old else Folder(path, setting)
+            return
+        new = read_folder(path / _REPLACEMENT)
+        if new and (new.setting != setting or new.outcomes.keys() - experiments):
+            new.discard()
+        new = read_folder(path / _REPLACEMENT) or Folder(path / _REPLACEMENT, setting)
+        yield new
+        _replace(old, new)
+
+
+def _resumed(folder: Folder, setting: Mapping[str, Any]) -> Folder:
+    for key, value in setting.items():
+        if folder.setting.get(key) != value:
+            raise BadInput(
+                f"{folder.path} holds a survey whose {key.replace('_', ' ')} is {folder.setting.get(key)}, "
+                f"not {value}: choose another folder, or replace it with --force"
+            )
+    return folder
+
+
+def _replace(old: Folder, new: Folder) -> None:
+    with stops_deferred():
+        old.discard()
+        for file in filter(Path.exists, new.own_files()):
+            file.replace(old.path / file.name)
+        with suppress(OSError):
+            new.path.rmdir()
+        new.path = old.path
 
 
 @contextmanager

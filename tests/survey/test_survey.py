@@ -39,6 +39,11 @@ def raising(error):
     return fault
 
 
+def ctrl_c():
+    os.kill(os.getppid(), signal.SIGINT)
+    time.sleep(60)
+
+
 def statuses(folder):
     record = json.loads((folder / "findings.json").read_text())
     return {name: outcome["status"] for name, outcome in record["experiments"].items()}
@@ -73,11 +78,32 @@ def test_a_finished_survey_is_kept_unless_forced(cli, tmp_path, no_figures):
     assert cli(*QUICK, "out", "--resume").returncode == 0
     assert (tmp_path / "out/flush.csv").read_bytes() == first
 
-    (tmp_path / "out/mine.txt").write_text("kept")
+    (tmp_path / "out/latency.csv").write_text("kept")
     assert cli("survey", "--smoke", "--only", "flush", "-o", "out", "--force").returncode == 0
     assert (tmp_path / "out/flush.csv").read_bytes() != first
-    assert not (tmp_path / "out/stride.csv").exists()
-    assert (tmp_path / "out/mine.txt").read_text() == "kept"
+    left = expected - {"stride.csv", "stride.json"} | {"survey.json", "latency.csv"}
+    assert {path.name for path in (tmp_path / "out").iterdir()} == left
+    over_mine = cli("survey", "--smoke", "-o", "out", "--force")
+    assert over_mine.returncode == 2 and "no survey wrote it" in over_mine.stderr
+    assert (tmp_path / "out/latency.csv").read_text() == "kept"
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+
+
+def test_force_keeps_the_old_survey_until_the_new_one_succeeds(cli, tmp_path, monkeypatch, no_figures):
+    assert cli(*QUICK, "out").returncode == 0
+    old = contents(tmp_path / "out")
+    for fault, status in [(raising(CheckFailed("wrong")), 1), (ctrl_c, 130)]:
+        with monkeypatch.context() as patch:
+            breaking(patch, "flush", fault)
+            assert cli(*QUICK, "out", "--force").returncode == status
+        assert contents(tmp_path / "out") == old
+    done = cli(*QUICK, "out", "--force")
+    assert done.returncode == 0 and "out/report.html" in done.stdout
+    assert {path.name for path in (tmp_path / "out").iterdir()} == old.keys()
+    assert all(content != old[name] for name, content in contents(tmp_path / "out").items())
 
 
 @pytest.mark.parametrize(
@@ -140,6 +166,7 @@ def test_a_skip_is_listed_with_its_reason_and_is_no_failure(cli, monkeypatch, no
         (["-o", "file"], "not a folder"),
         (["-o", "file/below"], "cannot write"),
         (["-o", "."], "latency.csv exists"),
+        (["-o", ".", "--force"], "latency.csv exists"),
         (["--only", "latncy"], "'latncy' is unknown"),
         (["--only", "tlb", "--skip", "tlb"], "no experiment"),
         (["--resume"], "name it with -o"),

@@ -54,7 +54,7 @@ _WIDTH = 100
 @click.option(
     "--resume", is_flag=True, help="Go on in DIR even if it is finished; an unfinished one always is."
 )
-@click.option("--force", is_flag=True, help="Replace the survey in DIR.")
+@click.option("--force", is_flag=True, help="Replace the survey in DIR, once the new one has succeeded.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and its expected time; measure nothing.")
 @click.option("--sysroot", metavar="DIR", help="With --dry-run: plan for a captured /sys and /proc.")
 @format_option
@@ -92,23 +92,26 @@ def command(
         note(leftover)
     setting = {"host": machine.host, "cpu_model": machine.model_name, "version": VERSION}
     setting |= {"cpu_list": format_cpus(machine.allowed_cpus), "kind": "smoke" if smoke else "full"}
-    with open_folder(path, setting, list(suite.survey_parts()), force) as folder:
-        if folder.is_finished(names) and not resume:
+    with open_folder(path, setting, names, force) as folder:
+        if folder.is_complete(names) and not (resume or force):
             raise BadInput(
                 f"{path} holds a finished survey: choose another folder, or replace it with --force"
             )
+        again = f"run this again with -o {path}"
         try:
             findings, page = _write_report(folder, _measure(folder, names, machine, smoke, rounds))
         except (KeyboardInterrupt, MembenchError):
             if any(map(folder.has, names)):
-                note(f"the finished experiments are in {path}; to go on, run this again with -o {path}")
+                note(f"the finished experiments are in {folder.path}; to go on, {again}")
             raise
+        failed = [name for name in names if folder.outcomes[name].status == "failed"]
+        if failed or page.errors:
+            _print_summary(findings, folder, output_format)
+            if failed:
+                kept = "" if folder.path == path else ", so the old survey is kept"
+                raise MembenchError(f"{', '.join(failed)} failed{kept}; to try again, {again}")
+            page.require_whole()
     _print_summary(findings, folder, output_format)
-    if failed := [
-        name for name in names if not folder.has(name) and folder.outcomes[name].status == "failed"
-    ]:
-        raise MembenchError(f"{', '.join(failed)} failed; to try again, run this again with -o {path}")
-    page.require_whole()
 
 
 def _chosen(known: Sequence[str], only: Sequence[str], skip: Sequence[str]) -> list[str]:
@@ -181,7 +184,7 @@ def _measure(
 
     if kept := [name for name in names if folder.has(name)]:
         note(f"resuming {folder.path}, which has {', '.join(kept)}")
-    folder.discard_report()
+    folder.reopen()
     measured = {}
     for number, name in enumerate(names, 1):
         if name in kept:
@@ -199,7 +202,10 @@ def _measure(
             f"{title}: "
             + (f"{outcome.status}: {outcome.reason}" if outcome.reason else f"{outcome.seconds:.1f} s")
         )
-    return measured if smoke else with_second_tries(measured, folder, machine)
+    measured = measured if smoke else with_second_tries(measured, folder, machine)
+    folder.finished = True
+    folder.write_record()
+    return measured
 
 
 def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> tuple[Sequence[Finding], Page]:
