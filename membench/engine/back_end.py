@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from membench.declare.axes import Axis
 from membench.declare.experiment import Experiment
@@ -24,6 +24,14 @@ class Producer(Protocol):
 
     def describe(self) -> dict[str, Any]:
         """What the sidecar should record, asked for after the last round."""
+
+
+@runtime_checkable
+class Pausable(Protocol):
+    """A producer whose run can take turns with others."""
+
+    def paused(self) -> AbstractContextManager[None]:
+        """In the block, it leaves the CPUs to others."""
 
 
 @dataclass(frozen=True)

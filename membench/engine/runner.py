@@ -7,13 +7,13 @@ import random
 import secrets
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
 from membench.declare.experiment import Goal
 from membench.declare.lasting import STRETCHES
-from membench.engine.back_end import Producer
+from membench.engine.back_end import Pausable, Producer
 from membench.engine.collector import Collector
 from membench.engine.lasting import CutShort, in_stretches
 from membench.engine.options import MOST_ROUNDS, back_end_of
@@ -32,13 +32,30 @@ _SHORT_RUN_SECONDS = 2.0  # a shorter run may go on this long for points that la
 
 def run_request(request: Request, on_progress: Progress | None = None) -> Run:
     """Measures the points. If the run stops early, what it finished is on the exception, as `samples`."""
+    (finished,) = _run(request, on_progress, in_turns=False)
+    assert finished
+    return finished
+
+
+def run_in_turns(request: Request, on_progress: Progress | None = None) -> Generator[Run | None]:
+    """Like `run_request`, but yields None after each round, and last the run.
+
+    Between rounds its threads are stopped, and the time until it is resumed counts against no limit.
+    A producer that cannot pause, such as a GPU's, runs to its end in one turn.
+    """
+    return _run(request, on_progress, in_turns=True)
+
+
+def _run(request: Request, on_progress: Progress | None, in_turns: bool) -> Generator[Run | None]:
     if not request.machine.live:
         raise BadInput("--sysroot describes another machine, which can only be planned for: add --dry-run")
     run = _Measurement(request, on_progress)
     try:
         with back_end_of(request.experiment).open(request) as producer:
             try:
-                run.measure(producer)
+                for _ in run.measure(producer):
+                    if in_turns and isinstance(producer, Pausable):
+                        yield from run.pause(producer)
             finally:
                 run.described = producer.describe()
         finished = run.result(partial=False)
@@ -47,8 +64,7 @@ def run_request(request: Request, on_progress: Progress | None = None) -> Run:
     except Exception as error:
         vars(error)["samples"] = run.partial_frame()
         raise
-    assert finished
-    return finished
+    yield finished
 
 
 class _Measurement:
@@ -60,7 +76,16 @@ class _Measurement:
         self._visits = self._rounds = 0
         self.described: dict[str, Any] = {}
 
-    def measure(self, producer: Producer) -> None:
+    def pause(self, producer: Pausable) -> Iterator[None]:
+        elapsed = self._elapsed
+        try:
+            with producer.paused():
+                yield
+        finally:
+            self._began = time.monotonic() - elapsed
+
+    def measure(self, producer: Producer) -> Iterator[None]:
+        """Yields after each round."""
         request, effort = self._request, self._request.effort
         fixed_rounds = "rounds" in request.options or request.is_lasting
         budget = None if fixed_rounds else request.max_time
@@ -73,31 +98,35 @@ class _Measurement:
                 return
             self._pause_until(span * round_id / max(effort.rounds - 1, 1))
             self._round(producer, groups)
+            yield
         lacking = self._collector.lacks_clean_rounds
         if goal := request.experiment.goal:
             if request.max_time is not None:
-                self._pursue(producer, goal, request.max_time)
+                yield from self._pursue(producer, goal, request.max_time)
             elif not (fixed_rounds or request.options.get("smoke")):
-                self._pursue(producer, goal, goal.seconds)
+                yield from self._pursue(producer, goal, goal.seconds)
         elif request.max_time is not None:
-            self._further_rounds(producer, request.max_time, MOST_ROUNDS, lacking)
-            if self._further_rounds(producer, request.max_time, MOST_ROUNDS, self._collector.is_imprecise):
+            yield from self._further_rounds(producer, request.max_time, MOST_ROUNDS, lacking)
+            imprecise = self._collector.is_imprecise
+            if (yield from self._further_rounds(producer, request.max_time, MOST_ROUNDS, imprecise)):
                 self._notes.append(
                     f"after {self._elapsed:.1f} s of --max-time, every median had settled to 1%; "
                     "the table's intervals may be wider, since they allow for the CPU's changing clock rate"
                 )
         elif not (fixed_rounds or request.options.get("smoke")):
             until = min(self._elapsed * (1 + _EXTRA_TIME_SHARE), effort.further_until)
-            self._further_rounds(producer, max(until, _SHORT_RUN_SECONDS), 4 * effort.rounds, lacking)
-            self._further_rounds(producer, until, 2 * effort.rounds, self._collector.is_noisy)
+            yield from self._further_rounds(
+                producer, max(until, _SHORT_RUN_SECONDS), 4 * effort.rounds, lacking
+            )
+            yield from self._further_rounds(producer, until, 2 * effort.rounds, self._collector.is_noisy)
 
-    def _pursue(self, producer: Producer, goal: Goal, until: float) -> None:
+    def _pursue(self, producer: Producer, goal: Goal, until: float) -> Iterator[None]:
         """Looks after every half as many rounds again: each look costs time, and is a chance to err."""
         while so_far := self.result(partial=False):
             if not (unmet := self._collector.points_of(goal.unmet(so_far.samples).index.tolist())):
                 return
             before = self._rounds
-            self._further_rounds(
+            yield from self._further_rounds(
                 producer, until, min(before + before // 2 + 1, MOST_ROUNDS), unmet.__contains__
             )
             if self._rounds == before:
@@ -106,7 +135,7 @@ class _Measurement:
 
     def _further_rounds(
         self, producer: Producer, until: float, most_rounds: int, needs_more: Callable[[Planned], bool]
-    ) -> bool:
+    ) -> Generator[None, None, bool]:
         """Returns whether no point needs more."""
         request, effort = self._request, self._request.effort
         pause, took = effort.span_seconds / effort.rounds, 0.0
@@ -121,6 +150,7 @@ class _Measurement:
             began = self._elapsed
             self._round(producer, groups, until)
             took = self._elapsed - began
+            yield
         return True
 
     def _round(self, producer: Producer, groups: Sequence[Sequence[Planned]], until: float = np.inf) -> None:

@@ -18,6 +18,8 @@ from membench.declare.steps import Phase, Plan, Step
 from membench.engine.back_end import DeviceBackEnd, HostedExperiment
 from membench.engine.cpu.clock import now_ticks
 from membench.engine.cpu.team import Job, Sampling, Team
+from membench.engine.planner import make_request
+from membench.engine.runner import run_in_turns
 from membench.schema.units import KiB, MiB
 
 
@@ -285,3 +287,17 @@ def test_an_experiment_may_bring_a_producer_of_its_own():
     samples = membench.run(hosted, smoke=True)
     assert membench.summarize(samples)["value"].tolist() == [2]
     assert samples.attrs["membench"]["device"] == "constant"
+
+
+def test_a_run_in_turns_stops_its_threads_after_each_round_and_does_not_count_the_pause(machine):
+    declared = experiment(lambda point: Plan([Phase([Step("empty", ops=1)], timed=True)]))
+    threads = len(os.listdir("/proc/self/task"))
+    turns = run_in_turns(make_request(declared, {"rounds": 3}, machine))
+    began = time.monotonic()
+    for _ in range(3):
+        assert next(turns) is None
+        time.sleep(0.05)
+        assert len(os.listdir("/proc/self/task")) <= threads
+    (finished,) = turns
+    assert set(finished.samples["round_id"]) == {0, 1, 2}
+    assert finished.record["seconds"] < time.monotonic() - began - 0.14

@@ -25,6 +25,10 @@ class Patience:
         if time.monotonic() < self._due_at:
             self._saved += self._share
 
+    def skip(self, seconds: float) -> None:
+        """Leaves out a pause of the run."""
+        self._due_at += seconds
+
     @property
     def seconds(self) -> float:
         return min(self._saved, _MOST_SECONDS_A_VISIT)

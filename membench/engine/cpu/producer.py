@@ -73,6 +73,15 @@ class CpuProducer:
         self._disband()
         self._buffers.release()
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        self._disband()
+        self._buffers.release()
+        began = time.monotonic()
+        yield
+        self._patience.skip(time.monotonic() - began)
+        self._watch.skip(time.monotonic() - began)
+
     def describe(self) -> dict[str, Any]:
         counters: dict[str, Any] = {}
         for plan in sorted(self._counter_plans.values(), key=lambda plan: len(plan.missing)):

@@ -116,6 +116,11 @@ class Watch:
                     self._own_seconds, self._judged = 0.0, 0
                 self._own_width[kind] = witness.steady_width
 
+    def skip(self, seconds: float) -> None:
+        """Leaves a pause of the run out of the watched time."""
+        if self._learnt_at is not None:
+            self._learnt_at += seconds
+
     def _count_time(self, witnesses: Sequence[Witness]) -> None:
         """What they saw stands for the pause before it too, or waiting for quiet would skew the share."""
         watched = sum(witness.watched_ticks for witness in witnesses)
