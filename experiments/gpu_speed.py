@@ -60,7 +60,7 @@ if __name__ == "__main__":
     try:
         results = [
             streams(),
-            gemm("bf16", 4096, 0.6),
+            gemm("bf16", 4096, 0.8),
             gemm("fp16", 4096),
             gemm("int8", 4096),
             gemm("bf16", 1024),

@@ -10,7 +10,7 @@ constexpr int LINE_BYTES = 128;
 struct Cycle {
     u32 nodes, seed;
 
-    // The node at a position of the cycle: a permutation, mirrored in membench/gpu/chase.py.
+    // The node at a position of the cycle: a permutation, mirrored in gpu_latency.py.
     INLINE u32 node(u64 position) const {
         int bits = 32 - __clz(nodes - 1);
         u32 mask = (u32)((1ull << bits) - 1), x = position % nodes;

@@ -1,6 +1,6 @@
 // What the tile GEMMs share: operands, the order of blocks, and a warp's accumulators.
 //
-// Defined by membench/gpu/tiling.py: DTYPE, A_LAYOUT, B_LAYOUT, PACK_BYTES, C_ROW_MAJOR, BLOCK_M, BLOCK_N,
+// Defined by tiling.py: DTYPE, A_LAYOUT, B_LAYOUT, PACK_BYTES, C_ROW_MAJOR, BLOCK_M, BLOCK_N,
 // BLOCK_K, SUB_M, SUB_N, and CHECKED where the blocks do not divide the shape.
 //
 // A "row" of B is one of its N columns, so that A and B share their code. Lane 4g + t of a warp holds,

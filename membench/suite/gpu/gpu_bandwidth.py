@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.finding import GPU, Chart, Finding
 from membench.analysis.ratios import estimate
 from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.declare.axes import Bytes
 from membench.declare.site import Point, Site
-from membench.declare.steps import Plan
 from membench.errors import Inapplicable
 from membench.lazy import pd
 from membench.present import figures
 from membench.schema.units import GiB, MiB, format_size, geometric_range, rounded
-from membench.suite.gpu.common.back_end import gpu_experiment, has_gpu_samples
+from membench.suite.gpu.common.back_end import gpu_experiment, gpu_survey
 from membench.suite.gpu.common.card import Card, find_card
-from membench.suite.gpu.common.streams import HOST_CASES, MOST_BYTES, plan_stream
-from membench.suite.surveying import FEWEST_ROUNDS, SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from membench.suite.gpu.common.streams import HOST_CASES, plan_stream
+from membench.suite.gpu.common.work import GpuPlan
 
 _SMALLEST = 4 * MiB  # less gives the threads of a large card under two vectors each
 _HOST_SIZES = (4 * MiB, 16 * MiB, 64 * MiB)
+_SIZE_HELP = "Bytes over all of a case's arrays on the card: a list (8MiB,1GiB) or a range (4MiB..1GiB)."
 
 
 def default_sizes(_: Site) -> list[int]:
@@ -33,23 +30,10 @@ def default_sizes(_: Site) -> list[int]:
     return [size for size in sizes if size <= card.usable_bytes // 2]
 
 
-def plan(point: Point, card: Card) -> Plan:
+def plan(point: Point, card: Card) -> GpuPlan:
     if point.case in HOST_CASES and "size" not in point.given and point.size not in _HOST_SIZES:
         raise Inapplicable("copies to and from the host take few sizes by default: name more with --size")
     return plan_stream(card, point.case, point.size)
-
-
-def figure(summary: pd.DataFrame) -> Figure:
-    if summary["size_bytes"].nunique() == 1:
-        return figures.bars(summary, title="GPU bandwidth", log_y=True)
-    linked = summary["case"].isin(HOST_CASES)
-    parts = {"On the card": summary[~linked], "To and from the host": summary[linked]}
-    drawn = [
-        figures.lines(rows, "size_bytes", title=title, log_y=title == "On the card")
-        for title, rows in parts.items()
-        if len(rows)
-    ]
-    return figures.stacked(drawn) if len(drawn) > 1 else drawn[0]
 
 
 def meaning(summary: pd.DataFrame) -> str:
@@ -64,17 +48,13 @@ def meaning(summary: pd.DataFrame) -> str:
         best = next(smaller.nlargest(1, "value").itertuples())
         what = f"{best.case} of {format_size(best.size_bytes)}"
         sentences.append(f"With help from the caches, {what} reaches {best.value:,.0f} GB/s.")
-    link = summary[linked].groupby("case", sort=False)["value"].max()
-    if len(link):
-        sentences.append(
-            f"At best, {', '.join(f'{case} moves {rate:.3g}' for case, rate in link.items())} GB/s."
-        )
+    if len(link := summary[linked].groupby("case", sort=False)["value"].max()):
+        rates = ", ".join(f"{case} moves {rate:.3g}" for case, rate in link.items())
+        sentences.append(f"At best, {rates} GB/s.")
     return " ".join(sentences)
 
 
 def _findings(results: Results) -> list[Finding]:
-    if not has_gpu_samples(results):
-        return []
     return [Finding("gpu-link", GPU, "Host to GPU", "gpu-bandwidth").judged_by(_link, results)]
 
 
@@ -105,21 +85,9 @@ EXPERIMENT = gpu_experiment(
         "to-host-pageable": "the driver's copy into ordinary host memory",
     },
     plan,
-    axes=[
-        Bytes(
-            "size",
-            "Bytes over all of a case's arrays on the card: a list (8MiB,1GiB) or a range (4MiB..1GiB).",
-            default_sizes,
-            smoke=(_SMALLEST,),
-            least=256,
-            most=MOST_BYTES,
-        )
-    ],
+    axes=[Bytes("size", _SIZE_HELP, default_sizes, smoke=(_SMALLEST,), least=256, most=1 << 40)],
     metrics=("share_of_rated", "sm_mhz"),
-    figure=figure,
+    figure=lambda summary: figures.lines(summary, "size_bytes", title="GPU bandwidth", log_y=True),
     meaning=meaning,
 )
-SURVEY = SurveyPart(
-    [{"case": "read,read-l2,write,copy,memcpy,to-device-pinned,to-host-pinned", "rounds": FEWEST_ROUNDS}],
-    _findings,
-)
+SURVEY = gpu_survey({"case": "read,read-l2,write,copy,memcpy,to-device-pinned,to-host-pinned"}, _findings)

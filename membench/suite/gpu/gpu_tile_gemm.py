@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.finding import GPU, Finding
 from membench.analysis.ratios import estimate, ratio
@@ -11,21 +11,17 @@ from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, re
 from membench.analysis.sweeps import where
 from membench.declare.axes import Axis, Count
 from membench.declare.site import Point
-from membench.declare.steps import Plan
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.present.naming import which_point
 from membench.schema.units import rounded
 from membench.suite.gemm.common.distance import distance_figure
 from membench.suite.gemm.common.matrices import ELEMENT_BYTES, shape_axes, tile_axes
-from membench.suite.gpu.common.back_end import gpu_experiment, has_gpu_samples
+from membench.suite.gpu.common.back_end import gpu_experiment, gpu_survey
 from membench.suite.gpu.common.card import Card
 from membench.suite.gpu.common.gemm import plan_gemm
 from membench.suite.gpu.common.tiling import Tiling
-from membench.suite.surveying import FEWEST_ROUNDS, SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from membench.suite.gpu.common.work import GpuPlan
 
 _BLOCKS = ("block_m", "block_n", "block_k", "sub_m", "sub_n")
 # Axes that mean nothing to a case are left empty in its rows, so it is measured once.
@@ -35,10 +31,11 @@ _IGNORED = {
     "warpgroup": ("hint", "sub_m", "sub_n"),
     "cublas": ("c_initial", "distance", "hint", "prefetch_c", *_BLOCKS),
 }
+_PROBLEM = ("m", "n", "k", "dtype", "a_layout", "b_layout", "c_layout", "cold")
 _DEFAULT_STAGES = 4
 
 
-def plan(point: Point, card: Card) -> Plan:
+def plan(point: Point, card: Card) -> GpuPlan:
     values = {field.name: getattr(point, field.name) for field in dataclasses.fields(Tiling)}
     chosen: dict[str, Any] = {"distance": 0} if point.case == "direct" else {}
     if "block_k" not in point.given:
@@ -47,12 +44,7 @@ def plan(point: Point, card: Card) -> Plan:
     for sub, block in (("sub_m", point.block_m), ("sub_n", point.block_n)):
         if sub not in point.given:
             chosen[sub] = min(values[sub], block)
-    return plan_gemm(card, Tiling(**values | chosen), **chosen | dict.fromkeys(_IGNORED.get(point.case, ())))
-
-
-def figure(summary: pd.DataFrame) -> Figure:
-    warm_first = summary.sort_values("cold", ascending=False, kind="stable")
-    return distance_figure(warm_first, panels=("cold", "b_layout"))
+    return plan_gemm(card, Tiling(**values | chosen), chosen | dict.fromkeys(_IGNORED.get(point.case, ())))
 
 
 def table(rows: pd.DataFrame) -> pd.DataFrame:
@@ -61,19 +53,23 @@ def table(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.drop(columns=[c for c in rows if c in optional and rows[c].nunique() <= 1])
 
 
+def _fastest_of_each_case(points: pd.DataFrame) -> pd.DataFrame:
+    """Each case at its best, on the problem where one of our kernels is fastest. That one comes first."""
+    ranked = points.assign(ours=points["case"] != "cublas").sort_values(["ours", "value"], ascending=False)
+    problem = {column: ranked[column].iloc[0] for column in _PROBLEM if column in ranked}
+    return where(ranked, **problem).drop_duplicates("case").drop(columns="ours")
+
+
 def meaning(summary: pd.DataFrame) -> str:
-    ours = summary[summary["case"] != "cublas"]
-    if ours.empty:
-        return f"cuBLAS reaches {summary['value'].max():,.0f} GFLOP/s."
-    top = ours.nlargest(1, "value")
-    best: Any = next(top.itertuples())
-    alike = summary.merge(top[["m", "n", "k", "dtype", "a_layout", "b_layout", "c_layout", "cold"]])
-    fastest = alike.groupby("case")["value"].max()
-    text = f"The fastest is {best.case}{which_point(best, summary)}, at {best.value:,.0f} GFLOP/s"
-    text += f", {best.value / fastest['cublas']:.2f} times cuBLAS." if "cublas" in fastest else "."
-    others = [case for case in ("prefetch", "pipeline", "warpgroup") if case in fastest]
-    if "direct" in fastest and others:
-        gains = ", ".join(f"{case} {fastest[case] / fastest['direct']:.2f}x" for case in others)
+    best = {row["case"]: row for _, row in _fastest_of_each_case(summary).iterrows()}
+    top = next(iter(best.values()))
+    if top.case == "cublas":
+        return f"cuBLAS reaches {top.value:,.0f} GFLOP/s."
+    text = f"The fastest is {top.case}{which_point(top, summary)}, at {top.value:,.0f} GFLOP/s"
+    text += f", {ratio(top, best['cublas']).value:.2f} times cuBLAS." if "cublas" in best else "."
+    others = [case for case in ("prefetch", "pipeline", "warpgroup") if case in best]
+    if "direct" in best and others:
+        gains = ", ".join(f"{case} {ratio(best[case], best['direct']).value:.2f}x" for case in others)
         text += f" Against direct loads there, at the best distance: {gains}."
     return text
 
@@ -86,19 +82,14 @@ class _PowerOfTwo(Count):
 
 
 def _findings(results: Results) -> list[Finding]:
-    if not has_gpu_samples(results):
-        return []
     return [Finding("gpu-gemm", GPU, "GPU tile GEMM", "gpu-tile-gemm").judged_by(_gemm, results)]
 
 
 def _gemm(finding: Finding, results: Results) -> None:
-    points = results.points("gpu-tile-gemm")
-    best = points[points["case"] != "cublas"].nlargest(1, "value")
-    if best.empty:
+    fastest = _fastest_of_each_case(results.points("gpu-tile-gemm"))
+    best, library = fastest.head(1), where(fastest, case="cublas")
+    if len(fastest) == len(library):
         raise Unresolved("Only cuBLAS was measured.", USE_SURVEY_POINTS)
-    problem = ("m", "n", "k", "dtype", "a_layout", "b_layout", "c_layout", "cold")
-    rivals = where(points, **{column: best[column].iloc[0] for column in problem if column in best})
-    library = where(rivals, case="cublas").head(1)
     finding.rests_on(best, library)
     require_trusted(pd.concat([best, library]))
     point = best.iloc[0]
@@ -142,8 +133,8 @@ EXPERIMENT = gpu_experiment(
     ],
     metrics=("sm_mhz",),
     baseline={"case": "cublas"},
-    figure=figure,
+    figure=lambda summary: distance_figure(summary, panels=("cold", "b_layout")),
     meaning=meaning,
     table=table,
 )
-SURVEY = SurveyPart([{"b_layout": "col", "cold": "none", "rounds": FEWEST_ROUNDS}], _findings)
+SURVEY = gpu_survey({"b_layout": "col", "cold": "none"}, _findings)

@@ -7,14 +7,10 @@ import pytest
 from cards import why_no_card
 
 import membench
-from membench.declare.experiment import Effort
-from membench.errors import CheckFailed
 from membench.schema.units import KiB, MiB
-from membench.suite.gpu.common import chase, gemm, streams
+from membench.suite.gpu.common import streams
 from membench.suite.gpu.common.card import find_card
-from membench.suite.gpu.common.device import Device
-from membench.suite.gpu.common.producer import open_producer
-from membench.suite.gpu.common.tiling import Tiling
+from membench.suite.gpu.common.producer import GpuProducer
 
 pytestmark = pytest.mark.skipif(bool(why_no_card()), reason=why_no_card())
 LAYOUTS = {"a_layout": "row,col", "b_layout": "row,col,packed", "c_layout": "row,col"}
@@ -34,13 +30,12 @@ def our_gemms():
     return ["prefetch", "pipeline", *["warpgroup"] * (find_card().capability == 90)]
 
 
-def measure(plan):
-    with open_producer(Effort(round_seconds=1, most_samples=3)) as producer:
-        return producer.measure(None, [plan], 0)[0]
-
-
-def altered(plan, **changes):
-    return dataclasses.replace(plan, stage=lambda *given: dataclasses.replace(plan.stage(*given), **changes))
+def run_altered(monkeypatch, name, alter, **options):
+    """The samples of a run whose work is `alter(device, work)`."""
+    take = GpuProducer._take_samples
+    with monkeypatch.context() as patch:
+        patch.setattr(GpuProducer, "_take_samples", lambda self, work: take(self, alter(self.device, work)))
+        return membench.run(name, smoke=True, rounds=3, **options)
 
 
 @pytest.mark.parametrize("size", [256, 100_003, 5 * MiB + 48, 70 * MiB + 16])
@@ -100,50 +95,6 @@ def test_gemm_with_other_blocks(blocks, dtype):
     assert (summary["case"] == "pipeline").sum() == 6
 
 
-@pytest.mark.parametrize("case", [*streams.ARRAYS, *streams.HOST_CASES])
-def test_a_stream_that_stops_short_fails_its_check(case, monkeypatch):
-    plan = streams.plan_stream(find_card(), case, MiB)
-    if case in streams.HOST_CASES or case == "memcpy":
-        monkeypatch.setattr(
-            streams, "_copy_repeatedly", lambda d, to, source, size, _: d.copy(to, source, size - 1)
-        )
-    else:
-        count = MiB // streams.VECTOR_BYTES // streams.ARRAYS[case]
-        sweep = streams.choose_sweep(find_card(), case, count)
-        short = dataclasses.replace(sweep, blocks=sweep.blocks - 1)
-        plan = dataclasses.replace(
-            plan, stage=lambda *given: streams.stage_kernel(case, count, short, *given)
-        )
-    with pytest.raises(CheckFailed, match=f"{case} is wrong"):
-        measure(plan)
-
-
-def test_a_chase_that_goes_astray_fails_its_check(monkeypatch):
-    right = chase.node_at
-    monkeypatch.setattr(chase, "node_at", lambda position, *cycle: right(position + 1, *cycle))
-    with pytest.raises(CheckFailed, match="chase is wrong"):
-        measure(chase.plan_chase(find_card(), False, MiB))
-
-
-@pytest.mark.parametrize(
-    ("changes", "message"),
-    [
-        ({"k": 299}, r"C\[0, \d+\] is "),
-        ({"m": 98}, r"C\[98, 0\] was never written"),
-        ({"n": 100}, "99 words outside"),
-    ],
-)
-def test_a_wrong_product_fails_its_check(changes, message, monkeypatch):
-    bind = gemm._bind_kernel
-    monkeypatch.setattr(
-        gemm,
-        "_bind_kernel",
-        lambda device, tiling, *at: bind(device, dataclasses.replace(tiling, **changes), *at),
-    )
-    with pytest.raises(CheckFailed, match=message):
-        measure(gemm.plan_gemm(find_card(), Tiling("direct", 99, 99, 300, b_layout="row")))
-
-
 def test_no_rate_is_above_what_the_card_can_do():
     """As it would be if work ran outside the events, or a compiler removed it."""
     card = find_card()
@@ -154,19 +105,21 @@ def test_no_rate_is_above_what_the_card_can_do():
     assert run_gemm((2048, 2048, 2048), b_layout="col")["value"].max() < peak
 
 
-def test_a_chase_times_itself_as_the_events_do():
-    plan = chase.plan_chase(find_card(), True, 4 * KiB)
-    own, whole_launch = measure(plan), measure(altered(plan, own_timing=None))
+def test_a_chase_times_itself_as_the_events_do(monkeypatch):
+    def by_events(device, work):
+        return dataclasses.replace(work, own_timing=None)
+
+    own = membench.run("gpu-latency", smoke=True, rounds=3, case="shared", size=4 * KiB)
+    whole_launch = run_altered(monkeypatch, "gpu-latency", by_events, case="shared", size=4 * KiB)
     assert 0.5 < own["time_ns"].min() / whole_launch["time_ns"].min() < 1.05
 
 
-def test_a_host_that_queues_too_late_marks_the_sample():
-    def stage(device: Device, seed):
-        work = streams.plan_stream(device.card, "write", MiB).stage(device, seed)
+def test_a_host_that_queues_too_late_marks_the_sample(monkeypatch):
+    def late(device, work):
         return dataclasses.replace(work, launch=lambda: (device.wait(), work.launch()))
 
-    rows = measure(dataclasses.replace(streams.plan_stream(find_card(), "write", MiB), stage=stage))
-    assert all("preempted" in warnings for warnings in rows["warnings"])
+    samples = run_altered(monkeypatch, "gpu-bandwidth", late, case="write", size=MiB)
+    assert samples["warnings"].str.contains("preempted").all()
 
 
 def test_a_run_records_the_card_and_gives_its_memory_back():

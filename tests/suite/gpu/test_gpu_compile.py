@@ -4,7 +4,8 @@ import pytest
 
 from membench.errors import MembenchError, Unavailable
 from membench.native_library import source_dir
-from membench.suite.gpu.common import chase, sources, streams
+from membench.suite.gpu import gpu_latency
+from membench.suite.gpu.common import sources, streams
 from membench.suite.gpu.common.device import HARNESS
 from membench.suite.gpu.common.tiling import Tiling
 
@@ -28,7 +29,7 @@ TRANSPOSED_INT8 = {"m": 9, "n": 7, "k": 5, "dtype": "int8", "a_layout": "col", "
 PORTABLE = {
     HARNESS: ["nothing", "hold", "evict", "count_wrong_sums", "count_stray_words"],
     streams.CHECKS: ["read", "read_l2", "write", "copy", "triad", "fill", "sum_pattern", "find_first_wrong"],
-    chase.SOURCE: ["link", "chase_global", "chase_shared"],
+    gpu_latency.SOURCE: ["link", "chase_global", "chase_shared"],
     **{
         Tiling(case, **options).source: ["gemm"]
         for case in ("prefetch", "pipeline")
@@ -51,6 +52,7 @@ def test_no_source_is_left_out():
     assert {source.file for source in PORTABLE | HOPPER} == present
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("capability", "kernels"), [(80, PORTABLE), (90, PORTABLE | HOPPER)], ids=["sm_80", "sm_90"]
 )
@@ -62,11 +64,13 @@ def test_every_kernel_compiles(nvrtc, capability, kernels):
         assert [name for name in names if f".text.{name}\0".encode() not in binary] == []
 
 
+@pytest.mark.slow
 def test_a_compile_error_is_shown(nvrtc):
     with pytest.raises(MembenchError, match=r"(?s)bandwidth\.cu does not compile.*THREADS"):
         sources.compiled(sources.Source("bandwidth.cu"), 90)
 
 
+@pytest.mark.slow
 def test_an_architecture_that_nvrtc_lacks_is_unavailable(nvrtc):
     with pytest.raises(Unavailable, match="cannot compile for sm_10"):
         sources.compiled(HARNESS, 10)

@@ -1,5 +1,6 @@
 """Planning, packing and the refusals of the GPU experiments, for described cards. Needs no CuPy."""
 
+import functools
 import json
 import subprocess
 from dataclasses import replace
@@ -15,8 +16,9 @@ from membench.engine.planner import make_request
 from membench.errors import BadInput, Unavailable
 from membench.schema.units import GiB, KiB, MiB
 from membench.suite.gemm.common.matrices import POISON_BYTE
+from membench.suite.gpu import gpu_bandwidth, gpu_latency
+from membench.suite.gpu.common import back_end, gemm, streams
 from membench.suite.gpu.common import card as cards
-from membench.suite.gpu.common import chase, gemm, streams
 from membench.suite.gpu.common.storage import Storage
 
 NAMES = ("gpu-bandwidth", "gpu-latency", "gpu-tile-gemm")
@@ -27,11 +29,11 @@ def request_on(monkeypatch, larger_machine):
     monkeypatch.setattr(gemm, "_load_cublas", lambda: None)
 
     def request(card, name, machine=None, **options):
-        monkeypatch.setattr(cards, "_read_card", lambda: card)
+        for module in (cards, back_end, gpu_bandwidth, gpu_latency):
+            monkeypatch.setattr(module, "find_card", functools.cache(lambda: card))
         return make_request(suite.named(name), options, machine or larger_machine(2))
 
-    yield request
-    cards.find_card.cache_clear()
+    return request
 
 
 @pytest.mark.parametrize(("card", "datasheet"), [(H100, 3350), (A100, 1555), (RTX_3060, 360), (T4, 320)])
@@ -125,12 +127,13 @@ def test_a_sweep_covers_its_array_once_a_repeat(card, case, size):
 
 @given(st.integers(2, 3000), st.integers(0, (1 << 32) - 1))
 def test_the_chase_is_one_cycle_through_every_line(nodes, seed):
-    assert sorted(chase.node_at(position, nodes, seed) for position in range(nodes)) == list(range(nodes))
+    order = [gpu_latency.node_at(position, nodes, seed) for position in range(nodes)]
+    assert sorted(order) == list(range(nodes))
 
 
 @pytest.mark.parametrize("nodes", [4096, 5000])
 def test_the_chase_has_no_favourite_stride(nodes):
-    order = np.array([chase.node_at(position, nodes, 12345) for position in range(nodes)])
+    order = np.array([gpu_latency.node_at(position, nodes, 12345) for position in range(nodes)])
     assert np.bincount(np.diff(order) % nodes).max() < nodes / 100
 
 

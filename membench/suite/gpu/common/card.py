@@ -1,22 +1,18 @@
 """The card that GPU experiments run on: CUDA's current device."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import importlib.util
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from membench.errors import BadInput, Unavailable
-from membench.schema.units import format_size
-
-if TYPE_CHECKING:
-    from membench.machine import Machine
+from membench.errors import Unavailable
+from membench.machine import Machine
 
 DRIVER = "libcuda.so.1"
 INSTALL = "install the 'gpu' extra (pip install '.[gpu]' in the checkout)"
+_NO_GPU = "there is no usable NVIDIA GPU"
 _BEYOND_L2_RATIO = 8
+_EVICTION_TO_L2_RATIO = 4
 _USABLE_SHARE = 0.9  # of free memory; the rest is for code, cuBLAS and rounding
 
 
@@ -48,15 +44,12 @@ class Card:
         return _BEYOND_L2_RATIO * self.l2_bytes
 
     @property
+    def eviction_bytes(self) -> int:
+        return _EVICTION_TO_L2_RATIO * self.l2_bytes
+
+    @property
     def usable_bytes(self) -> int:
         return int(_USABLE_SHARE * self.free_bytes)
-
-    def require_room(self, size: int) -> None:
-        if size > self.usable_bytes:
-            raise BadInput(
-                f"a point needs {format_size(size)} on the card, and {format_size(self.usable_bytes)} of the "
-                f"{self.name} can be used now: ask for less, or end what else is using it"
-            )
 
 
 def require_card(_: Machine) -> None:
@@ -67,18 +60,12 @@ def require_card(_: Machine) -> None:
 
 @functools.cache
 def find_card() -> Card:
-    return _read_card()
-
-
-def _read_card() -> Card:
     if importlib.util.find_spec("cupy") is None:
         raise Unavailable(f"CuPy is not installed: {INSTALL}")
     try:
         ctypes.CDLL(DRIVER)  # before CuPy, which takes a second to import
     except OSError:
-        raise Unavailable(
-            f"there is no usable NVIDIA GPU: {DRIVER} is missing, so install the driver"
-        ) from None
+        raise Unavailable(f"{_NO_GPU}: {DRIVER} is missing, so install the driver") from None
     try:
         from cupy.cuda import runtime
     except ImportError as error:
@@ -88,9 +75,7 @@ def _read_card() -> Card:
         device = runtime.getDevice()
         free, total = runtime.memGetInfo()
     except runtime.CUDARuntimeError as error:
-        raise Unavailable(
-            f"there is no usable NVIDIA GPU ({error}): check nvidia-smi and CUDA_VISIBLE_DEVICES"
-        ) from None
+        raise Unavailable(f"{_NO_GPU} ({error}): check nvidia-smi and CUDA_VISIBLE_DEVICES") from None
 
     def attribute(name: str) -> int:
         return int(runtime.deviceGetAttribute(getattr(runtime, f"cudaDevAttr{name}"), device))

@@ -6,14 +6,11 @@ import ctypes
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.lazy import np
 from membench.suite.gpu.common.card import Card
 from membench.suite.gpu.common.sources import Source, compiled
-
-if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
 
 HARNESS = Source("harness.cu")
 u32, u64 = ctypes.c_uint32, ctypes.c_uint64  # a pointer is passed as u64
@@ -22,7 +19,7 @@ _SCRUB_SHARE = 1 / 32  # of the rated bandwidth, at which freed memory is assume
 
 
 class Device:
-    """Memory belongs to the innermost `scope`, and is freed when that ends."""
+    """Memory belongs to the stack of the innermost `owned_by`, and is freed when that closes."""
 
     def __init__(self, card: Card, lifetime: ExitStack) -> None:
         from cupy.cuda import Stream, driver, runtime
@@ -32,29 +29,24 @@ class Device:
         # CuPy's cuBLAS calls go to its current stream, whatever the handle was told.
         self.stream: int = lifetime.enter_context(Stream()).ptr
         self._scrubbed_at = 0.0
-        self._lifetime = self._scope = lifetime
+        self._lifetime = self._owner = lifetime
         self._modules: dict[Source, int] = {}
-        self._kept: dict[str, int] = {}
         self._uploads: dict[object, tuple[int, int]] = {}
         self._upload_owner = lifetime.enter_context(ExitStack())
 
     @contextmanager
-    def scope(self) -> Iterator[None]:
-        with ExitStack() as stack, self._owned_by(stack):
+    def owned_by(self, owner: ExitStack) -> Iterator[None]:
+        outer, self._owner = self._owner, owner
+        try:
             yield
+        finally:
+            self._owner = outer
 
-    def kept(self, name: str, make: Callable[[], int]) -> int:
-        """An address or a handle that is made once, and lasts as long as the device."""
-        if name not in self._kept:
-            with self._owned_by(self._lifetime):
-                self._kept[name] = make()
-        return self._kept[name]
-
-    def uploaded(self, key: object, make: Callable[[], NDArray[Any]]) -> int:
+    def uploaded(self, key: object, make: Callable[[], np.ndarray]) -> int:
         """A copy of a contiguous array, which later rounds find again until `make_room` drops it."""
         if key not in self._uploads:
             array = make()
-            with self._owned_by(self._upload_owner):
+            with self.owned_by(self._upload_owner):
                 address = self.allocate(array.nbytes)
             self.copy(address, array.ctypes.data, array.nbytes)
             self.wait()
@@ -67,7 +59,7 @@ class Device:
             self._upload_owner.close()
 
     def defer(self, release: Callable[..., object], *arguments: object) -> None:
-        self._scope.callback(release, *arguments)
+        self._owner.callback(release, *arguments)
 
     def allocate(self, size: int, filled_with: int | None = None) -> int:
         address: int = self._runtime.malloc(size)
@@ -91,7 +83,7 @@ class Device:
     def copy(self, target: int, source: int, size: int) -> None:
         self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDefault, self.stream)
 
-    def download(self, address: int, count: int, dtype: DTypeLike) -> NDArray[Any]:
+    def download(self, address: int, count: int, dtype: str) -> np.ndarray:
         array = np.empty(count, dtype)
         self.copy(array.ctypes.data, address, array.nbytes)
         self.wait()
@@ -120,11 +112,10 @@ class Device:
             self._lifetime.callback(driver.moduleUnload, self._modules[source])
         function = driver.moduleGetFunction(self._modules[source], name)
         if shared_bytes:
-            driver.funcSetAttribute(
-                function, driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes
-            )
+            setting = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes
         else:  # all of the SM's memory as L1
-            driver.funcSetAttribute(function, driver.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 0)
+            setting = driver.CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, 0
+        driver.funcSetAttribute(function, *setting)
         table = (ctypes.c_void_p * len(arguments))(*map(ctypes.addressof, arguments))
 
         def launch(_alive: object = arguments) -> None:
@@ -139,24 +130,11 @@ class Device:
 
     def ask(self, source: Source, name: str, *arguments: Any, initial_byte: int = 0) -> int:
         """Runs a kernel whose last argument points to a 64-bit answer."""
-        answer = self.scratch()
-        self.fill(answer, initial_byte, 8)
+        answer = self.allocate(8, initial_byte)
         self.run(source, name, *arguments, u64(answer))
         return int(self.download(answer, 1, "uint64")[0])
-
-    def scratch(self) -> int:
-        """64 KiB for reports and checksums."""
-        return self.kept("scratch", lambda: self.allocate(1 << 16))
 
     def _free(self, address: int, size: int) -> None:
         self._runtime.free(address)
         seconds = size / (1e9 * self.card.rated_gb_per_s * _SCRUB_SHARE)
         self._scrubbed_at = max(self._scrubbed_at, time.monotonic()) + seconds
-
-    @contextmanager
-    def _owned_by(self, stack: ExitStack) -> Iterator[None]:
-        outer, self._scope = self._scope, stack
-        try:
-            yield
-        finally:
-            self._scope = outer

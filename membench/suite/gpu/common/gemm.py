@@ -5,19 +5,17 @@ from __future__ import annotations
 import ctypes
 import functools
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.errors import CheckFailed, MembenchError, Unavailable
+from membench.lazy import np
 from membench.suite.gemm.common import matrices
 from membench.suite.gemm.common.matrices import POISON_BYTE, RESULT_BYTES, Product
 from membench.suite.gpu.common.card import DRIVER, INSTALL, Card
 from membench.suite.gpu.common.device import HARNESS, Device, Launch, u32, u64
 from membench.suite.gpu.common.storage import Storage
 from membench.suite.gpu.common.tiling import Tiling
-from membench.suite.gpu.common.work import GpuPlan, Work, eviction_bytes, gpu_plan
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from membench.suite.gpu.common.work import GpuPlan, Work
 
 _GUARD_BYTES = 1 << 16  # of poison after C
 _CUDA_TYPES = {"fp32": 0, "fp16": 2, "int8": 3, "int32": 10, "bf16": 14}
@@ -31,20 +29,19 @@ class _Problem(ctypes.Structure):
     )
 
 
-def plan_gemm(card: Card, tiling: Tiling, **columns: Any) -> GpuPlan:
+def plan_gemm(card: Card, tiling: Tiling, columns: dict[str, Any]) -> GpuPlan:
     tiling.require(card)
     if tiling.case == "cublas":
         _load_cublas()
     shape = tiling.m, tiling.n, tiling.k
     # Each operand has an original and a round's copy; the reference is twice the size of C.
-    on_card = 2 * (tiling.a.size + tiling.b.size) + 3 * tiling.c.size + eviction_bytes(card)
-    return gpu_plan(
-        card,
-        functools.partial(_stage, tiling),
-        [] if tiling.case == "cublas" else [tiling.source],
+    on_card = 2 * (tiling.a.size + tiling.b.size) + 3 * tiling.c.size + card.eviction_bytes
+    return GpuPlan(
+        stage=functools.partial(_stage, tiling),
+        sources=[] if tiling.case == "cublas" else [tiling.source],
         device_bytes=on_card,
         host_bytes=matrices.product_bytes(tiling.dtype, *shape) + 3 * max(tiling.a.size, tiling.b.size),
-        **columns,
+        columns=columns,
     )
 
 
@@ -55,7 +52,7 @@ def _product(tiling: Tiling) -> Product:
 def _stage(tiling: Tiling, device: Device, _seed: int) -> Work:
     key = tiling.dtype, tiling.m, tiling.n, tiling.k
 
-    def fresh_copy(name: str, storage: Storage, matrix: Callable[[], NDArray[Any]]) -> int:
+    def fresh_copy(name: str, storage: Storage, matrix: Callable[[], np.ndarray]) -> int:
         original = device.uploaded((key, name, storage), lambda: storage.pack(matrix()))
         address = device.allocate(storage.size)
         device.copy(address, original, storage.size)
@@ -70,8 +67,14 @@ def _stage(tiling: Tiling, device: Device, _seed: int) -> Work:
         functools.partial(_check, device, tiling, reference, c),
         bytes=(tiling.m + tiling.n) * tiling.k * tiling.a.element_bytes + tiling.m * tiling.n * RESULT_BYTES,
         ops=2 * tiling.m * tiling.n * tiling.k,
-        cold=tiling.cold != "none",
+        before=None if tiling.cold == "none" else _bind_eviction(device),
     )
+
+
+def _bind_eviction(device: Device) -> Launch:
+    size = device.card.eviction_bytes
+    zeros = u64(device.allocate(size, filled_with=0))
+    return lambda: device.run(HARNESS, "evict", zeros, u64(size // 16), zeros)
 
 
 def _bind_kernel(device: Device, tiling: Tiling, a: int, b: int, c: int) -> Launch:
@@ -114,13 +117,8 @@ def _load_cublas() -> Any:
 
 def _bind_cublas(device: Device, tiling: Tiling, a: int, b: int, c: int) -> Launch:
     cublas = _load_cublas()
-
-    def create() -> int:
-        handle: int = cublas.create()
-        device.defer(cublas.destroy, handle)
-        return handle
-
-    handle = device.kept("cublas", create)
+    handle = cublas.create()
+    device.defer(cublas.destroy, handle)
     integers = tiling.dtype == "int8"
     one, zero = ((ctypes.c_int32 if integers else ctypes.c_float)(value) for value in (1, 0))
     # cuBLAS writes column-major, so a row-major C is the product of B and A transposed.
@@ -156,7 +154,6 @@ def _check(device: Device, tiling: Tiling, reference: int, c: int) -> None:
         _product(tiling).check(result, tiling.case, initial, truncating=True)
         raise CheckFailed(f"{tiling.case} is wrong when checked on the card, though not on the host")
     extent = words + _GUARD_BYTES // RESULT_BYTES, storage.lines, storage.line_bytes // RESULT_BYTES, pitch
-    if stray := device.ask(
-        HARNESS, "count_stray_words", u64(c), *map(u64, extent), u32(POISON_BYTE * 0x01010101)
-    ):
+    poison = u32(POISON_BYTE * 0x01010101)
+    if stray := device.ask(HARNESS, "count_stray_words", u64(c), *map(u64, extent), poison):
         raise CheckFailed(f"{tiling.case} is wrong: it wrote {stray} words outside C")

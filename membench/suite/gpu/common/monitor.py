@@ -1,7 +1,5 @@
 """What NVML sees of the card: its clocks, and whether they are being held down. It only reads."""
 
-from __future__ import annotations
-
 import math
 from contextlib import ExitStack
 from typing import Any

@@ -1,28 +1,25 @@
 """The one timing loop of the GPU experiments. It gives the same rows as the engine."""
 
-from __future__ import annotations
-
 import dataclasses
 import secrets
 import statistics
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
+from membench.declare.experiment import Effort
+from membench.declare.site import Point
+from membench.declare.steps import Plan
+from membench.engine.planned import Rows
+from membench.engine.request import Request
 from membench.errors import MembenchError, Unavailable
 from membench.lazy import np
 from membench.suite.gpu.common.card import find_card
 from membench.suite.gpu.common.device import HARNESS, Device, u64
 from membench.suite.gpu.common.monitor import Monitor
 from membench.suite.gpu.common.sources import compile_all, nvrtc_version
-from membench.suite.gpu.common.work import GpuPlan, Work, eviction_bytes
-
-if TYPE_CHECKING:
-    from membench.declare.experiment import Effort
-    from membench.declare.site import Point
-    from membench.declare.steps import Plan
-    from membench.engine.planned import Rows
+from membench.suite.gpu.common.work import GpuPlan, Work
 
 _FLOOR_RATIO = 10  # a sample this close to an empty launch is near the clock's floor
 _WAKE_UP_NS = 100_000_000  # an idle card runs at a fraction of its clock
@@ -31,21 +28,19 @@ _OUT_OF_MEMORY = 2  # in the runtime and the driver alike
 
 
 @contextmanager
-def open_producer(effort: Effort, plans: Iterable[GpuPlan] = ()) -> Iterator[GpuProducer]:
-    """The kernels of `plans` are compiled side by side, ahead of their turn."""
+def open_producer(request: Request) -> Iterator["GpuProducer"]:
     card = find_card()
+    plans = (cast(GpuPlan, point.plans[0]) for point in request.points)
     compile_all((source for plan in plans for source in plan.sources), card.capability)
     from cupy.cuda import driver, runtime
 
     try:
         with ExitStack() as lifetime:
             monitor = Monitor(runtime.deviceGetPCIBusId(runtime.getDevice()), lifetime)
-            yield GpuProducer(Device(card, lifetime), monitor, effort)
+            yield GpuProducer(Device(card, lifetime), monitor, request.effort)
     except (runtime.CUDARuntimeError, driver.CUDADriverError) as error:
         if error.status == _OUT_OF_MEMORY:
-            raise Unavailable(
-                "CUDA ran out of memory: ask for less, or end what else uses the card"
-            ) from None
+            raise Unavailable("CUDA ran out of memory: ask for less, or end what else uses it") from None
         raise MembenchError(f"CUDA failed ({error}): check the card with nvidia-smi") from None
 
 
@@ -61,23 +56,25 @@ class GpuProducer:
             device.defer(self._runtime.eventDestroy, event)
         self._hold_ns = u64(_LEAST_HOLD_NS)
         self._hold = device.bind(HARNESS, "hold", [self._hold_ns])
-        self._floor_ns: float | None = None
+        # What the events show for an empty kernel, once the card is awake. It is never subtracted.
+        device.bind(HARNESS, "hold", [u64(_WAKE_UP_NS)])()
+        empty = Work(device.bind(HARNESS, "nothing", []), check=device.wait)
+        self._floor_ns = statistics.median(self._sample(empty)["time_ns"] for _ in range(15))
 
     def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
-        (plan,) = plans
-        assert isinstance(plan, GpuPlan)
-        floor_ns = self.floor_ns()
-        self.device.make_room(plan.columns["memory_bytes"])
-        with self.device.scope():
+        plan = cast(GpuPlan, plans[0])
+        self.device.make_room(plan.device_bytes)
+        with ExitStack() as this_round, self.device.owned_by(this_round):
             work = plan.stage(self.device, secrets.randbits(32))
             samples = self._take_samples(work)
             sm_mhz, throttled = self._monitor.sm_mhz(), self._monitor.throttled()
             work.check()
+        least_ns = 0 if work.own_timing else _FLOOR_RATIO * self._floor_ns
         for sample in samples:
             seen = {
                 "preempted": sample.pop("late"),
                 "throttled": throttled,
-                "near-clock-floor": not work.own_timing and sample["time_ns"] < _FLOOR_RATIO * floor_ns,
+                "near-clock-floor": sample["time_ns"] < least_ns,
             }
             sample["warnings"] = ";".join(name for name in seen if seen[name]) or "ok"
             if work.rated_gb_per_s:
@@ -93,19 +90,8 @@ class GpuProducer:
             "cuda_driver_api": self._runtime.driverGetVersion(),
             "cuda_runtime": self._runtime.runtimeGetVersion(),
         }
-        rated = {"rated_gb_per_s": card.rated_gb_per_s}
-        return {
-            "card": dataclasses.asdict(card) | rated | self._monitor.describe() | software,
-            "floor_ns": self._floor_ns,
-        }
-
-    def floor_ns(self) -> float:
-        """What the events show for an empty kernel. It is never subtracted."""
-        if self._floor_ns is None:
-            self.device.bind(HARNESS, "hold", [u64(_WAKE_UP_NS)])()
-            empty = Work(self.device.bind(HARNESS, "nothing", []), check=self.device.wait)
-            self._floor_ns = statistics.median(self._sample(empty)["time_ns"] for _ in range(15))
-        return self._floor_ns
+        described = dataclasses.asdict(card) | {"rated_gb_per_s": card.rated_gb_per_s}
+        return {"card": described | self._monitor.describe() | software, "floor_ns": self._floor_ns}
 
     def _take_samples(self, work: Work) -> list[dict[str, Any]]:
         self.device.settle()
@@ -121,8 +107,8 @@ class GpuProducer:
         start_ns = time.perf_counter_ns()
         if not work.blocks_host:
             self._hold()
-        if work.cold:
-            self._evict()
+        if work.before:
+            work.before()
         runtime.eventRecord(self._start, stream)
         work.launch()
         runtime.eventRecord(self._stop, stream)
@@ -136,8 +122,3 @@ class GpuProducer:
         if sample["time_ns"] <= 0:
             raise MembenchError("the card's clock did not advance during a sample: check it with nvidia-smi")
         return {"start_ns": start_ns - self._created_ns, "late": late, **sample}
-
-    def _evict(self) -> None:
-        device, size = self.device, eviction_bytes(self.device.card)
-        zeros = device.kept("eviction", lambda: device.allocate(size, filled_with=0))
-        device.run(HARNESS, "evict", u64(zeros), u64(size // 16), u64(device.scratch()))

@@ -1,13 +1,11 @@
 """The CUDA sources under native/gpu, and their compilation by NVRTC, which needs no card."""
 
-from __future__ import annotations
-
 import functools
 import os
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 from membench.errors import MembenchError, Unavailable
 from membench.native_library import source_dir
@@ -23,7 +21,7 @@ class Source:
     specific: bool = False
 
     @classmethod
-    def of(cls, file: str, specific: bool = False, **macros: int | str) -> Source:
+    def of(cls, file: str, specific: bool = False, **macros: int | str) -> Self:
         return cls(file, tuple(f"-D{name}={value}" for name, value in macros.items()), specific)
 
 
@@ -38,11 +36,10 @@ def compiled(source: Source, capability: int) -> bytes:
         )
     folder = source_dir() / "gpu"
     target = f"-arch=sm_{capability}{'a' if source.specific else ''}"
+    options = ("-std=c++17", "-default-device", f"-I{folder}", target, *source.macros)
     program = nvrtc.createProgram((folder / source.file).read_text("utf-8"), source.file, (), ())
     try:
-        nvrtc.compileProgram(
-            program, ("-std=c++17", "-default-device", f"-I{folder}", target, *source.macros)
-        )
+        nvrtc.compileProgram(program, options)
         return bytes(nvrtc.getCUBIN(program))
     except nvrtc.NVRTCError:
         raise MembenchError(f"{source.file} does not compile:\n{nvrtc.getProgramLog(program)}") from None
@@ -51,7 +48,6 @@ def compiled(source: Source, capability: int) -> bytes:
 
 
 def compile_all(sources: Iterable[Source], capability: int) -> None:
-    load_nvrtc()
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         list(pool.map(lambda source: compiled(source, capability), dict.fromkeys(sources)))
 

@@ -1,7 +1,5 @@
 """Streaming kernels and the driver's copies: their launch shapes, buffers and checks."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from dataclasses import dataclass
@@ -11,10 +9,9 @@ from membench.suite.gemm.common.matrices import POISON_BYTE
 from membench.suite.gpu.common.card import Card
 from membench.suite.gpu.common.device import Device, u32, u64
 from membench.suite.gpu.common.sources import Source
-from membench.suite.gpu.common.work import GpuPlan, Work, gpu_plan
+from membench.suite.gpu.common.work import GpuPlan, Work
 
 VECTOR_BYTES = 16
-MOST_BYTES = 1 << 40
 ARRAYS = {"read": 1, "read-l2": 1, "write": 1, "copy": 2, "triad": 3, "memcpy": 2}
 HOST_CASES = ("to-device-pinned", "to-host-pinned", "to-device-pageable", "to-host-pageable")
 
@@ -23,7 +20,7 @@ _MOST_COPIES = 32  # calls of the driver in one sample
 _MOST_GRID_HEIGHT = 65535
 _L1_BYTES_PER_CLOCK = 128
 _LINK_GB_PER_S = 10  # only to size samples and estimate time
-_TOTALS_WORDS = 256 * 32
+_TOTALS_BYTES = 256 * 128  # as in bandwidth.cu
 _NONE_WRONG = (1 << 64) - 1
 
 
@@ -69,20 +66,18 @@ def choose_sweep(card: Card, case: str, count: int) -> Sweep:
 
 def plan_stream(card: Card, case: str, size: int) -> GpuPlan:
     count = size // (VECTOR_BYTES * ARRAYS.get(case, 1))
-    if case in HOST_CASES:
-        stage = functools.partial(_stage_transfer, case, count)
-        return gpu_plan(card, stage, [CHECKS], size, host_bytes=size)
-    if case == "memcpy":
-        return gpu_plan(card, functools.partial(_stage_memcpy, count), [CHECKS], size)
+    if case in (*HOST_CASES, "memcpy"):
+        stage, host_bytes = functools.partial(_stage_copy, case, count), size if case in HOST_CASES else 0
+        return GpuPlan(stage=stage, device_bytes=size, host_bytes=host_bytes, sources=[CHECKS])
     sweep = choose_sweep(card, case, count)
-    stage = functools.partial(stage_kernel, case, count, sweep)
-    return gpu_plan(card, stage, [CHECKS, sweep.source], size)
+    stage = functools.partial(_stage_kernel, case, count, sweep)
+    return GpuPlan(stage=stage, device_bytes=size, sources=[CHECKS, sweep.source])
 
 
-def stage_kernel(case: str, count: int, sweep: Sweep, device: Device, seed: int) -> Work:
+def _stage_kernel(case: str, count: int, sweep: Sweep, device: Device, seed: int) -> Work:
     reads = case.startswith("read")
     size = count * VECTOR_BYTES * ARRAYS[case]
-    a = device.scratch() if reads else device.allocate(count * VECTOR_BYTES, POISON_BYTE)
+    a = device.allocate(_TOTALS_BYTES, 0) if reads else device.allocate(count * VECTOR_BYTES, POISON_BYTE)
     b = _patterned(device, count, seed) if case != "write" else 0
     c = _patterned(device, count, ~seed) if case == "triad" else 0
     arguments = [u64(a), u64(b), u64(c), u64(count), u32(sweep.share), u32(sweep.passes), u32(seed)]
@@ -97,49 +92,37 @@ def stage_kernel(case: str, count: int, sweep: Sweep, device: Device, seed: int)
 
     def check() -> None:
         if reads:
-            _check_sum(device, case, count, seed, launches * sweep.repeats)
+            _check_sum(device, case, a, count, seed, launches * sweep.repeats)
         else:
             _check_pattern(device, case, a, count, seed)
 
-    if reads:
-        device.fill(a, 0, 4 * _TOTALS_WORDS)
     moved = size * sweep.repeats
     return Work(launch, check, moved, moved // VECTOR_BYTES, rated_gb_per_s=_rating(device.card, size))
 
 
-def _stage_memcpy(count: int, device: Device, seed: int) -> Work:
-    size = count * VECTOR_BYTES
-    source, target = _patterned(device, count, seed), device.allocate(size, POISON_BYTE)
-    calls = min(_repeats(2 * size, device.card.rated_gb_per_s), _MOST_COPIES)
-    return Work(
-        functools.partial(_copy_repeatedly, device, target, source, size, calls),
-        lambda: _check_pattern(device, "memcpy", target, count, seed),
-        bytes=2 * size * calls,
-        ops=calls,
-        rated_gb_per_s=_rating(device.card, 2 * size),
-    )
-
-
-def _stage_transfer(case: str, count: int, device: Device, seed: int) -> Work:
-    size, pinned, to_host = count * VECTOR_BYTES, case.endswith("pinned"), case.startswith("to-host")
-    on_card, on_host = _patterned(device, count, seed), device.allocate_host(size, pinned)
-    if to_host:
-        ctypes.memset(on_host, POISON_BYTE, size)
-    else:
-        device.copy(on_host, on_card, size)
-        device.fill(on_card, POISON_BYTE, size)
-        device.wait()
+def _stage_copy(case: str, count: int, device: Device, seed: int) -> Work:
+    """The driver's copy between an array on the card and another, which may be on the host."""
+    size, linked, outward = count * VECTOR_BYTES, case in HOST_CASES, case.startswith("to-host")
+    on_card = _patterned(device, count, seed)
+    other = device.allocate_host(size, case.endswith("pinned")) if linked else device.allocate(size)
+    source, target = (on_card, other) if outward else (other, on_card)
 
     def check() -> None:
-        if to_host:
+        if outward:
             device.fill(on_card, POISON_BYTE, size)
-            device.copy(on_card, on_host, size)
+            device.copy(on_card, other, size)
         _check_pattern(device, case, on_card, count, seed)
 
-    target, source = (on_host, on_card) if to_host else (on_card, on_host)
-    calls = min(_repeats(size, _LINK_GB_PER_S), _MOST_COPIES)
+    if outward:
+        ctypes.memset(other, POISON_BYTE, size)
+    else:
+        device.copy(other, on_card, size)
+        device.fill(on_card, POISON_BYTE, size)
+    moved = size * ARRAYS.get(case, 1)
+    calls = min(_repeats(moved, _LINK_GB_PER_S if linked else device.card.rated_gb_per_s), _MOST_COPIES)
     launch = functools.partial(_copy_repeatedly, device, target, source, size, calls)
-    return Work(launch, check, bytes=size * calls, ops=calls, blocks_host=not pinned)
+    rated = None if linked else _rating(device.card, moved)
+    return Work(launch, check, moved * calls, calls, blocks_host="pageable" in case, rated_gb_per_s=rated)
 
 
 def _copy_repeatedly(device: Device, target: int, source: int, size: int, calls: int) -> None:
@@ -168,13 +151,9 @@ def _check_pattern(device: Device, case: str, address: int, count: int, seed: in
         raise CheckFailed(f"{case} is wrong: its output differs from byte {first * VECTOR_BYTES} on")
 
 
-def _check_sum(device: Device, case: str, count: int, seed: int, repeats: int) -> None:
-    def take_total() -> int:
-        total = int(device.download(device.scratch(), _TOTALS_WORDS, "uint32").sum())
-        device.fill(device.scratch(), 0, 4 * _TOTALS_WORDS)
-        return total
-
-    found = take_total()
-    device.run(CHECKS, "sum_pattern", u64(device.scratch()), u64(count), u32(seed))
-    if (found - repeats * take_total()) % (1 << 32):
+def _check_sum(device: Device, case: str, totals: int, count: int, seed: int, repeats: int) -> None:
+    due = device.allocate(_TOTALS_BYTES, 0)
+    device.run(CHECKS, "sum_pattern", u64(due), u64(count), u32(seed))
+    found, once = (int(device.download(at, _TOTALS_BYTES // 4, "uint32").sum()) for at in (totals, due))
+    if (found - repeats * once) % (1 << 32):
         raise CheckFailed(f"{case} is wrong: what it loaded does not add up to {repeats} times its array")

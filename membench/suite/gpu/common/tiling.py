@@ -1,7 +1,5 @@
 """One point of the GPU's tile GEMM: which kernel, with what macros and launch shape. Needs no card."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from membench.errors import BadInput, Unavailable
@@ -130,9 +128,7 @@ class Tiling:
             self._require_warpgroups(card)
         if self.shared_bytes > card.shared_bytes:
             most = self.distance + (card.shared_bytes - self.shared_bytes) // self.stage_bytes
-            reach = (
-                f"holds these blocks only up to distance {most}" if most >= 0 else "cannot hold these blocks"
-            )
+            reach = f"holds these blocks up to distance {most}" if most >= 0 else "cannot hold these blocks"
             raise Unavailable(
                 f"{format_size(card.shared_bytes)} of shared memory {reach}: "
                 "give a smaller --block-m, --block-n or --block-k"
@@ -147,13 +143,8 @@ class Tiling:
                 f"the sums of a {self.block_m} x {self.block_n} block do not fit in registers: "
                 "make --block-m or --block-n smaller"
             )
-        if self.case == "warpgroup":
-            return
-        if (
-            self.sub_m > self.block_m
-            or self.sub_n > self.block_n
-            or self.sub_m * self.sub_n > _MOST_WARP_SUMS
-        ):
+        is_inside = self.sub_m <= self.block_m and self.sub_n <= self.block_n
+        if self.case != "warpgroup" and not (is_inside and self.sub_m * self.sub_n <= _MOST_WARP_SUMS):
             raise BadInput(
                 f"a warp cannot take {self.sub_m} x {self.sub_n} of a {self.block_m} x {self.block_n} block: "
                 "give --sub-m and --sub-n that fit in it, and hold no more than 64 x 64"
