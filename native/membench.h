@@ -18,13 +18,25 @@ typedef struct {
 typedef uint64_t mb_kernel(const mb_args *args);
 
 #ifdef __cplusplus
-#define MB_EXPORT extern "C" __attribute__((visibility("default")))
+#define MB_LINKAGE extern "C"
 #else
-#define MB_EXPORT __attribute__((visibility("default")))
+#define MB_LINKAGE
 #endif
+#define MB_EXPORT MB_LINKAGE __attribute__((visibility("default")))
 
-/* MB_KERNEL(name) { ... } defines a kernel, whose argument block is `args`. */
-#define MB_KERNEL(name) MB_EXPORT uint64_t name(__attribute__((unused)) const mb_args *args)
+/* MB_KERNEL(name) { ... } defines a kernel, whose argument block is `args`.
+ * Protected visibility tells kernels from a library's other functions. */
+#define MB_KERNEL(name) \
+    MB_LINKAGE __attribute__((visibility("protected"))) uint64_t name(__attribute__((unused)) const mb_args *args)
+
+/* MB_SETUP { ... } runs once for each point, untimed, with the same `args` as a kernel. */
+#define MB_SETUP                                        \
+    static void mb_setup_body(const mb_args *args);     \
+    MB_EXPORT uint64_t mb_setup(const mb_args *args) {  \
+        mb_setup_body(args);                            \
+        return 0;                                       \
+    }                                                   \
+    static void mb_setup_body(__attribute__((unused)) const mb_args *args)
 
 /* Under `membench kernel`: a buffer or parameter by the name that it was given, in any order.
  * membench defines each name's slot, as in -DMB_BUFFER_x=0 and -DMB_PARAMETER_distance=2. */

@@ -1,38 +1,47 @@
-"""The files of a user's kernel: their names and functions, and their builds for each value of the macros."""
+"""The versions of a user's code: each file in each revision and with each compiler, and their functions."""
 
 from __future__ import annotations
 
+import functools
 import hashlib
+import itertools
 import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from membench.declare import symbols
 from membench.declare.axes import listed
-from membench.declare.libraries import (
-    COMPILERS,
-    SHIFTS,
-    SharedLibrary,
-    ShiftedSource,
-    Source,
-    require_file,
-)
+from membench.declare.compiling import LANGUAGES, SHIFTS, Recipe, built, flag_words, require_file
+from membench.declare.libraries import SharedLibrary
 from membench.errors import BadInput
+from membench.kernel.expressions import Expressions
+from membench.kernel.trees import WORKING_TREE, Tree, commit_of, repository
 
 # The kernel is compiled on the machine that runs it, so its intrinsics need no further flag.
-_FLAGS = "-O3 -march=native"
-_COMMENT = re.compile(rb"//[^\n]*|/\*.*?\*/", re.DOTALL)
-_KERNEL = re.compile(rb"^[ \t]*MB_KERNEL\s*\(\s*(\w+)\s*\)", re.MULTILINE)
-_PARALLEL = re.compile(rb"^[ \t]*#[ \t]*pragma[ \t]+omp[ \t]+parallel\b", re.MULTILINE)
+_FLAGS = ("-O3", "-march=native")
+_PARALLEL = re.compile(r"^\s*#\s*pragma\s+omp\s+parallel\b", re.MULTILINE)
 _OPENMP_FLAG = re.compile(r"-(f|q|fi)openmp(=.*)?")
+
+
+class Build(SharedLibrary):
+    """A recipe's library, whose code is linked `shift` bytes past the start of a line, if that is given."""
+
+    def __init__(self, recipe: Recipe, shift: int | None) -> None:
+        super().__init__(recipe.folder / recipe.source)
+        self.recipe, self.shift = recipe, shift
+
+    def binary(self) -> Path:
+        return built(self.recipe, self.shift is not None)[SHIFTS.index(self.shift or 0)]
 
 
 @dataclass(frozen=True)
 class Version:
-    """One function of one file, with one value of each macro."""
+    """One function of one file, with one value of each macro. `function` is its symbol."""
 
     title: str
     function: str
@@ -46,94 +55,175 @@ class Version:
         """How many bytes past the start of a line the code is linked; None where it is not moved."""
         return SHIFTS[turn % len(SHIFTS)] if len(self.builds) > 1 else None
 
+    @functools.cached_property
+    def fraction_bits(self) -> int:
+        """Of a floating-point result, which is returned as the bits of a double; 0 for an integer."""
+        mark = symbols.exports(self.builds[0].binary()).get(f"{self.function}_fraction_bits")
+        return mark["st_value"] if mark else 0
+
 
 @dataclass(frozen=True)
 class KernelFile:
-    """A source or a shared library. `name` is its value in the column `source`."""
+    """A source or a shared library, in one tree and with one compiler. `name` is its `source` in tables."""
 
     name: str
-    path: Path
-    flags: Sequence[str]
-    functions: Sequence[str]  # those to time
+    recipe: Recipe
+    tree: Tree | None = None  # without one, the user's own folders
+    calls: Sequence[str] = ()  # the cases of --call
+    functions: Sequence[str] = ()  # those to time
+
+    @property
+    def path(self) -> Path:
+        return self.recipe.folder / self.recipe.source
 
     @property
     def is_source(self) -> bool:
-        return self.path.suffix in COMPILERS
+        return self.path.suffix in LANGUAGES
+
+    def symbol(self, function: str) -> str:
+        return f"mb_call_{self.calls.index(function)}" if function in self.calls else function
 
     def builds(self, macros: Mapping[str, object], shifted: bool) -> list[SharedLibrary]:
         """One, or with `shifted` the same code at each place in a line. Nothing is compiled yet."""
         if not self.is_source:
             return [SharedLibrary(self.path)]
-        flags = [*self.flags, *(f"-D{name}={value}" for name, value in macros.items())]
-        if shifted:
-            return [ShiftedSource(self.path, flags, shift) for shift in SHIFTS]
-        return [Source(self.path, flags)]
+        flags = (*self.recipe.flags, *(f"-D{name}={value}" for name, value in macros.items()))
+        return [Build(replace(self.recipe, flags=flags), shift) for shift in (SHIFTS if shifted else [None])]
 
     def describe(self) -> dict[str, Any]:
         """For the sidecar."""
-        flags = [flag for flag in self.flags if not flag.startswith(("-DMB_BUFFER_", "-DMB_PARAMETER_"))]
+        flags = [flag for flag in self.recipe.flags if not flag.startswith(("-DMB_", "-Dmb_"))]
         return {
             "name": self.name,
-            "path": str(self.path),
+            "path": str(self.tree.here / self.recipe.source if self.tree else self.path),
             "sha256": hashlib.sha256(self.path.read_bytes()).hexdigest(),
-            "compiler": Source(self.path).command()[0] if self.is_source else None,
+            "commit": self.tree.commit if self.tree else None,
+            "compiler": self.recipe.driver(self.recipe.language)[0] if self.is_source else None,
             "flags": shlex.join(flags) if self.is_source else None,
         }
 
-    def unchecked_functions(self) -> list[str]:
-        """Those whose signature no compiler has compared with membench.h."""
-        declared = _declared_kernels(self.path)
-        return [name for name in self.functions if name not in declared]
-
     def lacks_openmp(self) -> bool:
         """Whether the compiler would pass over its parallel regions, which it does without a word."""
-        if not (self.is_source and _PARALLEL.search(_code(self.path))):
+        if not (self.is_source and _PARALLEL.search(self.path.read_text(errors="replace"))):
             return False
-        return not any(map(_OPENMP_FLAG.fullmatch, Source(self.path, self.flags).command()))
+        return not any(map(_OPENMP_FLAG.fullmatch, self.recipe.link_command([])))
+
+
+@dataclass(frozen=True)
+class Versions:
+    """What --git, --build and --variant ask for. Experiments that share `trees` build each one once."""
+
+    revisions: Sequence[str] = ()
+    build: str | None = None
+    variants: Sequence[str] = ()
+    trees: dict[tuple[object, ...], Tree] = field(default_factory=dict)
+
+    def of(self, paths: Sequence[Path], flags: Sequence[str]) -> list[KernelFile]:
+        """Named by whatever differs between them."""
+        revisions = [*self.revisions, WORKING_TREE][: max(2, len(self.revisions))]
+        for revision in set(self.revisions) - {WORKING_TREE}:
+            commit_of(repository(paths[0]), revision)  # before any long build
+        files = []
+        for (name, path), revision, variant in itertools.product(
+            zip(_short_names(paths), paths, strict=True), revisions, self.variants or [""]
+        ):
+            compiler, own = _variant(variant)
+            tree = self._tree(paths[0], revision, variant)
+            recipe = Recipe(path, (*own, *flags), compiler, Path.cwd())
+            parts = [name] * (len(paths) > 1) + [revision] * bool(self.revisions) + [variant]
+            files.append(KernelFile(" ".join(filter(None, parts)) or name, recipe, tree))
+        names = [file.name for file in files]
+        return [
+            replace(file, name=f"{file.name} ({seen + 1})") if (seen := names[:at].count(file.name)) else file
+            for at, file in enumerate(files)
+        ]
+
+    def _tree(self, path: Path, revision: str, variant: str) -> Tree | None:
+        if revision == WORKING_TREE and not self.build:
+            return None
+        root = repository(path)
+        if (key := (root, revision, self.build, self.build and variant)) not in self.trees:
+            tree = Tree(root, revision)
+            if self.build:
+                tree.build(self.build, _build_variables(variant))
+            self.trees[key] = tree
+        return self.trees[key]
 
 
 def kernel_files(
     paths: Sequence[str | os.PathLike[str]],
     functions: str | Sequence[str],
     baseline: str | None,
-    flags: str,
-    buffers: Sequence[str],
-    parameters: Sequence[str],
+    flags: Sequence[str],
+    expressions: Expressions,
+    versions: Versions,
+    macros: Mapping[str, object],
 ) -> list[KernelFile]:
-    """The names of `buffers` and `parameters` become the slots that membench.h's accessors use."""
-    files = [Path(path).expanduser() for path in paths]
-    if not files:
-        raise BadInput("there is no file to time: give a C source or a shared library")
-    for path in files:
-        if path.suffix not in COMPILERS and ".so" not in path.suffixes:
-            raise BadInput(
-                f"{path} is neither a source nor a shared library: give a {', '.join(COMPILERS)} or .so file"
-            )
-        require_file(path)
-    if flags and not any(path.suffix in COMPILERS for path in files):
-        raise BadInput(f"{files[0]} is already compiled: leave out the compiler flags")
-    slots = [f"-DMB_BUFFER_{name}={slot}" for slot, name in enumerate(buffers)]
-    slots += [f"-DMB_PARAMETER_{name}={slot}" for slot, name in enumerate(parameters, len(buffers))]
-    all_flags = [*slots, *Source(files[0], f"{_FLAGS} {flags}").flags]
-    named = _named_functions(functions)
-    timed = [named or _every_kernel(path) for path in files]
-    timed[0] = list(dict.fromkeys([*_named_functions(baseline or ()), *timed[0]]))
-    if baseline and timed[0][0] != baseline:
+    """Where no function is named, this builds each file with the `macros`, to find its kernels."""
+    given = [Path(path).expanduser() for path in paths]
+    _require_sense(given, flags, expressions, versions)
+    named, calls = _named_functions(functions), expressions.cases()
+    files = versions.of(given, [*expressions.flags(), *flags])
+    shifted = len(files) > 1 or bool(baseline or macros)
+
+    def completed(file: KernelFile) -> KernelFile:
+        recipe = file.recipe
+        if file.is_source:
+            recipe = replace(recipe, wrapper=expressions.wrapper(recipe.language))
+        file = replace(file, recipe=file.tree.adopt(recipe) if file.tree else recipe, calls=calls)
+        if not file.path.is_file() and file.tree:
+            raise BadInput(f"{recipe.source} is neither in {file.tree.revision} nor here: check the path")
+        require_file(file.path)
+        return replace(file, functions=named or calls or _every_kernel(file, macros, shifted))
+
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        first, *others = pool.map(completed, files)
+    timed = list(dict.fromkeys([*_named_functions(baseline or ()), *first.functions]))
+    if baseline and timed[0] != baseline:
         raise BadInput(f"--baseline takes one function's name, not {baseline!r}")
-    return [
-        KernelFile(name, path.absolute(), all_flags, own)
-        for name, path, own in zip(_distinct_names(files), files, timed, strict=True)
-    ]
+    return [replace(first, functions=timed), *others]
 
 
-def _distinct_names(paths: Sequence[Path]) -> list[str]:
-    """The files' names; where those are alike their paths; and a number for a file that is given again."""
+def _require_sense(
+    paths: Sequence[Path], flags: Sequence[str], expressions: Expressions, versions: Versions
+) -> None:
+    if not paths:
+        raise BadInput("there is no file to time: give a C source or a shared library")
+    for path in paths:
+        if path.suffix not in LANGUAGES and ".so" not in path.suffixes:
+            raise BadInput(
+                f"{path} is neither a source nor a shared library: give a {', '.join(LANGUAGES)} or .so file"
+            )
+        if path.suffix not in LANGUAGES and (expressions.calls or expressions.setup):
+            raise BadInput(f"--call and --setup need declarations: give the header, and --with {path}")
+    compiles = flags or (versions.variants and not versions.build)
+    if compiles and not any(path.suffix in LANGUAGES for path in paths):
+        raise BadInput(f"{paths[0]} is already compiled: leave out the compiler flags")
+
+
+def _variant(text: str) -> tuple[str | None, tuple[str, ...]]:
+    """Its compiler, if it starts with one, and its flags. With an -O of its own they replace the usual."""
+    words = flag_words(text)
+    compiler = words[0] if words and not words[0].startswith("-") else None
+    flags = words[bool(compiler) :]
+    usual = () if any(flag.startswith("-O") for flag in flags) else _FLAGS
+    return os.path.abspath(compiler) if compiler and "/" in compiler else compiler, (*usual, *flags)
+
+
+def _build_variables(variant: str) -> dict[str, str]:
+    """How a project's own build learns of a variant."""
+    compiler, flags = _variant(variant)
+    variables = dict.fromkeys(("CFLAGS", "CXXFLAGS"), shlex.join(flags)) if variant else {}
+    if compiler:
+        variables["CC"] = compiler.replace("clang++", "clang").replace("g++", "gcc")
+        variables["CXX"] = re.sub(r"(?:(clang)|(g)cc)(?!.*/)", r"\1\2++", variables["CC"])
+    return variables
+
+
+def _short_names(paths: Sequence[Path]) -> list[str]:
+    """The files' names, or where those are alike their paths."""
     names = [path.name for path in paths]
-    if len(set(names)) < len(set(paths)):
-        names = list(map(str, paths))
-    return [
-        f"{name} ({seen + 1})" if (seen := names[:at].count(name)) else name for at, name in enumerate(names)
-    ]
+    return list(map(str, paths)) if len(set(names)) < len(set(paths)) else names
 
 
 def _named_functions(given: str | Sequence[str]) -> list[str]:
@@ -144,19 +234,9 @@ def _named_functions(given: str | Sequence[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _every_kernel(path: Path) -> list[str]:
-    if path.suffix not in COMPILERS:
-        raise BadInput(f"which function of {path}? Name it with --function")
-    if not (names := _declared_kernels(path)):
-        raise BadInput(f"{path} has no kernel: write MB_KERNEL(name) {{ ... }}, or name one with --function")
-    return names
-
-
-def _declared_kernels(path: Path) -> list[str]:
-    return list(dict.fromkeys(name.decode() for name in _KERNEL.findall(_code(path))))
-
-
-def _code(path: Path) -> bytes:
-    """A source without its comments; nothing of a library."""
-    text = path.read_bytes().removeprefix(b"\xef\xbb\xbf") if path.suffix in COMPILERS else b""
-    return _COMMENT.sub(b"", text)
+def _every_kernel(file: KernelFile, macros: Mapping[str, object], shifted: bool) -> list[str]:
+    if names := symbols.kernels(file.builds(macros, shifted)[0].binary()):
+        return names
+    if not file.is_source:
+        raise BadInput(f"which function of {file.name}? Name it with --function")
+    raise BadInput(f"{file.name} has no kernel: give --call 'f(x, count(x))', or write MB_KERNEL(name) {{ }}")

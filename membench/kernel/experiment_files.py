@@ -15,8 +15,8 @@ from pathlib import Path
 from membench import suite
 from membench.counters import is_counter_name
 from membench.declare.axes import Bytes
+from membench.declare.compiling import require_file
 from membench.declare.experiment import Experiment
-from membench.declare.libraries import require_file
 from membench.errors import BadInput, MembenchError
 from membench.kernel.guarded_call import report_crashes
 from membench.schema.columns import PLACEMENT

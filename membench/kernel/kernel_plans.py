@@ -45,10 +45,10 @@ class Kernel:
         title = f"{function} of {file.name}" if len(self.files) > 1 else function
         labels = {"case": function, "source": file.name} if len(self.files) > 1 else {"case": function}
         builds = file.builds(macros, shifted=self.is_paired or bool(macros))
-        return Version(title, function, builds, labels)
+        return Version(title, file.symbol(function), builds, labels)
 
     def baseline_of(self, version: Version, macros: Mapping[str, Any]) -> Version | None:
-        function = self.baseline or version.function
+        function = self.baseline or version.labels["case"]
         if function not in self.files[0].functions:
             return None
         baseline = self.version(self.files[0], function, macros)

@@ -2,36 +2,32 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import os
 import re
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import Any
 
 from membench.declare.axes import Axis, Count, listed
+from membench.declare.compiling import flag_words
 from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.libraries import notice_edits
 from membench.errors import BadInput
 from membench.kernel import roofs
 from membench.kernel.arguments import Fill, Signature
-from membench.kernel.builds import KernelFile, kernel_files
+from membench.kernel.builds import Versions, kernel_files
 from membench.kernel.experiment_files import require_free_names
+from membench.kernel.expressions import Expressions
 from membench.kernel.goals import DEFAULT_THRESHOLD, best_value_goal, pairs_goal
-from membench.kernel.guarded_call import SIGNATURE
 from membench.kernel.kernel_plans import Kernel, Work
 from membench.kernel.operands import Operand
+from membench.kernel.preparation import Preparation, has_rival
 from membench.kernel.reading import with_reading
 from membench.kernel.vetting import Check, Vetting
-from membench.machine import Machine
 
 File = str | os.PathLike[str]
 
 _MOST_VALUE = 1 << 53  # beyond it a column with gaps is no longer exact
 _UNITS = {"flops": "GFLOP/s", "ops": "ns", "bytes": "GB/s"}  # the first that is declared decides
-_LACKS_OPENMP = "has '#pragma omp parallel', which is ignored as it is compiled: add --cflags=-fopenmp"
 # Rounds are whole turns of the four places of the code in a line. Disturbed pairs count, so none waits.
 _PAIRED_EFFORT = Effort(rounds=12, round_seconds=0.025, most_samples=60, span_seconds=0.3, waits=False)
 _SWEPT_EFFORT = Effort(rounds=12)
@@ -43,6 +39,10 @@ def kernel_experiment(
     buffers: Mapping[str, Operand],
     *,
     functions: str | Sequence[str] = (),
+    calls: str | Sequence[str] = (),
+    setup: str = "",
+    link: File | Sequence[File] = (),
+    versions: Versions | None = None,
     parameters: Mapping[str, int | str | Sequence[int]] | None = None,
     defines: Mapping[str, int | str | Sequence[int | str]] | None = None,
     flags: str = "",
@@ -63,6 +63,7 @@ def kernel_experiment(
 
     `file` is a C or C++ source, compiled with `flags`, or a shared library. `functions` become the cases:
     by default every MB_KERNEL of a source. They get the `buffers` and `parameters` through membench.h.
+    `calls` are expressions to time in their place, after `setup`, and `link` names further files to link.
     Each parameter is an axis, and so is each macro in `defines`.
 
     Of several files, each function is paired with its namesake in the first; or all are paired with the
@@ -73,8 +74,6 @@ def kernel_experiment(
     The other keywords are the options of `membench kernel`.
     """
     parameters, defines = parameters or {}, defines or {}
-    paths = [file] if isinstance(file, str | os.PathLike) else list(file)
-    files = kernel_files(paths, functions, baseline, flags, list(buffers), list(parameters))
     signature = Signature(dict(buffers), list(parameters), list(defines), team, fill)
     work = {
         name: amount for name, amount in zip(_UNITS, (flops, ops, bytes), strict=True) if amount is not None
@@ -86,16 +85,25 @@ def kernel_experiment(
         team, check, compares, float(tolerance) if compares and tolerance is not None else None, call_limit
     )
     least_change = DEFAULT_THRESHOLD if threshold is None else threshold
-    kernel = Kernel(files, baseline, least_change, signature, work, vetting, roofline)
     swept = [
         *map(_parameter_axis, parameters, parameters.values()),
         *map(_macro_axis, defines, defines.values()),
     ]
+    macros = {axis.key: axis.parse(axis.default) for axis in swept[len(parameters) :]}
+    types = {name: operand.dtype for name, operand in buffers.items()}
+    files = kernel_files(
+        _several(file),
+        functions,
+        baseline,
+        [*_several(link), *flag_words(flags)],
+        Expressions(_several(calls), setup, types, list(parameters)),
+        versions or Versions(),
+        {name: values[0] for name, values in macros.items()},
+    )
+    kernel = Kernel(files, baseline, least_change, signature, work, vetting, roofline)
     _require_sense(kernel, precision, threshold is not None or tolerance is not None)
 
-    preparation = _Preparation(
-        kernel, {axis.key: axis.parse(axis.default) for axis in swept[len(parameters) :]}
-    )
+    preparation = Preparation(kernel, macros)
     experiment = Experiment(
         name="kernel-" + re.sub(r"\W+", "-", files[0].path.name.split(".")[0], flags=re.ASCII).strip("-"),
         question="How does the kernel's time depend on where its buffers are?",
@@ -122,70 +130,8 @@ def kernel_experiment(
     return with_reading(experiment, states, named)
 
 
-class _Preparation:
-    """Before a run, compiles what it will call, and notes what that was."""
-
-    def __init__(self, kernel: Kernel, macros: Mapping[str, Sequence[Any]]) -> None:
-        self._kernel, self._macros = kernel, macros
-        self._sources: list[dict[str, Any]] = []
-        self._idle_macros: list[str] = []
-
-    def build(self, machine: Machine) -> None:
-        if not machine.live:
-            return
-        notice_edits()
-        self._kernel.vetting.forget()
-        self._sources = [file.describe() for file in self._kernel.files]
-        for file in self._kernel.files:
-            if self._kernel.signature.team and file.lacks_openmp():  # every thread would do all the work
-                raise BadInput(f"{file.name} {_LACKS_OPENMP}")
-        settings = [
-            dict(zip(self._macros, each, strict=True)) for each in itertools.product(*self._macros.values())
-        ]
-
-        def build(file: KernelFile, macros: Mapping[str, Any]) -> None:
-            for function in file.functions:
-                self._kernel.version(file, function, macros).address()
-
-        with ThreadPoolExecutor(machine.usable_cpu_count) as pool:
-            list(pool.map(build, *zip(*itertools.product(self._kernel.files, settings), strict=True)))
-        self._idle_macros = [name for name in self._macros if self._changes_no_code(name, settings)]
-
-    def _changes_no_code(self, macro: str, settings: Sequence[Mapping[str, Any]]) -> bool:
-        def code(macros: Mapping[str, Any]) -> list[bytes]:
-            return [file.builds(macros, shifted=True)[0].binary().read_bytes() for file in self._kernel.files]
-
-        first, *others = self._macros[macro]
-        varied = (each for each in settings if each[macro] != first)
-        return bool(others) and all(code(each) == code({**each, macro: first}) for each in varied)
-
-    def record(self) -> dict[str, Any]:
-        kernel = self._kernel
-        notes = [
-            f"every value of -D {name} compiles to the same code: check its spelling, and that the source "
-            "defines it only under #ifndef"
-            for name in self._idle_macros
-        ]
-        for file in kernel.files:
-            if unchecked := file.unchecked_functions():
-                notes.append(
-                    f"the signature of {', '.join(unchecked)} in {file.name} cannot be checked. "
-                    f"It is called as {SIGNATURE}; a function that takes anything else is timed on "
-                    "arguments that mean nothing"
-                )
-            if file.lacks_openmp():
-                notes.append(f"{file.name} {_LACKS_OPENMP} and --team")
-            if alone := [
-                name for name in file.functions if kernel.is_paired and not _has_rival(kernel, name)
-            ]:
-                notes.append(f"{', '.join(alone)} of {file.name} has no namesake to be paired with")
-        integers = [name for name, each in kernel.signature.operands.items() if "int" in (each.dtype or "")]
-        if integers and not any(each.fresh for each in kernel.signature.operands.values()):
-            notes.append(
-                f"{', '.join(integers)}: the same numbers in every sample, which branch predictors and "
-                "caches learn. If real inputs vary, add the word fresh"
-            )
-        return {"sources": self._sources, "notes": [*notes, *kernel.vetting.notes]}
+def _several(given: File | Sequence[File]) -> list[str]:
+    return [os.fspath(given)] if isinstance(given, str | os.PathLike) else list(map(os.fspath, given))
 
 
 def _effort(kernel: Kernel) -> Effort:
@@ -196,20 +142,13 @@ def _effort(kernel: Kernel) -> Effort:
     return _SWEPT_EFFORT if kernel.signature.macros else Effort()
 
 
-def _has_rival(kernel: Kernel, function: str) -> bool:
-    first, *others = kernel.files
-    if kernel.baseline:
-        return sum(len(file.functions) for file in kernel.files) > 1
-    return function in first.functions and any(function in file.functions for file in others)
-
-
 def _require_sense(kernel: Kernel, precision: float | None, judges_pairs: bool) -> None:
     first, signature = kernel.files[0], kernel.signature
     if "flops" in kernel.work and "ops" in kernel.work:
         raise BadInput("--flops and --ops each choose the unit: give one")
     if signature.macros and not any(file.is_source for file in kernel.files):
         raise BadInput(f"{first.name} is already compiled, so -D cannot change it: give its source")
-    if kernel.is_paired and not any(_has_rival(kernel, name) for name in first.functions):
+    if kernel.is_paired and not any(has_rival(kernel, name) for name in first.functions):
         if kernel.baseline:
             raise BadInput(f"there is no other function to pair with {kernel.baseline}: add one, or a file")
         raise BadInput(

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import pytest
 
-from membench.declare import libraries as compiling
+from membench.declare import compiling
 from membench.declare.libraries import SharedLibrary, Source, notice_edits
 from membench.errors import BadInput, Unavailable
 from membench.suite.gemm.common.libraries import OptionalLibrary
@@ -49,7 +49,7 @@ def test_compiles_once_and_again_when_a_header_changes(source, cache):
     address = kernel.kernel("answer")
     assert callable(address) and not cache.exists()
     assert answer(kernel) == 1
-    [built] = cache.iterdir()
+    [built] = cache.glob("*.so")
     first = built.stat().st_ino
     assert answer(Source(source)) == 1
     assert built.stat().st_ino == first
@@ -72,8 +72,8 @@ def test_a_rebuilt_object_file_is_linked_again(source):
 
 def test_simultaneous_builds_leave_one_whole_library(source, cache):
     with ThreadPoolExecutor(3) as pool:
-        built = set(pool.map(lambda _: compiling._compiled.__wrapped__(source, ())[0], range(3)))
-    assert built == set(cache.iterdir()) and len(built) == 1
+        built = set(pool.map(lambda _: compiling.built.__wrapped__(compiling.Recipe(source))[0], range(3)))
+    assert built == set(cache.glob("*.so")) and len(built) == 1
     assert answer(Source(source)) == 1
 
 
@@ -93,7 +93,7 @@ def test_the_compilers_errors_are_shown(source, cache, header, shown):
     source.with_name("value.h").write_text(header + "\n")
     with pytest.raises(BadInput, match=shown):
         Source(source).load()
-    assert not list(cache.iterdir())
+    assert not list(cache.glob("*.so"))
 
 
 def test_a_missing_compiler_is_named(source, monkeypatch):

@@ -11,8 +11,10 @@ from sample_frames import joined, make_samples
 
 import membench
 from membench import Operand, kernel_experiment
-from membench.declare.libraries import SHIFTS, ShiftedSource, Source
+from membench.declare.compiling import SHIFTS, Recipe
+from membench.declare.libraries import Source
 from membench.engine.planner import make_request
+from membench.kernel.builds import Build
 from membench.kernel.outputs import Outputs, difference
 from membench.kernel.turns import in_order
 
@@ -102,7 +104,7 @@ def test_a_slower_file_is_worse_and_its_source_is_recorded(cli, write, tmp_path,
     assert (first["name"], first["flags"]) == ("old.c", "-O3 -march=native -O1")
     assert first["sha256"] != second["sha256"]
     assert len(membench.plot(samples).axes[0].get_yticklabels()) == 1
-    addresses = [ShiftedSource(old, "-DMB_BUFFER_x=0 -Os", shift).address("f") % 64 for shift in SHIFTS]
+    addresses = [Build(Recipe(old, ("-DMB_BUFFER_x=0", "-Os")), shift).address("f") % 64 for shift in SHIFTS]
     assert len(set(addresses)) == len(SHIFTS)
 
 
@@ -120,7 +122,6 @@ def test_paired_outputs_must_agree(cli, library, tolerance, status):
     done = cli("kernel", library, "-b", "x=64:float32:warm", *pair, *QUICK)
     assert done.returncode == status
     assert ("x[0] is 1.01 against 1.0" in done.stderr) == bool(status)
-    assert "signature of one, nearly_one in" in done.stderr or status
 
 
 @pytest.mark.parametrize(

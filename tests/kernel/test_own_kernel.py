@@ -133,12 +133,6 @@ def test_the_command_takes_a_shared_library_and_buffers_of_their_own_state(cli, 
     ]
 
 
-def test_kernels_are_found_in_a_file_saved_on_windows(tmp_path):
-    text = "\ufeffMB_KERNEL(a) {}\r\n/* é\r\nMB_KERNEL(old) */\r\n// MB_KERNEL(older)\r\n  MB_KERNEL( b ) {}"
-    (tmp_path / "k.c").write_bytes(text.encode())
-    assert list(kernel_experiment(tmp_path / "k.c", {"x": Operand()}).cases) == ["a", "b"]
-
-
 @pytest.mark.parametrize(
     ("function", "cause"),
     [

@@ -11,10 +11,12 @@ from typing import Any
 import click
 
 from membench.cli.experiment_command import experiment_command
+from membench.declare.axes import listed
 from membench.declare.experiment import Experiment
 from membench.declare.states import STATES
 from membench.errors import BadInput
 from membench.kernel.arguments import Signature
+from membench.kernel.builds import Versions
 from membench.kernel.guarded_call import report_crashes
 from membench.kernel.kernel_plans import Work
 from membench.kernel.operands import ELEMENT_BYTES, Integers, Operand
@@ -22,6 +24,7 @@ from membench.kernel.own_kernel import kernel_experiment
 from membench.schema.units import parse_size
 
 _NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?"
+_AS_GIVEN = ("functions", "calls", "setup", "link", "baseline", "roofline", "team", "call_limit")
 _SWITCHES = ("shared", "restore", "fresh", "scratch")
 _SETTINGS = ("index=OTHER", "range=A..B", "offset=N")
 
@@ -50,6 +53,21 @@ class _KernelCommand(click.Command):
     "integers); offset=N (bytes past a page boundary); shared (one for all threads); scratch (paired "
     "functions may leave it different).",
 )
+@click.option(
+    "--call",
+    "calls",
+    multiple=True,
+    metavar="EXPR",
+    help="A C or C++ expression to time, in the scope of FILE. It can use the buffers' and parameters' "
+    "names, count(x) and bytes(x).",
+)
+@click.option("--setup", default="", metavar="CODE", help="Runs first, untimed. --call sees its variables.")
+@click.option("--with", "link", multiple=True, metavar="PATH", help="A source, object or library to link.")
+@click.option(
+    "--git", multiple=True, metavar="REV,...", help="Revisions to compare; one, with the working tree."
+)
+@click.option("--build", metavar="COMMAND", help="Runs first in a copy of each version's tree.")
+@click.option("--variant", "variants", multiple=True, metavar="'CC FLAGS'", help="A version for each.")
 @click.option("--function", "functions", multiple=True, metavar="NAME,...", help="Default: every MB_KERNEL.")
 @click.option(
     "--parameter",
@@ -119,7 +137,8 @@ def command(context: click.Context, /, rest: tuple[str, ...], **given: Any) -> N
         precision=_fraction("--precision", given["precision"]),
         threshold=_fraction("--threshold", given["threshold"]),
         tolerance=_tolerance(given["tolerance"]),
-        **{name: given[name] for name in ("functions", "baseline", "roofline", "team", "call_limit")},
+        versions=Versions(listed(given["git"]) if given["git"] else (), given["build"], given["variants"]),
+        **{name: given[name] for name in _AS_GIVEN},
     )
     report_crashes()
     run = experiment_command(experiment)
