@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from typing import Any
 
 REGRESSED = 4  # the exit status of a comparison that found something worse
+UNJUDGED = 5  # and of one that could not judge
 
 
 class MembenchError(Exception):
@@ -42,3 +43,15 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, samples: Any) -> None:
         super().__init__()
         self.samples = samples
+
+
+class Unresolved(Exception):
+    """The samples do not support an answer.
+
+    `cause` and `advice` are sentences; without advice, the cause is taken to be noise, and more rounds are
+    advised. `command` is what to run next, if that is not the survey of the finding's experiments.
+    """
+
+    def __init__(self, cause: str, advice: str = "", command: str = "") -> None:
+        super().__init__(cause)
+        self.advice, self.command = advice, command

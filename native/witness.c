@@ -30,24 +30,32 @@ static __attribute__((noinline)) double no_op_ticks(int64_t laps) {
 }
 #endif
 
+static double cycles_per_tick(int64_t laps, double overhead) {
+    const double ticks = chain_ticks(laps) - overhead;
+    return ticks > 0 ? laps * MB_CYCLES_PER_LAP / ticks : 0;
+}
+
+/* The clock is read on both sides of the no-ops, and the faster reading counts. An interrupt can only slow a
+ * chain, and a step of the clock between the two, as after AMX work, then cannot make the core seem wider. */
 static void read_core(const mb_witness *witness, mb_observation *seen) {
     const int64_t laps = CHAIN_LAPS * witness->length;
     chain_ticks(1); /* the pass may have evicted this code */
     const double overhead = fmin(chain_ticks(0), chain_ticks(0));
-    /* An interrupt can only lengthen a chain. */
-    const double ticks = fmin(chain_ticks(laps), chain_ticks(laps)) - overhead;
-    const double cycles_per_tick = ticks > 0 ? laps * MB_CYCLES_PER_LAP / ticks : 0;
-    seen->ghz = cycles_per_tick * witness->ticks_per_ns;
+    double clock = cycles_per_tick(laps, overhead);
     seen->width = 0;
 #ifdef MB_NO_OPS_PER_LAP
     const int64_t no_op_laps = NO_OP_LAPS * witness->length;
     no_op_ticks(1);
     /* A sibling outlasts two attempts, and an interrupt does not. */
     for (int attempt = 0; attempt < 2 && seen->width <= witness->least_width; attempt++) {
-        const double cycles = (no_op_ticks(no_op_laps) - overhead) * cycles_per_tick;
-        if (cycles > 0) seen->width = fmax(seen->width, no_op_laps * MB_NO_OPS_PER_LAP / cycles);
+        const double ticks = no_op_ticks(no_op_laps) - overhead;
+        clock = fmax(clock, cycles_per_tick(laps, overhead));
+        if (ticks * clock > 0) seen->width = fmax(seen->width, no_op_laps * MB_NO_OPS_PER_LAP / (ticks * clock));
     }
+#else
+    clock = fmax(clock, cycles_per_tick(laps, overhead));
 #endif
+    seen->ghz = clock * witness->ticks_per_ns;
 }
 
 static mb_observation observe(const mb_witness *witness) {
@@ -99,5 +107,5 @@ mb_testimony mb_watch_testify(mb_watch *watch) {
     witness->watched_ticks += after.ticks - before.ticks;
     if (!(troubles & (MB_LOST_CPU | MB_SHARED_CORE))) witness->undisturbed_ticks += after.ticks - before.ticks;
     watch->last = after;
-    return (mb_testimony){(float)((before.ghz + after.ghz) / 2), (float)width, troubles};
+    return (mb_testimony){(float)((before.ghz + after.ghz) / 2), witness->least_width ? (float)width : 0, troubles};
 }

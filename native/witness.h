@@ -21,7 +21,7 @@ typedef struct {
 /* One thread's account of one pass. */
 typedef struct {
     float ghz;
-    float width; /* no-ops per cycle; 0 where it is not measured */
+    float width; /* no-ops per cycle; 0 where it is not judged */
     uint64_t troubles;
 } mb_testimony;
 

@@ -5,30 +5,24 @@ from __future__ import annotations
 import math
 import warnings
 from contextlib import suppress
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 from typing import Any
 
-from numpy.typing import NDArray
-
+from membench.analysis.changes import Changes, by_point_and_state
 from membench.analysis.differences import differences
 from membench.analysis.points import pair_points, point_keys, point_names, shared_columns
-from membench.analysis.ratios import Estimate, unpaired_ratio
 from membench.analysis.renaming import under_former_names
-from membench.analysis.reported_caches import reported_caches
-from membench.analysis.summary import summary_with_rounds
-from membench.analysis.verdicts import Judge, Reading
+from membench.analysis.rounds import measure_rounds
+from membench.analysis.summary import summary_of
 from membench.errors import BadInput
 from membench.lazy import np, pd
 from membench.schema.columns import ORIGIN
-from membench.schema.units import KiB, higher_is_better
 from membench.schema.warnings import join_warnings, warning_names
+from membench.stats.verdicts import verdicts
 from membench.storage.run import Run
 
 DEFAULT_THRESHOLD = 0.10
 _MOST_FRACTION = 1  # a larger one is surely a percentage, as the command line takes it
-_LEAST_L2_BYTES = 256 * KiB  # where no sidecar gives the size
-
-Array = NDArray[Any]
 
 
 @dataclass(frozen=True)
@@ -37,14 +31,14 @@ class Side:
 
     run: Run
     summary: pd.DataFrame
-    readings: list[Reading]
+    states: pd.DataFrame
     on_shared_host: bool
 
     @classmethod
     def of(cls, run: Run, name: str) -> Side:
         samples = run.samples
-        summary = summary_with_rounds(samples)
-        summary.attrs = {}
+        measured = measure_rounds(samples)
+        summary = summary_of(samples, measured)
         keys = point_keys(summary, [*shared_columns(summary), "unit"])
         if len(set(keys)) < len(keys):
             mixed = " and ".join(column for column in ORIGIN if column in summary)
@@ -52,29 +46,42 @@ class Side:
                 f"{name} holds one point from more than one {mixed}: "
                 "compare one at a time, or rank hosts with --outliers"
             )
-        sidecar = run.record
-        l2_bytes = reported_caches(samples, sidecar).get(2, _LEAST_L2_BYTES)
-        readings = [Reading.of(point, l2_bytes) for point in summary.to_dict("records")]
+        states = by_point_and_state(measured)
         met_sibling = "core-shared" in warning_names(samples["warnings"].unique())
-        return cls(run, summary, readings, met_sibling or _may_be_guest(samples, sidecar))
+        return cls(run, summary, states, met_sibling or _may_be_guest(samples, run.record))
 
     @property
     def cpu_models(self) -> set[object]:
         return set(self.run.samples["cpu_model"].unique()) if "cpu_model" in self.run.samples else set()
 
+    @property
+    def was_interrupted(self) -> bool:
+        marked = "partial" in warning_names(self.summary["warnings"].unique())
+        return marked or any(record.get("partial") for record in self.run.records)
+
+    def states_of(self, points: list[int]) -> pd.DataFrame:
+        """With the column `pair`, which numbers those points."""
+        return self.states.merge(pd.DataFrame({"point": points, "pair": range(len(points))}))
+
 
 @dataclass(frozen=True)
 class Comparison:
     points: pd.DataFrame
+    experiments: pd.DataFrame  # each as a whole
     only_before: list[str]
     only_after: list[str]
+
+    @property
+    def regressed(self) -> bool:
+        return any((rows["verdict"] == "worse").any() for rows in (self.points, self.experiments))
 
 
 def compare(before: pd.DataFrame, after: pd.DataFrame, threshold: float = DEFAULT_THRESHOLD) -> pd.DataFrame:
     """One row per point that both sets of samples have, with `ratio` (above 1 is better) and `verdict`.
 
     `threshold` is the least change that counts, as a fraction. Differences of machine, method or options
-    raise a UserWarning; `attrs["only_before"]` and `attrs["only_after"]` name the unpaired points.
+    raise a UserWarning; `attrs["only_before"]` and `attrs["only_after"]` name the unpaired points, and
+    `attrs["experiments"]` has the median ratio and the verdict of each experiment as a whole.
     """
     check_threshold(threshold)
     if threshold > _MOST_FRACTION:
@@ -87,6 +94,7 @@ def compare(before: pd.DataFrame, after: pd.DataFrame, threshold: float = DEFAUL
     for remark in differences(old, new, comparison.points):
         warnings.warn(remark, stacklevel=2)
     comparison.points.attrs = {"only_before": comparison.only_before, "only_after": comparison.only_after}
+    comparison.points.attrs["experiments"] = comparison.experiments.to_dict("records")
     return comparison.points
 
 
@@ -107,36 +115,28 @@ def compare_sides(before: Side, after: Side, threshold: float) -> Comparison:
     points: dict[str, Any] = {column: new[column] for column in columns if column in new}
     if point_keys(old, ["isa"]) != point_keys(new, ["isa"]):
         points["isa_before"] = old.get("isa")
-    for name, side in (("before", old), ("after", new)):
+    hosts = before.cpu_models == after.cpu_models, before.on_shared_host or after.on_shared_host
+    changes = Changes.most_alike(before.states_of(old_rows), after.states_of(new_rows), *hosts)
+    for name, side in (("before", changes.before), ("after", changes.after)):
         points |= {name: side["value"], f"{name}_low": side["low"], f"{name}_high": side["high"]}
-    is_rate = np.array([higher_is_better(unit) for unit in new["unit"]])
-    ratio, low, high = _ratios(old, new, is_rate)
-    shared_host = before.on_shared_host or after.on_shared_host
-    judge = Judge(threshold, len(pairs), before.cpu_models == after.cpu_models, shared_host)
-    judged = [
-        judge.judge(before.readings[i], after.readings[j], Estimate(*estimate))
-        for (i, j), *estimate in zip(pairs, ratio, low, high, strict=True)
-    ]
-    points |= {"unit": new["unit"], "ratio": ratio, "low": low, "high": high}
-    points["verdict"] = [each.verdict for each in judged]
-    points["warnings"] = [join_warnings(p) for p in zip(old["warnings"], new["warnings"], strict=True)]
-    points["reason"] = [each.reason for each in judged]
-    points["ratio_per_cycle"] = [each.ratio_per_cycle for each in judged]
+    judged = _with_verdicts(changes.of_points(), threshold)
+    points |= {"unit": new["unit"], **judged[["ratio", "low", "high", "verdict"]]}
+    cells = old["warnings"], new["warnings"], changes.before["disturbance"], changes.after["disturbance"]
+    points["warnings"] = [join_warnings(of_pair) for of_pair in zip(*cells, strict=True)]
+    points["reason"] = judged["reason"].where(judged["verdict"] == "inconclusive")
+    points["ratio_per_cycle"] = changes.per_cycle
+    experiments = _with_verdicts(changes.of_groups(new["experiment"]), threshold).reset_index()
     unpaired = (np.delete(n, rows).tolist() for n, rows in zip(names, (old_rows, new_rows), strict=True))
-    return Comparison(pd.DataFrame(points), *unpaired)
+    return Comparison(pd.DataFrame(points), experiments, *unpaired)
+
+
+def _with_verdicts(ratios: pd.DataFrame, threshold: float) -> pd.DataFrame:
+    return ratios.assign(verdict=verdicts(ratios["low"], ratios["high"], threshold))
 
 
 def check_threshold(threshold: float) -> None:
     if not isinstance(threshold, int | float) or not 0 <= threshold < math.inf:
         raise BadInput(f"the threshold {threshold!r} is not a fraction of 0 or more: 0.1 means 10%")
-
-
-def _ratios(old: pd.DataFrame, new: pd.DataFrame, is_rate: Array) -> list[Array]:
-    """The ratio and the two ends of its 95% interval."""
-    before, after = (side[["value", "low", "high"]].to_numpy(float).T for side in (old, new))
-    top, bottom = np.where(is_rate, [after, before], [before, after])
-    ratios = astuple(unpaired_ratio(Estimate(*top), Estimate(*bottom)))
-    return [np.where(np.isfinite(values), values, np.nan) for values in ratios]
 
 
 def _may_be_guest(samples: pd.DataFrame, sidecar: Any) -> bool:

@@ -23,7 +23,10 @@ CONDITIONS, CACHES, BETWEEN_CORES, ADVICE, GPU = SECTIONS = (
 LEAST_GAIN = 1.05  # the least speed-up that advice is given for
 MORE_ROUNDS = 25  # about three times the survey's own
 HARMLESS, HARMLESS_AT_WORST = 1.25, 1.6  # a slowdown's median, and the top of its interval
-_MEASURES = ("rounds", "value", "low", "high", "unit", "warnings", "clean_share", "crossing_ns", "by_round")
+_MEASURES = (
+    *("rounds", "value", "low", "high", "other_value", "other_share", "unit"),
+    *("warnings", "clean_share", "crossing_ns", "by_round"),
+)
 
 
 @dataclass(frozen=True, eq=False)

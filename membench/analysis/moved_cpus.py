@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from membench.analysis.finding import Finding
 from membench.analysis.results import Results
-from membench.analysis.selection import PLACEMENTS_APART
+from membench.analysis.samples import PLACEMENTS_APART
 from membench.lazy import np, pd
 from membench.schema.warnings import join_warnings
 

@@ -1,37 +1,41 @@
-"""The ratio of two points, from the rounds in which both were measured back to back."""
+"""The ratio of two points of a summary, from the rounds in which both met the same conditions."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
-from membench.analysis.intervals import LEAST_CLEAN_ROUNDS, LEAST_ROUNDS, median_interval
+from membench.analysis.samples import ELSEWHERE, OTHER_MODE
+from membench.errors import Unresolved
 from membench.lazy import np, pd
-from membench.schema.units import rounded
+from membench.schema.units import higher_is_better, rounded
+from membench.schema.warnings import CLEAN
+from membench.stats.medians import medians
+from membench.stats.pairs import paired_medians
 
-_UNSEEN = 0.01  # a table has three digits
+NO_RATIO = "Too few rounds measured both sides under the same conditions, so there is no ratio."
 
 
 @dataclass(frozen=True, eq=False)
 class Rounds:
-    """A point's value in each round, by the round's name. It fills a summary's column `by_round`."""
+    """What a summary's column `by_round` holds for each point."""
 
-    counted: Mapping[Hashable, float]  # the least disturbed rounds, which set the point's value
-    every: Mapping[Hashable, float]  # the disturbed ones too
-    taken: int  # with those that gave no value
-    elsewhere: Mapping[Hashable, float] = field(default_factory=dict)  # with the CPUs placed otherwise
-    crossing_elsewhere_ns: float = math.nan
-    ghz: Mapping[Hashable, float] = field(default_factory=dict)  # the core's clock in the counted rounds
+    values: Mapping[tuple[Hashable, int], float]  # by the round's name and the state
+    taken: int  # with the rounds that gave no value
+    crossing_elsewhere_ns: float
     # Every sample in order: its run, round_id, start_s, seconds, value and metrics, and if it was disturbed.
-    timeline: Callable[[], pd.DataFrame] | None = None
+    timeline: Callable[[], pd.DataFrame]
+
+    @property
+    def elsewhere(self) -> dict[Hashable, float]:
+        """The least disturbed value of each round in which the host had moved the CPUs."""
+        ordered = sorted(self.values.items(), key=lambda item: -item[0][1])
+        return {name: value for (name, state), value in ordered if ELSEWHERE <= state < OTHER_MODE}
 
     def divided_by(self, divisor: float) -> Rounds:
-        counted, every = (
-            {name: v / divisor for name, v in part.items()} for part in (self.counted, self.every)
-        )
-        return Rounds(counted, every, self.taken)
+        return replace(self, values={key: value / divisor for key, value in self.values.items()})
 
 
 @dataclass(frozen=True)
@@ -49,40 +53,51 @@ def estimate(point: Any) -> Estimate:
 
 
 def ratio(numerator: Any, denominator: Any) -> Estimate:
-    """Of two rows of a summary, with its 95% interval. The machine's drift cancels within each round.
-
-    So that it cannot contradict their table, the interval always holds the ratio of the two values, and that
-    ratio stands in for the pairs' where a reader would see the difference.
-    """
-    of_values = unpaired_ratio(estimate(numerator), estimate(denominator))
-    above, below = numerator.get("by_round"), denominator.get("by_round")
-    if not (isinstance(above, Rounds) and isinstance(below, Rounds) and math.isfinite(of_values.value)):
-        return of_values
-    clean, every = _paired(above.counted, below.counted), _paired(above.every, below.every)
-    if len(every) < LEAST_ROUNDS:  # as for points of separate runs
-        return of_values
-    if len(clean) >= LEAST_CLEAN_ROUNDS:
-        value = float(np.median(clean)) if len(clean) >= LEAST_ROUNDS else of_values.value
-        low, high = median_interval(clean, every)
-    elif min(len(above.counted), len(below.counted)) >= LEAST_CLEAN_ROUNDS:  # but in different rounds
-        return of_values
-    else:  # the two points of a disturbed round were mostly disturbed alike
-        value, (low, high) = of_values.value, median_interval(every, every)
-    if not math.isclose(value, of_values.value, rel_tol=_UNSEEN) or (value > 1) != (of_values.value > 1):
-        value = of_values.value
-    return Estimate(value, min(low, of_values.value), max(high, of_values.value))
+    """Of two rows of a summary, with its 95% interval. Raises Unresolved if they have too few like pairs."""
+    [value], [low], [high], _ = ratios([(numerator, denominator)]).to_numpy(float).T
+    if math.isnan(value):
+        raise Unresolved(NO_RATIO)
+    return Estimate(float(value), float(low), float(high))
 
 
-def unpaired_ratio(top: Estimate, bottom: Estimate) -> Estimate:
-    """On a log scale, the margins of independent values add in quadrature. It takes arrays too."""
-    with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
-        value = np.divide(top.value, bottom.value)
-        below = np.hypot(np.log(np.divide(top.value, top.low)), np.log(np.divide(bottom.high, bottom.value)))
-        above = np.hypot(np.log(np.divide(top.high, top.value)), np.log(np.divide(bottom.value, bottom.low)))
-        return Estimate(value, value * np.exp(-below), value * np.exp(above))
+def ratios(points: Iterable[tuple[Any, Any]]) -> pd.DataFrame:
+    """For each numerator and denominator: `value`, which is NaN with too few like pairs, `low`, `high`, and
+    whether the pairs were `disturbed`."""
+    quotients, labels, taken = [], [], []
+    numbers: dict[Hashable, int] = {}
+    for group, sides in enumerate(points):
+        above, below = (side.get("by_round") for side in sides)
+        if not (isinstance(above, Rounds) and isinstance(below, Rounds)):
+            taken.append(0)
+            continue
+        taken.append(min(above.taken, below.taken))
+        for (name, state), value in above.values.items():
+            if state < ELSEWHERE and value > 0 and (other := below.values.get((name, state), 0)) > 0:
+                quotients.append(value / other)
+                labels.append((group, numbers.setdefault((group, name), len(numbers)), state))
+    groups, rounds, states = np.array(labels, int).reshape(-1, 3).T
+    paired, disturbed = paired_medians(np.array(quotients), groups, rounds, states, np.array(taken, int))
+    low, high = paired.interval()
+    return pd.DataFrame({"value": paired.value, "low": low, "high": high, "disturbed": disturbed})
 
 
-def _paired(above: Mapping[Hashable, float], below: Mapping[Hashable, float]) -> Any:
-    return np.array(
-        [above[name] / below[name] if below[name] else math.inf for name in above if name in below]
-    )
+def in_slower_mode(summary: pd.DataFrame) -> pd.DataFrame:
+    """The summary as it would be if each point with two modes had only its slower one."""
+    if "other_value" not in summary:
+        return summary
+    is_rate = summary["unit"].map(higher_is_better).astype(bool)
+    has_slower = (summary["other_value"] - summary["value"]).mul(np.where(is_rate, -1, 1)) > 0
+    slower = summary.copy()
+    for index, point in summary[has_slower].iterrows():
+        rounds = point["by_round"]
+        values = {
+            (name, CLEAN): value for (name, state), value in rounds.values.items() if state == OTHER_MODE
+        }
+        mode = medians(np.array(list(values.values())), np.zeros(len(values), int), 1)
+        [low], [high] = mode.interval()
+        cells = {"value": point["other_value"], "low": low, "high": high, "other_value": point["value"]}
+        cells["other_share"] = 1 - point["other_share"]
+        cells["by_round"] = replace(rounds, values=values, taken=len(values))
+        for column, cell in cells.items():
+            slower.at[index, column] = cell
+    return slower

@@ -6,30 +6,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from membench.analysis.intervals import LEAST_ROUNDS
-from membench.analysis.ratios import Estimate, ratio
+from membench.analysis.ratios import NO_RATIO, Estimate, estimate, ratios
 from membench.analysis.summary import summary_with_rounds
 from membench.analysis.sweeps import sweeps, where
+from membench.errors import Unresolved
 from membench.lazy import np, pd
 from membench.schema.columns import ORIGIN
 from membench.schema.units import rounded
 from membench.schema.warnings import BIASING, WARNINGS, join_warnings, warning_names
+from membench.stats.medians import LEAST_ROUNDS
 from membench.storage.run import Record, Run
 
 USE_SURVEY_POINTS = "The survey measures the points that it needs."
 WIDEST_INTERVAL = 2.0  # high over low
-
-
-class Unresolved(Exception):
-    """The samples do not support an answer.
-
-    `cause` and `advice` are sentences; without advice, the cause is taken to be noise, and more rounds are
-    advised. `command` is what to run next, if that is not the survey of the finding's experiments.
-    """
-
-    def __init__(self, cause: str, advice: str = "", command: str = "") -> None:
-        super().__init__(cause)
-        self.advice, self.command = advice, command
 
 
 class Results:
@@ -81,21 +70,24 @@ def ratios_along(
     points: pd.DataFrame, x: str, above: str, below: str, by: str = "case"
 ) -> dict[int, Estimate]:
     """At each `x` that has both, the ratio of the point whose `by` is `above` to that where it is `below`."""
-    ratios = {}
+    pairs = {}
     for _, rows in points.groupby(x):
         numerator, denominator = rows[rows[by] == above], rows[rows[by] == below]
         if len(numerator) and len(denominator):
-            ratios[int(rows[x].iloc[0])] = ratio(numerator.iloc[0], denominator.iloc[0])
-    if not ratios:
+            pairs[int(rows[x].iloc[0])] = numerator.iloc[0], denominator.iloc[0]
+    if not pairs:
         raise Unresolved(
             f"No {x.removesuffix('_bytes')} was measured with both {above} and {below}.", USE_SURVEY_POINTS
         )
-    return ratios
+    found = ratios(pairs.values()).set_axis(list(pairs)).dropna(subset="value")
+    if found.empty:
+        raise Unresolved(NO_RATIO)
+    return {place: estimate(found.loc[place]) for place in found.index.tolist()}
 
 
-def ratio_points(ratios: Mapping[int, Estimate], points: pd.DataFrame, x: str, unit: str) -> pd.DataFrame:
+def ratio_points(along: Mapping[int, Estimate], points: pd.DataFrame, x: str, unit: str) -> pd.DataFrame:
     """`ratios_along` as points for a chart, each with the warnings of the points that it divides."""
-    rows = pd.DataFrame([{x: place, **asdict(each)} for place, each in ratios.items()])
+    rows = pd.DataFrame([{x: place, **asdict(each)} for place, each in along.items()])
     warnings = points.groupby(x)["warnings"].agg(join_warnings)
     return rows.assign(unit=unit, warnings=rows[x].map(warnings))
 
@@ -118,12 +110,10 @@ def require_trusted(points: pd.DataFrame, also: Sequence[str] = (), share: float
 
 
 def _too_few_rounds(points: pd.DataFrame) -> Unresolved:
-    fewest = min(points["by_round"], key=lambda rounds: len(rounds.every))
-    cause = f"An interval needs {LEAST_ROUNDS} rounds, and one of its points has {len(fewest.every)}"
-    if fewest.taken < LEAST_ROUNDS:
-        return Unresolved(f"{cause}.", "A survey without --smoke takes enough.")
-    why = "the host had moved the CPUs" if fewest.elsewhere else "there was no value"
-    return Unresolved(f"{cause}: in the other {fewest.taken - len(fewest.every)}, {why}.")
+    if (taken := min(rounds.taken for rounds in points["by_round"])) < LEAST_ROUNDS:
+        cause = f"An interval needs {LEAST_ROUNDS} rounds, and one of its points has {taken}."
+        return Unresolved(cause, "A survey without --smoke takes enough.")
+    return Unresolved(f"An interval needs {LEAST_ROUNDS} rounds under like conditions, which a point lacks.")
 
 
 def require_narrow(what: str, measured: Estimate, unit: str) -> None:

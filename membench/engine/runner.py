@@ -8,7 +8,9 @@ import secrets
 import sys
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from membench.declare.experiment import Goal
@@ -28,6 +30,16 @@ from membench.version import VERSION
 Progress = Callable[[float], None]  # the share of the planned rounds that is done
 _EXTRA_TIME_SHARE = 0.2  # what noisy points may add to a run without --max-time
 _SHORT_RUN_SECONDS = 2.0  # a shorter run may go on this long for points that lack undisturbed rounds
+_USUAL_ERROR, _ASKED_ERROR = 0.015, 0.005  # of a median: 3% at 95%, and 1% for a user who gave --max-time
+
+
+@dataclass(frozen=True)
+class _StoppingRule:
+    unsettled: Callable[[], set[Planned]]
+    until: float  # seconds into the run
+    most_rounds: int = MOST_ROUNDS
+    if_met: str = ""  # for the run's notes
+    if_missed: str = ""
 
 
 def run_request(request: Request, on_progress: Progress | None = None) -> Run:
@@ -99,58 +111,59 @@ class _Measurement:
             self._pause_until(span * round_id / max(effort.rounds - 1, 1))
             self._round(producer, groups)
             yield
-        lacking = self._collector.lacks_clean_rounds
-        if goal := request.experiment.goal:
-            if request.max_time is not None:
-                yield from self._pursue(producer, goal, request.max_time)
-            elif not (fixed_rounds or request.options.get("smoke")):
-                yield from self._pursue(producer, goal, goal.seconds)
-        elif request.max_time is not None:
-            yield from self._further_rounds(producer, request.max_time, MOST_ROUNDS, lacking)
-            imprecise = self._collector.is_imprecise
-            if (yield from self._further_rounds(producer, request.max_time, MOST_ROUNDS, imprecise)):
-                self._notes.append(
-                    f"after {self._elapsed:.1f} s of --max-time, every median had settled to 1%; "
-                    "the table's intervals may be wider, since they allow for the CPU's changing clock rate"
-                )
-        elif not (fixed_rounds or request.options.get("smoke")):
-            until = min(self._elapsed * (1 + _EXTRA_TIME_SHARE), effort.further_until)
-            yield from self._further_rounds(
-                producer, max(until, _SHORT_RUN_SECONDS), 4 * effort.rounds, lacking
-            )
-            yield from self._further_rounds(producer, until, 2 * effort.rounds, self._collector.is_noisy)
+        if request.max_time is None and (fixed_rounds or request.options.get("smoke")):
+            return
+        for rule in self._stopping_rules():
+            is_met = yield from self._further_rounds(producer, rule)
+            if remark := rule.if_met if is_met else rule.if_missed:
+                self._notes.append(f"after {self._elapsed:.1f} s, {remark}")
 
-    def _pursue(self, producer: Producer, goal: Goal, until: float) -> Iterator[None]:
-        """Looks after every half as many rounds again: each look costs time, and is a chance to err."""
-        while so_far := self.result(partial=False):
-            if not (unmet := self._collector.points_of(goal.unmet(so_far.samples).index.tolist())):
-                return
-            before = self._rounds
-            yield from self._further_rounds(
-                producer, until, min(before + before // 2 + 1, MOST_ROUNDS), unmet.__contains__
-            )
-            if self._rounds == before:
-                self._notes.append(f"after {self._elapsed:.1f} s, {goal.missed}")
-                return
+    def _stopping_rules(self) -> list[_StoppingRule]:
+        """Points that lack clean rounds come first, and then the noisy ones."""
+        effort, max_time, unsettled = self._request.effort, self._request.max_time, self._collector.unsettled
+        if goal := self._request.experiment.goal:
+            return [
+                _StoppingRule(partial(self._unmet, goal), max_time or goal.seconds, if_missed=goal.missed)
+            ]
+        if max_time is not None:
+            return [
+                _StoppingRule(partial(unsettled, np.inf), max_time),
+                _StoppingRule(
+                    partial(unsettled, _ASKED_ERROR), max_time, if_met="every median had settled to 1%"
+                ),
+            ]
+        until = min(self._elapsed * (1 + _EXTRA_TIME_SHARE), effort.further_until)
+        return [
+            _StoppingRule(partial(unsettled, np.inf), max(until, _SHORT_RUN_SECONDS), 4 * effort.rounds),
+            _StoppingRule(partial(unsettled, _USUAL_ERROR), until, 2 * effort.rounds),
+        ]
 
-    def _further_rounds(
-        self, producer: Producer, until: float, most_rounds: int, needs_more: Callable[[Planned], bool]
-    ) -> Generator[None, None, bool]:
-        """Returns whether no point needs more."""
+    def _unmet(self, goal: Goal) -> set[Planned]:
+        so_far = self.result(partial=False)
+        return self._collector.points_of(goal.unmet(so_far.samples).index.tolist()) if so_far else set()
+
+    def _further_rounds(self, producer: Producer, rule: _StoppingRule) -> Generator[None, None, bool]:
+        """Takes rounds until the rule is met or a limit is reached, and returns whether it was met.
+
+        The rule is asked ever more seldom, since each look costs time and is a chance to err.
+        """
         request, effort = self._request, self._request.effort
         pause, took = effort.span_seconds / effort.rounds, 0.0
-        # A point's whole group goes on, so that cases are still compared over the same moments.
-        while groups := [group for group in request.groups() if any(map(needs_more, group))]:
+        while unsettled := rule.unsettled():
+            # A point's whole group goes on, so that cases are still compared over the same moments.
+            groups = [group for group in request.groups() if not unsettled.isdisjoint(group)]
             rows = sum(rows_per_round(planned, effort) for group in groups for planned in group)
-            wait = max(0, pause - took)
-            at_limit = self._rounds >= most_rounds or self._collector.row_count + rows > MOST_ROWS
-            if at_limit or self._elapsed + wait >= until:
+            looked_at = self._rounds
+            while self._rounds < min(looked_at + looked_at // 3 + 1, rule.most_rounds):
+                start = self._elapsed + max(0, pause - took)
+                if start >= rule.until or self._collector.row_count + rows > MOST_ROWS:
+                    break
+                self._pause_until(start)
+                self._round(producer, groups, rule.until)
+                took = self._elapsed - start
+                yield
+            if self._rounds == looked_at:
                 return False
-            self._pause_until(self._elapsed + wait)
-            began = self._elapsed
-            self._round(producer, groups, until)
-            took = self._elapsed - began
-            yield
         return True
 
     def _round(self, producer: Producer, groups: Sequence[Sequence[Planned]], until: float = np.inf) -> None:

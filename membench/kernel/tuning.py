@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple
 
-from membench.analysis.ratios import ratio
+from membench.analysis.ratios import ratios
 from membench.lazy import pd
 from membench.present.naming import format_number, groups, varying
 from membench.schema.columns import OPTIONAL_AXES, ORIGIN, PLACEMENT, point_columns
@@ -32,10 +31,10 @@ def against_best(summary: pd.DataFrame) -> Iterator[pd.DataFrame]:
         is_rate = higher_is_better(rows["unit"].iloc[0])
         ranked = rows.sort_values("value", ascending=not is_rate)
         best, *_ = points = ranked.to_dict("records")
-        ratios = [astuple(ratio(point, best) if is_rate else ratio(best, point)) for point in points]
-        yield ranked.assign(
-            **dict(zip(("ratio", "ratio_low", "ratio_high"), zip(*ratios, strict=True), strict=True))
+        found = ratios((point, best) if is_rate else (best, point) for point in points).set_index(
+            ranked.index
         )
+        yield ranked.assign(ratio=found["value"], ratio_low=found["low"], ratio_high=found["high"])
 
 
 def best_values(summary: pd.DataFrame) -> list[str]:

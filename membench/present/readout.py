@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.points import point_keys, point_name, point_names, varying_columns
+from membench.analysis.ratios import Estimate
 from membench.analysis.reported_caches import MeasuredOn
 from membench.declare.experiment import Experiment
+from membench.errors import Unresolved
 from membench.lazy import pd
 from membench.present.naming import format_number, groups
 from membench.present.tables import caveat, legend, other_placement, terminal_table
@@ -62,7 +64,10 @@ def _meaning(summary: pd.DataFrame, experiment: Experiment | None) -> str | None
         join_warnings(name for name in warning_names([cell]) if name not in experiment.tells_of)
         for cell in measured["warnings"]
     ]
-    sentence = experiment.meaning(measured) + caveat(measured.assign(warnings=untold))
+    try:
+        sentence = experiment.meaning(measured) + caveat(measured.assign(warnings=untold))
+    except Unresolved as reason:
+        sentence = str(reason)
     if apart.any():
         sentence += " The points marked not-together could not be measured now."
     return sentence
@@ -114,14 +119,17 @@ def tally(comparison: Comparison, threshold: float) -> str:
     if len(worst := points[points["verdict"] == "worse"].nsmallest(1, "ratio")):
         [name] = point_names(worst, list(points.columns[: points.columns.tolist().index("before")]))
         text += f" The worst ratio is {format_number(worst['ratio'].iloc[0])}, of {name}."
+    for whole in comparison.experiments.query("verdict == 'worse' and points > 1").to_dict("records"):
+        median = Estimate(whole["ratio"], whole["low"], whole["high"])
+        text += f" As a whole, {whole['experiment']} is worse: the median of its ratios is {median}."
     if len(reasons := points["reason"].value_counts()):
         text += f" Inconclusive: {'; '.join(f'{reason} ({count})' for reason, count in reasons.items())}."
     clock = (points["ratio"] / points["ratio_per_cycle"]).dropna()
     if ((clock - 1).abs() > _CLOCKS_APART).any():
         change = " to ".join(dict.fromkeys(f"{end - 1:+.0%}" for end in (clock.min(), clock.max())))
-        text += f" The core's clock changed by {change}, and the verdicts leave out what that explains."
+        text += f" The core's clock changed by {change}, which the intervals allow for."
     if comparison.only_before:
         text += f" {len(comparison.only_before)} of the base's points are missing, and were not judged."
-    if points["low"].isna().any():
+    if (points["reason"] == "too few rounds").any():
         text += " Some points have too few rounds for an interval: measure with more --rounds."
     return text

@@ -6,7 +6,8 @@ import math
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from membench.analysis.ratios import Estimate, ratio
+from membench.analysis.ratios import NO_RATIO, ratios
+from membench.errors import Unresolved
 from membench.lazy import np, pd
 from membench.present.naming import describe, format_number
 from membench.schema.columns import WITNESSED, point_columns, split_names
@@ -14,7 +15,6 @@ from membench.schema.units import counted
 from membench.schema.warnings import BIASING, CASTING_DOUBT, WARNINGS
 
 _NEARLY_ALL = 0.9
-_MEASURES = ["value", "low", "high", "by_round"]
 
 
 def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.DataFrame:
@@ -27,29 +27,29 @@ def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.Da
     keys = [c for c in point_columns(summary) if c not in baseline and bases[c].notna().any()] or [
         "experiment"
     ]
-    measures = [column for column in _MEASURES if column in summary]
+    measures = list(summary.filter(["value", "by_round"]))
     bases = bases.drop_duplicates(keys, keep=False)[[*keys, *measures, "doubtful"]]
     base = summary[keys].merge(bases, on=keys, how="left").set_index(summary.index)
     own_rows, base_rows = (rows[measures].to_dict("records") for rows in (summary, base))
-    slowdowns = [
-        ratio(own, other) if unit.startswith("ns") else ratio(other, own)
+    slowdowns = ratios(
+        (own, other) if unit.startswith("ns") else (other, own)
         for own, other, unit in zip(own_rows, base_rows, summary["unit"], strict=True)
-    ]
+    ).set_index(summary.index)
+    leaves_out_one = (slowdowns["low"] > 1) | (slowdowns["high"] < 1)
     return summary.assign(
-        slowdown=np.array([slowdown.value for slowdown in slowdowns], float),
-        resolved=np.array([_leaves_out_one(slowdown) for slowdown in slowdowns], object),
-        doubtful=_warned(summary, CASTING_DOUBT) | base["doubtful"].eq(True),
+        slowdown=slowdowns["value"],
+        resolved=np.where(slowdowns["low"].isna(), np.array(None), leaves_out_one.to_numpy(object)),
+        doubtful=_warned(summary, CASTING_DOUBT) | base["doubtful"].eq(True) | slowdowns["disturbed"],
         is_baseline=is_base,
+        has_baseline=base["value"].notna(),
     )
-
-
-def _leaves_out_one(slowdown: Estimate) -> bool | None:
-    return None if math.isnan(slowdown.low) else bool(slowdown.low > 1 or slowdown.high < 1)
 
 
 def worst(compared: pd.DataFrame) -> Any:
     """The row of `beside_baseline` that is slowest, among those whose intervals show it if there are any."""
     usable = compared[compared["slowdown"].between(0, math.inf, inclusive="neither")]
+    if usable.empty and compared["has_baseline"].any():
+        raise Unresolved(NO_RATIO)
     if not _warned(usable, BIASING).all():
         usable = usable[~_warned(usable, BIASING)]
     shown = usable[usable["resolved"].eq(True) & (usable["slowdown"] > 1)]
@@ -80,7 +80,7 @@ def other_placement(summary: pd.DataFrame) -> str | None:
     if not moved:
         return None
     away = sum(len(row.by_round.elsewhere) for row in moved)
-    share = away / (away + sum(len(rounds.every) for rounds in summary["by_round"]))
+    share = away / sum(rounds.taken for rounds in summary["by_round"])
     there_ns = np.median([row.by_round.crossing_elsewhere_ns for row in moved])
     changes = [np.median(list(row.by_round.elsewhere.values())) / row.value for row in moved if row.value > 0]
     factor = max((max(change, 1 / change) for change in changes if change > 0), default=1)
@@ -99,6 +99,8 @@ def _warned(summary: pd.DataFrame, names: Collection[str]) -> pd.Series:
 
 def relation(row: Any) -> str:
     """A row of `beside_baseline`, as words that go before the baseline's name."""
+    if math.isnan(row.slowdown):
+        raise Unresolved(NO_RATIO)
     if row.resolved is not None and not row.resolved:
         return "too disturbed to tell from" if row.doubtful else "not measurably different from"
     return f"{_times(row.slowdown)} than"
@@ -115,12 +117,12 @@ def terminal_table(
     table = summary.copy()
     if baseline and {"experiment", "value", "low", "high", "unit"} <= set(summary):
         scaled = divided(summary, summary["ratio_divisor"]) if "ratio_divisor" in summary else summary
-        ratios = [_ratio_cell(row) for row in beside_baseline(scaled, baseline).itertuples()]
+        cells = [_ratio_cell(row) for row in beside_baseline(scaled, baseline).itertuples()]
         names = (
             value if isinstance(value, str) else describe(axis, value) for axis, value in baseline.items()
         )
-        if set(ratios) != {"1"}:
-            table.insert(list(table).index("unit"), f"vs {', '.join(names)}", ratios)
+        if set(cells) != {"1"}:
+            table.insert(list(table).index("unit"), f"vs {', '.join(names)}", cells)
     same = [c for c in point_columns(summary) if c != "case" and summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same]
     if baseline and "crossing_ns" in summary and summary["crossing_ns"].notna().any():
@@ -173,10 +175,10 @@ def legend(table: pd.DataFrame) -> list[str]:
 
 
 def _ratio_cell(row: Any) -> str | None:
+    if row.is_baseline and row.value > 0:
+        return "1"
     if not 0 < row.slowdown < math.inf:
         return None
-    if row.is_baseline:
-        return "1"
     return _times(row.slowdown) if row.resolved else f"({_times(row.slowdown)})"
 
 

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from membench.lazy import np
 from membench.schema.columns import split_names
+
+# The conditions that a sample can meet. A point's value comes from its samples in the first that it met.
+# An interruption costs whatever the other task takes, so it is the only one in which no two runs are alike.
+CLEAN, SHARED_CORE, DISTURBED, INTERRUPTED = CONDITIONS = range(4)
 
 
 @dataclass(frozen=True)
@@ -15,7 +19,7 @@ class WarningKind:
     name: str
     meaning: str
     advice: str
-    harm: int = 0  # if not 0, the summary sets such a sample aside while less harmed ones exist
+    condition: int = CLEAN
     always_shown: bool = False  # in the summary, however few samples have it
     biases: bool = False  # it moves every round the same way, which no interval shows
     delays_thread: bool = False  # it can keep threads from running side by side
@@ -27,7 +31,7 @@ _TABLE = (
         "preempted",
         "another task or the hypervisor took a CPU during the samples",
         "stop other work, or choose other --cpus",
-        harm=7,
+        condition=INTERRUPTED,
         biases=True,
         delays_thread=True,
     ),
@@ -35,20 +39,20 @@ _TABLE = (
         "core-shared",
         "another hardware thread, not of this run, was using the core",
         "measure for longer with --max-time, or use a machine with cores of its own",
-        harm=1,
+        condition=SHARED_CORE,
     ),
     WarningKind(
         "page-faulted",
         "a measuring thread took page faults during the samples",
         "check for swapping and NUMA balancing, and for a kernel that allocates memory",
-        harm=3,
+        condition=DISTURBED,
         biases=True,
     ),
     WarningKind(
         "migrated",
         "a thread was moved off the CPU that its row names",
         "keep the CPUs online and in the cpuset, and run again",
-        harm=4,
+        condition=DISTURBED,
         biases=True,
     ),
     WarningKind(
@@ -79,15 +83,14 @@ _TABLE = (
         "throttled",
         "a CPU quota or heat slowed the CPUs",
         "raise the quota, or cool the machine",
-        harm=6,
+        condition=INTERRUPTED,
         biases=True,
         delays_thread=True,
     ),
     WarningKind(
-        "unstable",
-        "the rounds drift, or fall into two modes",
-        "measure for longer with --max-time",
-        always_shown=True,
+        "two-modes",
+        "the clean rounds form two groups, and the value is the commoner one's",
+        "expect either value; other_value has the second",
     ),
     WarningKind(
         "near-clock-floor",
@@ -104,7 +107,7 @@ _TABLE = (
         "smt-siblings",
         "two threads share one core and its caches",
         "choose other --cpus; in a guest, run again",
-        harm=2,
+        condition=DISTURBED,
     ),
     WarningKind(
         "exceeds-l2",
@@ -148,7 +151,7 @@ _TABLE = (
         "late-start",
         "the threads did not start together, so total rates are too low",
         "run again, or use a larger size",
-        harm=5,
+        condition=DISTURBED,
         biases=True,
         delays_thread=True,
     ),
@@ -181,10 +184,10 @@ _TABLE = (
     WarningKind("partial", "the run was stopped early", "run it again", always_shown=True, biases=True),
 )
 WARNINGS = {kind.name: kind for kind in _TABLE}
-SETTING_ASIDE = tuple(kind.name for kind in sorted(_TABLE, key=lambda kind: kind.harm) if kind.harm)
+DISTURBING = frozenset(kind.name for kind in _TABLE if kind.condition != CLEAN)
 ALWAYS_SHOWN = frozenset(kind.name for kind in _TABLE if kind.always_shown)
 BIASING = frozenset(kind.name for kind in _TABLE if kind.biases)
-CASTING_DOUBT = BIASING | frozenset(SETTING_ASIDE)  # whatever rests on such a point must say so
+CASTING_DOUBT = BIASING | DISTURBING  # whatever rests on such a point must say so
 DELAYING = frozenset(kind.name for kind in _TABLE if kind.delays_thread)
 ABOUT_COUNTERS = frozenset(kind.name for kind in _TABLE if kind.about_counters)
 
@@ -198,8 +201,10 @@ def join_warnings(cells: Iterable[object]) -> str:
     return ";".join(warning_names(cells)) or "ok"
 
 
-def with_warning(cells: Any, name: str, where: Any) -> Any:
-    """Cells of the column `warnings`, or one for all, with `name` added `where` it is true."""
-    before = np.broadcast_to(np.asarray(cells, object), len(where))
-    after = [join_warnings([cell, name]) if add else cell for cell, add in zip(before, where, strict=True)]
-    return np.array(after, object)
+def warning_text(flags: Mapping[str, Any], count: int) -> list[str]:
+    """`count` cells of the column `warnings`. Each flag is one truth value, or one for each cell."""
+    text = np.full(count, "", object)
+    for name in dict.fromkeys([*WARNINGS, *sorted(flags)]):
+        if name in flags and np.any(flags[name]):
+            text[np.broadcast_to(np.asarray(flags[name], bool), count)] += f";{name}"
+    return [cell[1:] or "ok" for cell in text]

@@ -1,5 +1,4 @@
 import io
-import itertools
 import json
 
 import numpy as np
@@ -40,8 +39,8 @@ def run(*arguments):
         (SCATTERED**3, 2, "inconclusive"),
         (ONE_STALL, 2, "worse"),
         (ONE_STALL, 0.5, "better"),
-        (STEADY[:2], 2, "worse"),
-        (STEADY[:5], 1.3, "inconclusive"),
+        (STEADY[:2], 2, "inconclusive"),
+        (STEADY[:3], 1.3, "worse"),
         (STEADY[:1], 2, "inconclusive"),
     ],
 )
@@ -49,13 +48,6 @@ def test_a_ratio_above_one_is_better_and_a_verdict_needs_evidence(unit, times, f
     (row,) = compare(make_samples(times, unit=unit), make_samples(times * factor, unit=unit)).itertuples()
     assert (row.ratio, row.verdict) == (pytest.approx(1 / factor), verdict)
     assert len(times) < 6 or row.low < row.ratio < row.high
-
-
-@pytest.mark.parametrize("unit", ["GB/s", "ns"])
-def test_the_ratios_interval_adds_both_sides_margins_in_quadrature(unit):
-    before = make_samples(1000 * np.exp([-0.3, 0, 0, 0, 0, 0.05]), unit=unit)
-    after = make_samples(1000 * np.exp([-0.12, 0, 0, 0, 0, 0.4]), unit=unit)
-    assert np.log(compare(before, after)[["low", "high"]].values[0]) == pytest.approx([-0.5, 0.13])
 
 
 def judged(before, after):
@@ -76,16 +68,13 @@ def on_a_guest(samples):
 
 
 @pytest.mark.parametrize(
-    ("ghz", "cycles", "verdict"), [(2.4, 3000, "same"), (3.6, 3000, "same"), (3.6, 3750, "worse")]
+    ("ghz", "cycles", "verdict"),
+    [(2.4, 3000, "inconclusive"), (3.6, 3000, "inconclusive"), (3.6, 5400, "worse")],
 )
-def test_a_point_in_the_core_is_judged_per_cycle(ghz, cycles, verdict):
+def test_the_interval_holds_the_ratio_in_time_and_in_cycles(ghz, cycles, verdict):
     (row,) = compare(on_a_guest(at_clock(3)), at_clock(ghz, cycles)).itertuples()
     assert (row.ratio_per_cycle, row.verdict) == (pytest.approx(3000 / cycles), verdict)
-
-
-def test_a_faster_clock_does_not_make_a_point_in_memory_worse():
-    before, after = (at_clock(ghz).assign(time_ns=1000.0) for ghz in (3, 3.9))
-    assert judged(before, after) == ("same", None)
+    assert row.low < min(row.ratio, row.ratio_per_cycle) and max(row.ratio, row.ratio_per_cycle) < row.high
 
 
 def test_the_clocks_of_two_cpu_models_excuse_nothing():
@@ -121,43 +110,47 @@ def test_a_preempted_base_does_not_vouch_for_an_equally_slow_run():
     assert judged(before, after) == ("inconclusive", "preempted before")
 
 
-@pytest.mark.parametrize(("state", "verdict"), [("warm", "worse"), ("flushed", "inconclusive")])
-def test_a_small_buffer_that_comes_from_memory_is_not_in_the_core(state, verdict):
-    assert judged(at_clock(3, state=state), at_clock(3, 3600, state=state))[0] == verdict
+def test_a_shared_core_does_not_excuse_a_factor_of_ten():
+    assert judged(make_samples(STEADY), make_samples(STEADY * 10, warnings="core-shared")) == ("worse", None)
 
 
-@pytest.mark.parametrize(("points", "verdict"), [(1, "worse"), (300, "inconclusive")])
-def test_three_clean_rounds_on_a_guest_cannot_single_out_one_point_of_many(points, verdict):
-    def run_of(factor):
-        samples = make_samples(STEADY[:6] * factor, 1, 1).drop(columns="size_bytes")
-        samples.loc[samples["round_id"] < 3, "warnings"] = "core-shared"
-        return samples.merge(pd.Series((1 << 30) + np.arange(points), name="size_bytes"), "cross")
-
-    assert set(compare(run_of(1), run_of(2))["verdict"]) == {verdict}
+def test_a_run_that_was_never_clean_is_compared_with_the_others_shared_samples():
+    before = make_samples(STEADY)
+    before.loc[before["sample_id"] == 0, ["time_ns", "warnings"]] = 1800.0, "core-shared"
+    (row,) = compare(before, make_samples(STEADY * 3.6, warnings="core-shared")).itertuples()
+    assert (row.ratio, row.verdict, row.warnings) == (pytest.approx(0.5), "worse", "core-shared")
 
 
-def test_a_guests_point_at_the_edge_of_a_cache_may_change_tenfold():
-    before, after = make_samples(SCATTERED), make_samples(STEADY * 10)
-    assert judged(before, after) == ("worse", None)
-    assert judged(on_a_guest(before), after) == ("inconclusive", "the rounds scatter")
-
-
-def test_a_guest_needs_a_greater_change_beyond_its_core_than_a_machine_of_its_own():
-    before, after = (make_samples(STEADY * factor, size_bytes=1 << 30) for factor in (1, 1.25))
+def test_a_guest_needs_a_greater_change_than_a_machine_of_its_own():
+    before, after = make_samples(STEADY), make_samples(STEADY * 1.13)
     assert judged(before, after) == ("worse", None)
     assert judged(on_a_guest(before), after) == ("inconclusive", "within a shared host's drift")
 
 
-def test_false_alarms_are_rare_over_a_whole_comparison_of_many_noisy_points():
-    def run_of(seed):
+def test_an_experiment_can_be_worse_as_a_whole_though_no_point_is(tmp_path):
+    def run_of(seed, factor):
         samples = make_samples([0] * 9, 1, 1).drop(columns="size_bytes")
-        samples = samples.merge(pd.Series(range(1, 201), name="size_bytes"), "cross")
-        return samples.assign(time_ns=np.random.default_rng(seed).lognormal(7, 0.1, len(samples)))
+        samples = samples.merge(pd.Series(range(1, 101), name="size_bytes"), "cross")
+        return samples.assign(time_ns=factor * np.random.default_rng(seed).lognormal(7, 0.15, len(samples)))
 
-    runs = [run_of(seed) for seed in range(4)]
-    for before, after in itertools.pairwise(runs):
-        assert set(compare(before, after)["verdict"]) == {"same", "inconclusive"}
-    assert set(compare(runs[0], runs[1].eval("time_ns = 2 * time_ns"))["verdict"]) == {"worse"}
+    before, after = run_of(0, 1), run_of(1, 1.2)
+    points = compare(before, after)
+    assert set(points["verdict"]) == {"inconclusive"}
+    assert [whole["verdict"] for whole in points.attrs["experiments"]] == ["worse"]
+    result = run(save(before, tmp_path / "base.csv"), save(after, tmp_path / "new.csv"))
+    assert (result.exit_code, "As a whole, bandwidth is worse" in " ".join(result.output.split())) == (
+        4,
+        True,
+    )
+
+
+@pytest.mark.parametrize(("factor", "status"), [(1, 5), (2, 4)])
+def test_an_interrupted_run_does_not_pass(tmp_path, factor, status):
+    base = save(make_samples(STEADY), tmp_path / "base.csv")
+    assert (
+        run(base, save(make_samples(STEADY * factor, warnings="partial"), tmp_path / "new.csv")).exit_code
+        == status
+    )
 
 
 def test_the_command_prints_reasons_and_the_change_of_the_clock(tmp_path):
@@ -304,7 +297,9 @@ def test_outliers_names_the_slow_hosts_and_what_is_slow_slowest_first(tmp_path):
 def test_files_read_together_give_what_each_gives_alone(tmp_path, monkeypatch, layout):
     expected = []
     for number in range(3):
-        runs = [make_samples(STEADY * (number + run), run=f"r{run}", host=f"=n{number}") for run in (1, 2)]
+        runs = [
+            make_samples(STEADY * (10 + number + run), run=f"r{run}", host=f"=n{number}") for run in (1, 2)
+        ]
         samples = joined(*runs)
         expected += [[f"=n{number}", summarize(samples).value[0], 18]]
         changed = {"runs mixed": samples.sort_values("round_id"), "columns reversed": samples.iloc[:, ::-1]}

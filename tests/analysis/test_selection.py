@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from sample_frames import joined, make_samples
 
-from membench.analysis.ratios import ratio
+from membench.analysis.ratios import in_slower_mode, ratio
 from membench.analysis.summary import summarize, summary_with_rounds
+from membench.errors import Unresolved
 from membench.present.tables import terminal_table
 
 NINE = np.full(9, 1000.0)
@@ -30,7 +31,7 @@ def test_a_few_clean_samples_set_the_value_however_many_were_disturbed(warning):
     assert (row.value, row.warnings, row.clean_share) == (10, "ok", pytest.approx(0.1))
 
 
-def test_with_no_clean_sample_the_least_harmed_count_and_the_row_says_so():
+def test_with_no_clean_sample_the_least_disturbed_count_and_the_row_says_so():
     samples = make_samples(NINE, unit="ns", warnings="core-shared")
     row = point(slowed(samples, samples["sample_id"] > 0, 40, warnings="preempted"))
     assert (row.value, row.warnings, row.clean_share) == (10, "core-shared", 0)
@@ -52,10 +53,32 @@ def test_rounds_of_two_placements_are_not_pooled(rounds_apart, value):
     assert "cpus-moved" in row.warnings
 
 
-def test_an_interval_takes_in_the_clocks_that_disturbed_rounds_met():
-    samples = make_samples(np.full(12, 1000.0), unit="ns", measured_ghz=3.0)
-    row = point(slowed(samples, samples["round_id"] < 3, 2, warnings="core-shared", measured_ghz=2.5))
-    assert (row.low, row.value, row.high) == pytest.approx((10, 10, 12))
+def test_one_clean_round_sets_the_value_and_the_others_scatter_its_interval():
+    samples = make_samples(np.geomspace(1800, 2200, 9), unit="ns", warnings="core-shared")
+    row = point(slowed(samples, samples["round_id"] == 4, 0.5, warnings="ok"))
+    assert (row.value, row.rounds, row.warnings) == (pytest.approx(9.95, abs=0.01), 1, "core-shared")
+    assert 7 < row.low < 9 and 11 < row.high < 14
+
+
+@pytest.mark.parametrize(("fast_rounds", "value", "other"), [(3, 30, 10), (6, 10, 30)])
+def test_the_commoner_of_two_modes_is_the_value_and_the_slower_can_be_had(fast_rounds, value, other):
+    samples = make_samples(NINE, unit="ns")
+    both = joined(
+        slowed(samples, samples["round_id"] >= fast_rounds, 3), make_samples(NINE, unit="ns", case="b")
+    )
+    summary = summary_with_rounds(both)
+    assert summary.loc[0, ["value", "other_value", "warnings"]].tolist() == [value, other, "two-modes"]
+    assert summary.loc[0, "other_share"] == pytest.approx(1 / 3)
+    slower = in_slower_mode(summary)
+    assert (slower.loc[0, "value"], ratio(slower.loc[0], slower.loc[1]).value) == (30, pytest.approx(3))
+
+
+@pytest.mark.parametrize("marks", ["ok", "core-shared"])
+def test_the_widths_tell_which_samples_were_clean_whatever_the_run_marked(marks):
+    samples = make_samples(NINE, threads=1, samples=10, unit="ns", warnings=marks, core_width=5.9)
+    samples.loc[samples["sample_id"] == 9, "core_width"] = 6.7
+    row = point(slowed(samples, samples["sample_id"] < 6, 2, core_width=3.3))
+    assert (row.value, row.clean_share) == (10, 0.4)
 
 
 def test_a_ratio_from_pairs_resolves_what_two_overlapping_intervals_hide():
@@ -67,14 +90,17 @@ def test_a_ratio_from_pairs_resolves_what_two_overlapping_intervals_hide():
     assert (paired.low, paired.value, paired.high) == pytest.approx((1.2, 1.2, 1.2))
 
 
-def test_a_ratio_never_contradicts_the_two_values_beside_it():
-    for times in np.random.default_rng(0).lognormal(7, 0.1, (10, 2, 9)):
-        cases = make_samples(times[0], 1, 1, unit="ns"), make_samples(times[1], 1, 1, unit="ns", case="write")
-        (_, first), (_, second) = summary_with_rounds(joined(*cases)).iterrows()
-        paired, of_values = ratio(first, second), first["value"] / second["value"]
-        assert paired.low <= paired.value <= paired.high
-        assert paired.value == pytest.approx(of_values, rel=0.011)
-        assert (paired.value > 1) == (of_values > 1)
+def test_a_clean_value_is_never_divided_by_a_disturbed_one():
+    ours, theirs = (
+        make_samples(NINE, unit="ns"),
+        make_samples(3 * NINE, unit="ns", case="write", warnings="core-shared"),
+    )
+    (_, first), (_, second) = summary_with_rounds(joined(ours, theirs)).iterrows()
+    with pytest.raises(Unresolved, match="no ratio"):
+        ratio(second, first)
+    slowed(ours, ours["sample_id"] > 0, 2.5, warnings="core-shared")
+    (_, first), (_, second) = summary_with_rounds(joined(ours, theirs)).iterrows()
+    assert (first["value"], ratio(second, first).value) == (10, pytest.approx(1.2))
 
 
 def test_a_point_that_met_only_the_rarer_placement_says_so():

@@ -2,9 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sample_frames import joined, make_samples
-from scipy import stats
 
-from membench.analysis.intervals import interval_rank
 from membench.analysis.summary import round_values, summarize
 from membench.errors import BadInput
 from membench.schema.columns import point_columns
@@ -40,16 +38,10 @@ def test_the_value_is_the_median_of_the_rounds_medians_not_of_all_samples():
     assert (row.value, row.rounds, row.samples) == (2, 3, 56)
 
 
-@pytest.mark.parametrize(("rounds", "low", "high"), [(5, np.nan, np.nan), (6, 1, 6), (9, 2, 8), (20, 6, 15)])
-def test_the_interval_is_made_of_order_statistics(rounds, low, high):
-    row = only_row(make_samples(np.random.default_rng(0).permutation(rounds) * 100 + 100, unit="ns"))
-    np.testing.assert_equal((row.low, row.high), (low, high))
-
-
-def test_interval_ranks_are_the_narrowest_that_reach_95_percent():
-    for count in [*range(1, 60), 1000]:
-        rank = interval_rank(count)
-        assert 2 * stats.binom.cdf(rank - 1, count, 0.5) <= 0.05 < 2 * stats.binom.cdf(rank, count, 0.5)
+def test_two_rounds_give_no_interval_and_one_stall_in_six_does_not_widen_it():
+    assert np.isnan(only_row(make_samples([100, 101])).low)
+    row = only_row(make_samples([98, 99, 100, 101, 102, 900], unit="ns"))
+    assert 0.95 < row.low < row.value < row.high < 1.05
 
 
 @pytest.mark.parametrize("warning", ["preempted", "throttled", "smt-siblings", "late-start"])
@@ -112,8 +104,8 @@ def test_rows_that_nothing_tells_apart_are_refused():
         summarize(joined(make_samples([100]), make_samples([200])))
 
 
-@pytest.mark.parametrize(("second", "warnings"), [(110, "ok"), (200, "unstable")])
-def test_pooled_runs_that_lie_apart_are_unstable(second, warnings):
+@pytest.mark.parametrize(("second", "warnings"), [(110, "ok"), (200, "two-modes")])
+def test_pooled_runs_that_lie_apart_are_two_modes(second, warnings):
     both = joined(make_samples([100] * 6), make_samples([second] * 6, run="second"))
     assert summarize(both)["warnings"].tolist() == [warnings]
 

@@ -21,7 +21,9 @@ def test_a_run_prints_a_table_and_saves_samples_sidecar_and_plot(cli, tmp_path, 
     done = cli("cross-core-write", "--smoke")
     assert done.returncode == 0
     assert "vs local" in done.stdout
-    assert "Writing lines that another core has just written is" in done.stdout
+    assert "another core has just written is" in done.stdout or "there is no ratio" in " ".join(
+        done.stdout.split()
+    )
     assert "harness floor" in done.stderr
     assert "start skew" in done.stderr
     [saved] = tmp_path.glob("results/cross-core-write-*.csv")

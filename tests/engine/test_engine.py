@@ -199,8 +199,7 @@ def test_a_noisy_point_gets_more_rounds_within_max_time(nothing_disturbs):
 @pytest.mark.parametrize(("further_until", "has_more"), [(float("inf"), True), (0, False)])
 def test_further_rounds_end_when_the_effort_says(further_until, has_more, nothing_disturbs, monkeypatch):
     monkeypatch.setattr("membench.engine.runner._EXTRA_TIME_SHARE", 1000)
-    monkeypatch.setattr("membench.engine.collector.Collector.is_noisy", lambda *_: True)
-    monkeypatch.setattr("membench.engine.collector.Collector.lacks_clean_rounds", lambda *_: False)
+    monkeypatch.setattr("membench.engine.runner._USUAL_ERROR", -1)
     declared = {"effort": Effort(rounds=6, span_seconds=0, further_until=further_until)}
     samples = run(lambda point: Plan([Phase([Step("empty", ops=1)], timed=True)]), declared)
     assert (samples["round_id"].nunique() > 6) == has_more

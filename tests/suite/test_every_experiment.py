@@ -6,6 +6,7 @@ from places import ROOT
 from smoke_runs import NAMES, smoke_run, smoke_samples
 
 import membench
+from membench.analysis.summary import summary_with_rounds
 from membench.cli.reporting import print_summary
 from membench.counters.names import counter_columns
 from membench.present.figures import png_bytes
@@ -38,7 +39,7 @@ def test_the_saved_file_loads_and_the_manual_names_its_columns(samples, tmp_path
 
 
 def test_any_one_case_can_be_shown_alone(samples, capsys):
-    summary = membench.summarize(samples)
+    summary = summary_with_rounds(samples)
     for _, rows in summary.dropna(subset="value").groupby("case"):
         print_summary(rows.head(1), "table")
         assert capsys.readouterr().out.rstrip().endswith(".")

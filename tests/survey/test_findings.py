@@ -75,7 +75,7 @@ def test_cluster_members(found):
 
 
 @pytest.mark.parametrize(
-    ("options", "reason"), [({"rounds": 3}, "6 rounds"), ({"warnings": "preempted"}, "preempted")]
+    ("options", "reason"), [({"rounds": 2}, "3 rounds"), ({"warnings": "preempted"}, "preempted")]
 )
 def test_nothing_is_resolved_without_intervals_or_under_warnings(options, reason):
     for finding in findings_of(*model.whole_survey(**options).values()).values():
@@ -129,8 +129,8 @@ def test_a_noisy_l3_gets_a_range_or_no_answer_and_does_not_void_l2(factor, answe
 
 def test_padding_names_a_narrower_width_that_the_intervals_leave_open():
     samples = model.interleave_write(padding=64)
-    noisy = samples.eval("case == 'interleaved' and width_bytes == 64 and round_id < 3")
-    samples.loc[noisy, "time_ns"] *= 3
+    noisy = samples.eval("case == 'interleaved' and width_bytes == 64")
+    samples.loc[noisy, "time_ns"] *= 1.2 ** (samples["round_id"] - 3)
     assert findings_of(samples)["padding"].answer == "128 B (64 B may be enough)"
 
 
@@ -283,8 +283,8 @@ def test_narrow_slices_that_cost_nothing_are_named_beside_the_wide_ones(found):
 
 def test_streaming_stores_name_every_size_at_which_the_turn_may_lie():
     samples = model.bandwidth()
-    open_rounds = samples.eval(f"case == 'write-stream' and size_bytes == {32 * MiB} and round_id < 3")
-    samples.loc[open_rounds, "time_ns"] *= 3
+    open_rounds = samples.eval(f"case == 'write-stream' and size_bytes == {32 * MiB}")
+    samples.loc[open_rounds, "time_ns"] *= 1.3 ** (samples["round_id"] - 3)
     finding = findings_of(samples)["streaming-stores"]
     assert finding.answer == "from 64 MiB on one thread (not at 16 MiB)"
     assert re.findall(r"At (\d+) MiB", finding.detail) == ["64", "32", "16"]
@@ -297,11 +297,10 @@ def test_a_tlb_miss_is_quoted_at_a_size_whose_rows_show_that_cost():
     assert "past 256 KiB (2.0 ns at 512 KiB), and again past 8 MiB (10.0 ns at 32 MiB)." in detail
 
 
-@pytest.mark.parametrize(("warnings", "resolved"), [("ok", True), ("core-shared", False)])
-def test_huge_pages_get_no_gain_from_two_runs_that_a_sibling_disturbed(warnings, resolved):
-    base = model.tlb(warnings=warnings)
-    huge = base.assign(pages="huge", run="two", time_ns=base["time_ns"] / 2, warnings="ok")
-    assert findings_of(pd.concat([base, huge]))["huge-pages"].resolved == resolved
+def test_huge_pages_get_no_gain_from_two_runs():
+    base = model.tlb()
+    huge = base.assign(pages="huge", run="two", time_ns=base["time_ns"] / 2)
+    assert not findings_of(pd.concat([base, huge]))["huge-pages"].resolved
 
 
 @pytest.mark.parametrize(("cpu", "crossing_ns", "moved"), [(0, 140, True), (0, 40, False), (7, 140, False)])

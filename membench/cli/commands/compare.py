@@ -12,12 +12,11 @@ import click
 
 from membench.cli.output import FOR_PEOPLE, format_option, print_frame, print_text
 from membench.cli.reporting import PAGE_SUFFIXES, note, save_page
-from membench.errors import BadInput
+from membench.errors import REGRESSED, UNJUDGED, BadInput
 from membench.lazy import pd
 from membench.present.readout import comparison_readout, tally
 from membench.storage.run import Run
 
-_REGRESSION = 4
 _MOST_LISTED = 200
 _FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 _THRESHOLD = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(%?)", re.ASCII)
@@ -53,7 +52,8 @@ def command(
 ) -> None:
     """Compare each NEW with BASE, point by point. Each is a CSV of samples or a survey's folder.
 
-    A ratio above 1 is better. The exit status is 4 if a point is worse, or a host slow.
+    A ratio above 1 is better. The exit status is 4 if a point or an experiment as a whole is worse, or a host
+    slow, and otherwise 5 if a NEW was interrupted.
     """
     fraction = parse_threshold(threshold)
     if outliers and output:
@@ -96,10 +96,11 @@ def _compare(
     base, names = paths[0], list(dict.fromkeys(paths[1:]))
     target = _output_path(output, force, 1 + len(names)) if output else None
     before, comparisons, remarks = Side.of(load_all([base]), base), {}, {}
-    loaded = [(base, before.run)]
+    loaded, interrupted = [(base, before.run)], []
     for name in names:
         after = Side.of(under_former_names(before.run, load_all([name]), note), name)
         loaded.append((name, after.run))
+        interrupted += [name] if after.was_interrupted else []
         comparisons[name] = compare_sides(before, after, threshold)
         remarks[name] = differences(before.run, after.run, comparisons[name].points)
     compared = {name: comparison.points for name, comparison in comparisons.items()}
@@ -124,9 +125,15 @@ def _compare(
         _save_report(target, force, loaded, threshold)
     elif target:
         _save_figure(target, force, base, compared, threshold)
-    regressed = any((points["verdict"] == "worse").any() for points in compared.values())
-    unjudged = any(each.only_before or each.points["low"].isna().any() for each in comparisons.values())
-    return _REGRESSION if regressed or (strict and unjudged) else 0
+    incomplete = any(
+        each.only_before or each.points["reason"].isin(["no value", "too few rounds"]).any()
+        for each in comparisons.values()
+    )
+    if any(each.regressed for each in comparisons.values()) or (strict and incomplete):
+        return REGRESSED
+    for name in interrupted:
+        note(f"{name} was interrupted, so it cannot pass: measure it again")
+    return UNJUDGED if interrupted else 0
 
 
 def _print_experiment(title: str, rows: pd.DataFrame, output_format: str) -> None:
@@ -194,5 +201,5 @@ def _name_slow_hosts(paths: list[str], threshold: float, output_format: str) -> 
     slow = len(found.slow.drop_duplicates(["host", "path"]))
     note(f"Slow hosts: {slow} of {found.hosts}, at a threshold of {100 * threshold:g}%.")
     if slow:
-        return _REGRESSION
+        return REGRESSED
     return BadInput.exit_status if unreadable else 0

@@ -92,11 +92,3 @@ class Evidence:
             "warnings": flags
             | {"near-clock-floor": timing.time_ns < FLOOR_MULTIPLE * self._harness.resolution_ns},
         }
-
-
-def warning_text(flags: Flags, samples: int) -> str | NDArray[np.object_]:
-    raised = {name: np.broadcast_to(flag, samples) for name, flag in flags.items() if np.count_nonzero(flag)}
-    if not raised:
-        return "ok"
-    names = ([name for name, flag in raised.items() if flag[sample]] for sample in range(samples))
-    return np.array([";".join(of_sample) or "ok" for of_sample in names], object)

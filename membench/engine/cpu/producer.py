@@ -16,7 +16,7 @@ from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan, Step, Timing, Timings
 from membench.engine.cpu.buffers import BufferPool
 from membench.engine.cpu.clock import clock, now_ticks
-from membench.engine.cpu.evidence import FLOOR_MULTIPLE, Evidence, warning_text
+from membench.engine.cpu.evidence import FLOOR_MULTIPLE, Evidence
 from membench.engine.cpu.harness import Harness, measure_harness
 from membench.engine.cpu.memory import Arena
 from membench.engine.cpu.patience import Patience
@@ -29,6 +29,7 @@ from membench.lazy import np
 from membench.machine import Machine, prefetchers
 from membench.native_library import library
 from membench.schema.isas import VECTOR_ISAS
+from membench.schema.warnings import warning_text
 
 _WAKING_SECONDS = 0.003
 _REST_SECONDS, _MOST_RESTS_IN_VAIN = 0.02, 10
@@ -311,7 +312,7 @@ class CpuProducer:
         if recording.cut_short:
             raise CutShort(all_rows)
         if not plan.lasting:
-            self._watch.remember(team.cpus, all_rows)
+            self._watch.note_clocks(all_rows)
         return all_rows
 
 

@@ -14,15 +14,14 @@ from typing import Any
 from numpy.typing import NDArray
 
 from membench.declare.steps import Plan
+from membench.engine.conditions import OWN_SHARE_OF_WIDTH
 from membench.engine.cpu.clock import clock
 from membench.engine.planned import Rows
 from membench.lazy import np
 from membench.machine import Machine
-from membench.schema.warnings import warning_names, with_warning
 
 LOST_CPU, SHARED_CORE, FAULTED, MIGRATED = 1, 2, 4, 8
 TESTIMONY = [("ghz", "f4"), ("width", "f4"), ("troubles", "u8")]
-_OWN_SHARE_OF_WIDTH = 0.93  # a running sibling takes a fifth to a half
 _CLOCK_STEPS_A_READING = 80
 _LONGEST_READING = 10
 # A reading outside these was interrupted, or made under emulation.
@@ -30,7 +29,8 @@ _POSSIBLE_GHZ, _POSSIBLE_WIDTH = (0.3, 8), (0.5, 16)
 # The instructions a cycle that x86 cores with these features and a second hardware thread issue at least.
 _LEAST_WIDTHS = (
     (("avx512_vp2intersect", "sse4a"), 7),  # Zen 5
-    (("avx512_vbmi2",), 5),  # Ice Lake, Zen 4
+    (("avx512_vbmi2", "sse4a"), 10),  # Zen 4, which runs 11
+    (("avx512_vbmi2",), 5),  # Ice Lake
     ((), 4),
 )
 
@@ -89,8 +89,6 @@ class Watch:
     def __init__(self, machine: Machine) -> None:
         self._machine = machine
         self._own_width: dict[float, float] = defaultdict(lambda: narrowest_own_width(machine))
-        self._rows: list[Rows] = []
-        self._judged = 0  # how many of them have been held against the present widths
         self._can_be_shared: dict[tuple[int, ...], list[bool]] = {}
         self._learnt_at: float | None = None
         self._watched_seconds = self._own_seconds = 0.0
@@ -111,9 +109,9 @@ class Watch:
         for witness in witnesses:
             kind = self._machine.cpu(witness.cpu).capacity
             if witness.least_width and self._own_width[kind] < witness.steady_width <= _POSSIBLE_WIDTH[1]:
-                if self._own_width[kind] < _OWN_SHARE_OF_WIDTH * witness.steady_width:
+                if self._own_width[kind] < OWN_SHARE_OF_WIDTH * witness.steady_width:
                     # The core is wider than was known, so it was shared during samples that seemed clean.
-                    self._own_seconds, self._judged = 0.0, 0
+                    self._own_seconds = 0.0
                 self._own_width[kind] = witness.steady_width
 
     def skip(self, seconds: float) -> None:
@@ -135,18 +133,8 @@ class Watch:
         self._watched_seconds += seconds
         self._own_seconds += seconds * sum(witness.undisturbed_ticks for witness in witnesses) / watched
 
-    def remember(self, cpus: tuple[int, ...], visit: Sequence[Rows]) -> None:
-        """Keeps a visit's rows, and marks any, old or new, that were narrower than the core proved to be."""
+    def note_clocks(self, visit: Sequence[Rows]) -> None:
         self._clocks += [rows["measured_ghz"] for rows in visit]
-        for rows in visit:
-            beside_teammate = "smt-siblings" in warning_names(np.atleast_1d(rows["warnings"]))
-            if "core_width" in rows and self._can_be_shared[cpus][rows["thread"]] and not beside_teammate:
-                self._rows.append(rows)
-        for rows in self._rows[self._judged :]:
-            shared = rows["core_width"] < self._least_width(rows["cpu"]) - 0.01  # they are rounded
-            if shared.any():
-                rows["warnings"] = with_warning(rows["warnings"], "core-shared", shared)
-        self._judged = len(self._rows)
 
     def describe(self) -> dict[str, Any] | None:
         clocks = np.concatenate([[], *self._clocks])
@@ -162,4 +150,4 @@ class Watch:
         }
 
     def _least_width(self, cpu: int) -> float:
-        return _OWN_SHARE_OF_WIDTH * self._own_width[self._machine.cpu(cpu).capacity]
+        return OWN_SHARE_OF_WIDTH * self._own_width[self._machine.cpu(cpu).capacity]

@@ -14,7 +14,7 @@ from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import format_number, groups, varying, which_point
 from membench.schema.units import KiB, MiB, counted
-from membench.schema.warnings import SETTING_ASIDE, warning_names
+from membench.schema.warnings import DISTURBING, warning_names
 from membench.suite.costs.common.slices import in_slices
 from membench.suite.hierarchy import bandwidth
 from membench.suite.hierarchy.common.streaming import LINE
@@ -129,7 +129,7 @@ def _meaning(summary: pd.DataFrame) -> str:
 
 def _disturbances(row: Any) -> str:
     windows = row.by_round.timeline()
-    names = ", ".join(name for name in warning_names([row.warnings]) if name in SETTING_ASIDE)
+    names = ", ".join(name for name in warning_names([row.warnings]) if name in DISTURBING)
     if not (names or windows["disturbed"].any()):
         return ""
     count = f"{windows['disturbed'].sum()} of the {len(windows)}"
@@ -219,6 +219,6 @@ EXPERIMENT = Experiment(
     effort=Effort(rounds=1, span_seconds=0),
     figure=_figure,
     meaning=_meaning,
-    tells_of=[*SETTING_ASIDE, "partial"],
+    tells_of=[*DISTURBING, "partial"],
     table=_table,
 )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from membench.analysis.finding import BETWEEN_CORES, Finding
+from membench.analysis.finding import BETWEEN_CORES, LEAST_GAIN, Finding
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import where
 from membench.declare import kernels
@@ -63,7 +63,7 @@ def _cross(finding: Finding, results: Results) -> None:
     finding.rests_on(pair)
     require_trusted(pair, also=["smt-siblings"])
     detail = f"Writing {format_size(size)} that another core has just written takes {slowdown} times as long."
-    if slowdown.low <= 1:
+    if slowdown.low <= LEAST_GAIN:
         raise Unresolved(f"{detail} That interval does not show a cost.")
     finding.resolve(
         f"{slowdown.value:.1f} times slower than one's own",

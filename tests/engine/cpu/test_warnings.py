@@ -20,11 +20,9 @@ from membench.engine.cpu import clock, team
 from membench.engine.cpu.siblings import SiblingProbe, Whereabouts, came_from_own_l1
 from membench.engine.planner import make_request
 from membench.engine.runner import run_request
-from membench.engine.stability import is_noisy, is_unstable
 from membench.machine.topology import Node
 from membench.native_library import source_dir
 from membench.schema.units import MiB
-from membench.schema.warnings import SETTING_ASIDE
 
 PR_SET_THP_DISABLE = 41
 
@@ -187,31 +185,24 @@ def test_a_step_as_short_as_the_harness_is_near_the_clock_floor():
     assert not having(membench.run(experiment(writing)), "near-clock-floor").any()
 
 
-@pytest.mark.parametrize("slowness", [lambda n: 1 + n, lambda n: 1 + 2 * (n % 2)], ids=["drift", "two modes"])
-def test_a_kernel_that_changes_speed_is_unstable(slowness, nothing_disturbs):
-    rounds, factor = itertools.count(), [1]
-    phase = Phase([python_step(lambda: spin(1e-4 * factor[-1]))], timed=True)
-    plan = Plan([phase], samples=9, prepare=lambda: factor.append(slowness(next(rounds))))
-    samples = membench.run(experiment(lambda point: plan, unit="ns"), rounds=12)
-    assert having(membench.summarize(samples), "unstable")[0]
-
-
-@pytest.mark.parametrize("warning", SETTING_ASIDE)
-def test_rounds_that_are_set_aside_do_not_make_a_point_unstable(machine, warning):
+@pytest.mark.parametrize(
+    ("times", "warnings", "unsettled"),
+    [
+        ([100, 101, 99, 100, 102, 100], "ok", False),
+        ([100, 120, 80, 100, 130, 70], "ok", True),
+        ([100] * 5, "ok", True),
+        ([100] * 9, "core-shared", True),
+    ],
+)
+def test_a_point_needs_more_rounds_while_its_clean_ones_are_few_or_scatter(
+    machine, times, warnings, unsettled
+):
     request = make_request(experiment(writing), {}, machine)
     collector = Collector(request)
-    for round_id, (time_ns, warnings) in enumerate([(100, "ok"), (500, warning)] * 6):
+    for round_id, time_ns in enumerate(times):
         rows = {"time_ns": np.full(1, time_ns), "start_ns": 0, "bytes": 64, "ops": 1, "warnings": warnings}
         collector.add(request.points[0], round_id, [rows])
-    assert set(collector.frame({}, partial=False)["warnings"]) == {"ok", warning}
-
-
-def test_plain_noise_is_seldom_unstable_and_little_noise_needs_no_more_rounds():
-    rounds = np.random.default_rng(1).normal(1, 0.05, (300, 9))
-    assert np.mean([is_unstable(values) for values in rounds]) < 0.03
-    assert not is_unstable([1, 1, 1, 1, 5, 1, 1, 1, 1])
-    assert not is_noisy([1, 1.01, 0.99, 1, 1.02, 1], 0.03)
-    assert is_noisy([1, 1.2, 0.8, 1, 1.3, 0.7], 0.03)
+    assert (request.points[0] in collector.unsettled(0.015)) == unsettled
 
 
 @pytest.fixture

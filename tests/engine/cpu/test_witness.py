@@ -9,6 +9,7 @@ from declaring import experiment
 
 import membench
 from membench.declare.steps import Phase, Plan, Step
+from membench.engine.collector import Collector
 from membench.engine.cpu import patience, producer, witness
 from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
 from membench.engine.planner import make_request
@@ -68,17 +69,19 @@ def test_a_core_that_never_reaches_its_width_is_shared(machine, monkeypatch, jud
     assert set(samples["warnings"].str.contains("core-shared")) == {judged}
 
 
-def test_samples_are_marked_afterwards_when_the_core_proves_wider(larger_machine):
-    watch = witness.Watch(larger_machine(2, arch="x86_64", features=frozenset({"hypervisor"})))
-    rows = {"thread": 0, "cpu": 0, "warnings": "ok", "measured_ghz": np.full(2, 3.0)}
-    rows["core_width"] = np.array([4.5, 5.9])
-    [seen] = watch.witnesses((0,), Plan([]))
-    watch.remember((0,), [rows])
-    assert rows["warnings"] == "ok"
-    seen.steady_width = 6
-    watch.learn([seen])
-    watch.remember((0,), [])
-    assert list(rows["warnings"]) == ["core-shared", "ok"]
+def test_samples_are_marked_afterwards_when_the_core_proves_wider(machine):
+    request = make_request(IDLE, {}, machine)
+    collector = Collector(request)
+    for round_id, width in enumerate([4.2, 5.9, 5.9]):
+        rows = {
+            "time_ns": np.ones(2),
+            "start_ns": 0,
+            "cpu": 0,
+            "warnings": "ok",
+            "core_width": np.full(2, width),
+        }
+        collector.add(request.points[0], round_id, [rows])
+    assert collector.frame({}, partial=False)["warnings"].tolist() == ["core-shared"] * 2 + ["ok"] * 4
 
 
 def test_cpus_that_a_host_put_on_one_core_are_rested_until_they_part(machine, two_cpus, monkeypatch):

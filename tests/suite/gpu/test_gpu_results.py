@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 
 from membench import suite
+from membench.analysis.ratios import Rounds
 from membench.present.tables import terminal_table
 from membench.schema.units import GiB, KiB, MiB
 
@@ -14,7 +15,8 @@ def summary(name, columns, rows, **same):
     value = frame["value"]
     front = frame.drop(columns=measured).assign(experiment=name, **same, rounds=7)
     back = {"low": 0.99 * value, "high": 1.01 * value, "unit": suite.named(name).unit, "warnings": "ok"}
-    return front.join(frame[measured]).assign(**back)
+    rounds = [Rounds({(n, 0): each * (1 + n / 1000) for n in range(7)}, 7, 0, None) for each in value]
+    return front.join(frame[measured]).assign(**back, by_round=rounds)
 
 
 BANDWIDTH = summary(

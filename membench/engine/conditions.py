@@ -1,0 +1,52 @@
+"""The conditions that a sample met, from its saved readings. The stopping rule and the summary both ask."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from membench.lazy import np, pd
+from membench.schema.warnings import CLEAN, DISTURBING, WARNINGS, warning_names
+from membench.stats.modes import cut_between_modes, densest
+
+if TYPE_CHECKING:
+    from membench.stats.groups import Array
+
+OWN_SHARE_OF_WIDTH = 0.9  # a running sibling takes a fifth to a half
+_WIDTHS_AGREE = 0.02  # readings of a core that is not shared
+_LEAST_MODE_SHARE = 0.05  # fewer low readings may be interrupts, and fewer high ones faults of the reading
+
+
+def warning_flags(rows: pd.DataFrame, core: Array, sample: Array) -> dict[str, Array]:
+    """For each warning, the rows that have it. `core` numbers the rows' CPUs, apart for each run."""
+    codes, texts = pd.factorize(rows["warnings"], use_na_sentinel=False)
+    held = [warning_names([text]) for text in texts]
+    flags = {name: np.array([name in names for names in held])[codes] for name in warning_names(texts)}
+    if "core_width" in rows:
+        none = np.zeros(len(rows), bool)
+        marked = flags.get("core-shared", none)
+        widths = np.where(flags.get("smt-siblings", none), np.nan, rows["core_width"].to_numpy(float))
+        # A thread that only sets the state has no row, so its mark is all that is known of its core.
+        lacks_rows = (
+            np.bincount(sample)[sample] < rows["threads"].to_numpy(float) if "threads" in rows else none
+        )
+        flags["core-shared"] = _on_shared_core(widths, marked, core) | (marked & lacks_rows)
+    return flags
+
+
+def conditions(flags: Mapping[str, Array], count: int) -> Array:
+    """The worst that each of `count` rows or samples met."""
+    condition = np.full(count, CLEAN)
+    for name in DISTURBING.intersection(flags):
+        condition = np.maximum(condition, flags[name] * WARNINGS[name].condition)
+    return condition
+
+
+def _on_shared_core(widths: Array, marked: Array, core: Array) -> Array:
+    """A core's own width is the commonest of its upper mode. With one mode, only the witness's marks can
+    tell which it is, since the witness knew the least width of that kind of CPU."""
+    read, cores = widths > 0, int(core.max()) + 1
+    cut = cut_between_modes(widths[read], core[read], cores, _LEAST_MODE_SHARE)[core]
+    alone = read & np.where(np.isnan(cut), ~marked, widths > cut)
+    own = densest(widths[alone], core[alone], cores, _WIDTHS_AGREE)[core]
+    return np.where(read & (own > 0), widths < OWN_SHARE_OF_WIDTH * own, marked)

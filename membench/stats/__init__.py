@@ -1,0 +1,1 @@
+"""Arrays in, estimates out. Nothing here knows a column, an experiment or a machine."""

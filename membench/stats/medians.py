@@ -1,0 +1,69 @@
+"""The one estimator: the median of independent positive values, with Student's interval on a log scale."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from membench.lazy import np
+from membench.stats.groups import SortedGroups
+
+if TYPE_CHECKING:
+    from membench.stats.groups import Array
+
+ALPHA = 0.05  # the chance that an interval misses
+LEAST_ROUNDS = 3  # for an interval: two values may agree by chance
+_WINSORIZED_SHARE = 0.2  # at each end, so that a stalled round does not set the scatter
+_MEDIAN_OVER_MEAN = math.sqrt(math.pi / 2)  # the quotient of their standard errors, for normal values
+
+
+@dataclass(frozen=True)
+class Medians:
+    """An element for each group."""
+
+    value: Array
+    count: Array
+    scatter: Array  # the standard deviation of the logarithms; NaN for too few values
+    freedom: Array  # the scatter's degrees of freedom
+
+    def __getitem__(self, index: Any) -> Medians:
+        return Medians(self.value[index], self.count[index], self.scatter[index], self.freedom[index])
+
+    @property
+    def error(self) -> Array:
+        """The standard error of the value's logarithm."""
+        return standard_error(self.scatter, self.count)
+
+    def interval(self) -> tuple[Array, Array]:
+        """The low and the high end, at 95%."""
+        with np.errstate(over="ignore"):
+            factor = np.exp(student_quantile(self.freedom) * self.error)
+        return self.value / factor, self.value * factor
+
+
+def medians(values: Array, group: Array, groups: int) -> Medians:
+    """The scatter is Tukey and McLaughlin's (1963), from the winsorized values."""
+    ordered = SortedGroups(values, group, groups)
+    count = ordered.counts
+    clipped = (_WINSORIZED_SHARE * count).astype(int)
+    kept = count - 2 * clipped
+    least, most = ordered.at(clipped), ordered.at(count - 1 - clipped)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        logs = np.log(np.clip(ordered.values, least[ordered.group], most[ordered.group]))
+        squares = ordered.sum((logs - (ordered.sum(logs) / count)[ordered.group]) ** 2)
+        scatter = np.where(count >= LEAST_ROUNDS, np.sqrt(squares / (count - 1)) * count / kept, np.nan)
+    return Medians(ordered.median(clipped, kept), count, scatter, kept - 1)
+
+
+def standard_error(scatter: Any, count: Any) -> Array:
+    """Of the median of `count` values."""
+    return _MEDIAN_OVER_MEAN * scatter / np.sqrt(np.maximum(count, 1))
+
+
+def student_quantile(freedom: Any, intervals: int = 1) -> Array:
+    """How many standard errors an interval reaches, if all of that many `intervals` are to hold at once."""
+    from scipy.special import stdtrit
+
+    distinct, which = np.unique(freedom, return_inverse=True)  # each costs some microseconds
+    return stdtrit(distinct, 1 - ALPHA / 2 / intervals)[which].reshape(np.shape(freedom))
