@@ -37,6 +37,10 @@ class Inapplicable(Unavailable):
     """A point that means nothing here, and whose absence from a default run needs no remark."""
 
 
+class FileNote(UserWarning):
+    """Files were read, but not quite as they were named or saved. The commands print it as a note."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A run was stopped. `samples` holds what it had finished, marked partial, or None."""
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import pkgutil
+import warnings
 from importlib import import_module
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from membench import suite
 from membench.cli import commands
 from membench.cli.experiment_command import experiment_command
 from membench.cli.output import plain_text
-from membench.errors import BadInput, MembenchError
+from membench.cli.reporting import note
+from membench.errors import BadInput, FileNote, MembenchError
 from membench.stopping import INTERRUPTED
 from membench.version import VERSION
 
@@ -65,7 +67,10 @@ def cli() -> None:
 def exit_status(arguments: list[str]) -> int:
     """Runs a command, turning its failure into one message."""
     try:
-        status = cli.main(arguments, prog_name="membench", standalone_mode=False)
+        with warnings.catch_warnings():
+            warnings.simplefilter("default", FileNote)
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            status = cli.main(arguments, prog_name="membench", standalone_mode=False)
     except click.exceptions.NoArgsIsHelpError as error:
         click.echo(error.format_message())
         status = 0

@@ -14,6 +14,7 @@ from membench.analysis.summary import round_values, summarize
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.schema.columns import point_columns
+from membench.schema.paths import without_absolute_paths
 from membench.schema.warnings import join_warnings
 
 # pyperf holds times, and prints none finer than 0.01 ns, which is longer than one flop.
@@ -52,7 +53,7 @@ def export(samples: pd.DataFrame, run_metadata: Mapping[str, Mapping[str, Any]] 
             seconds, per = _seconds(rows["value"], rows["unit"].iloc[0])
             metadata = {
                 **_origin(origins, rows),
-                **(run_metadata or {}).get(str(run), {}),
+                **without_absolute_paths(dict((run_metadata or {}).get(str(run), {}))),
                 "name": name,
                 "unit": "second",
                 "loops": 1,
@@ -91,7 +92,8 @@ def _origin(origins: pd.DataFrame, rows: pd.DataFrame) -> dict[str, str]:
     first = origins[origins["run"] == rows["run"].iloc[0]]
     cells = {**(first.iloc[0] if len(first) else {}), **rows.iloc[0]}
     names = {"host": "hostname", "cpu_model": "cpu_model_name"}
-    return {key: _one_line(cells[c]) for c, key in names.items() if pd.notna(cells.get(c))}
+    origin = {key: _one_line(cells[c]) for c, key in names.items() if pd.notna(cells.get(c))}
+    return without_absolute_paths(origin)
 
 
 def _one_line(text: object) -> str:

@@ -30,6 +30,7 @@ from membench.present.report_blocks import (
     unpaired_lines,
 )
 from membench.processes import in_parallel
+from membench.schema.paths import without_absolute_paths
 from membench.schema.warnings import WARNINGS
 from membench.version import VERSION
 
@@ -99,7 +100,7 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
 def _template() -> jinja2.Template:
     def printable(value: object) -> object:
         is_own_markup = hasattr(value, "__html__")
-        return value if is_own_markup else plain_text(value)
+        return value if is_own_markup else plain_text(without_absolute_paths(value))
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("membench.present"),

@@ -6,17 +6,17 @@ import csv
 import io
 import re
 import warnings
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
-from itertools import islice
 from typing import Any
 
 from membench.errors import BadInput
 from membench.lazy import np, pd
 
+HEAD_BYTES = 1 << 16  # the header lies within these
+CUT_SHORT = "is truncated, its last line stops early: copy it again, or delete that line"
 _HEADER_LINES = 50
-_HEAD_BYTES = 1 << 18
-_FIRST_ROWS = 1000  # where they show the decimal mark, pandas can read the rest
+_FIRST_ROWS = 1000  # these show the decimal mark
 _MISSING = ("", "NA", "NaN", "nan", "#N/A", "<NA>")
 _JOINED = "if you joined files, each must keep its own header"
 
@@ -27,69 +27,133 @@ _FORMULA = re.compile(rf"^(?='*(?:{_FORMULA_START}))")
 _NO_TEXT = rf"(?:[.,]*\d[\d.,]*(?:[eE][+-]?\d+)?|(?i:true|false|inf|infinity)|{'|'.join(_MISSING[1:])})\Z"
 _FORMULA_OR_NO_TEXT = re.compile(rf"^(?='*(?:{_FORMULA_START}|{_NO_TEXT}))")
 _GUARD = re.compile(rf"^'(?='*(?:{_FORMULA_START}|{_NO_TEXT}))")
-_NUMBER = {
+_NUMBER = {  # by decimal mark
     mark: re.compile(
-        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}'’\s]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)(?:[eE][+-]?\d+)?"  # noqa: RUF001
+        rf"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{group}'\u2019\s]\d{{3}})+)(?:[{mark}]\d*)?|[{mark}]\d+)"
+        r"(?:[eE][+-]?\d+)?"
     )
     for mark, group in ((".", ","), (",", "."))
 }
-_GROUPING = str.maketrans("", "", "'’ \u00a0\u202f\u2009")  # noqa: RUF001
 _SCIENTIFIC = re.compile(r"\d(?:[.,](\d*))?E\+(\d+)")
-
-
-def with_plain_text(table: pd.DataFrame) -> pd.DataFrame:
-    """Categories make quick work of a large table, but surprise whoever edits or groups it."""
-    for column in table.select_dtypes("category").columns:
-        table[column] = _map_text(table[column], str)
-    return table
 
 
 def parse_table(
     data: bytes, name: str, required: Sequence[str], text: Collection[str], kind: str, first_line: int = 1
 ) -> pd.DataFrame:
-    """The table in a CSV file, indexed by line number.
+    """The table in UTF-8 CSV, indexed by line number, with NaN in empty cells.
 
-    `text` columns stay text, perhaps as categories. The other required columns must hold numbers, and any
-    further column is numeric if all its cells are. Empty cells are NaN.
+    `text` columns stay text, other required ones must hold numbers, and the rest do if all their cells can.
     """
-    try:
-        skipped, delimiter, header = _find_header(data, name, required, kind)
-        _require_whole_last_line(data, name, delimiter, len(header))
-
-        def read(dtype: Any, **options: Any) -> pd.DataFrame:
-            rows = _read_rows(data, skipped, delimiter, header, text, dtype=dtype, **options)
-            rows.index += first_line + skipped + 1
-            return rows
-
-        mark: str | None = "."
-        if delimiter != ",":
-            first = read(object, nrows=_FIRST_ROWS)
-            mark = _decimal_mark([first[c].dropna().unique() for c in required if c not in text])
-        table = read(dict.fromkeys(text, "category"), decimal=mark) if mark else None
-        if table is None or not _is_plain(table, data, required, text):
-            table = _parse_cells(read(object), name, delimiter, required, text)
-    except UnicodeDecodeError:
-        raise BadInput(f"{name} is not UTF-8 text: save it as 'CSV UTF-8'") from None
-    except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
-        cause = str(error).split("C error: ")[-1].strip().rstrip(".")
-        if isinstance(error, pd.errors.ParserWarning):
-            cause = "a row has more fields than the header"
-        # pandas counts lines from the one after the header.
-        cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + first_line + skipped), cause)
-        joined = f"; {_JOINED}" if "fields" in cause else ""
-        raise BadInput(
-            f"{name} is damaged or truncated ({cause}): mend it or copy it again{joined}"
-        ) from None
+    above, delimiter, header = _find_header(data, name, required, kind)
+    last = data[-HEAD_BYTES:].splitlines()[-1].strip(b" \x1a")
+    if last and not data.endswith((b"\n", b"\r")) and last.count(delimiter.encode()) < len(header) - 1:
+        raise BadInput(f"{name} {CUT_SHORT}")
+    if b"\0" in data:
+        raise BadInput(f"{name} is damaged, it holds zero bytes: copy it again")
+    missing = {column: [""] if column in text else list(_MISSING) for column in header}
+    read = partial(_read_rows, data, above, name, first_line, sep=delimiter, names=header, na_values=missing)
+    numeric = sorted((column for column in header if column not in text), key=lambda c: c not in required)
+    first = read(dtype=object, nrows=_FIRST_ROWS)
+    shown = (cell for column in numeric for cell in first[column].dropna().unique())
+    mark = _decimal_mark(shown) or ("." if delimiter == "," else None)
+    # pandas reads plain numbers and leaves the rest as text. It must also leave what may have been rounded.
+    as_text = [*text, *required] if b"+" in data and b"E+" in data else text
+    table = read(dtype=dict.fromkeys(as_text, str), decimal=mark or "\x1f")
+    for column in (each for each in header if table[each].dtype.kind == "O"):
+        table[column] = _map_text(table[column], partial(_trimmed, is_text=column in text))
+    if table[required[-1]].hasnans:
+        table = pd.DataFrame({c: _integers(cells) for c, cells in table.dropna(how="all").items()})
     if table.empty:
         raise BadInput(f"{name} has a header but no rows: it may be truncated; copy it again")
-    for column in table.columns:
-        if isinstance(kinds := table[column].dtype, pd.CategoricalDtype) and not any(
-            _GUARD.match(cell) for cell in kinds.categories
-        ):
-            continue
-        if column in text or table[column].dtype.kind == "O":
-            table[column] = _map_text(table[column], _unguarded)
+    for column in (each for each in numeric if table[each].dtype.kind == "O"):
+        table[column] = _numbers(table[column], mark, column in required, name)
     return table
+
+
+def _find_header(
+    data: bytes, name: str, required: Sequence[str], kind: str
+) -> tuple[list[bytes], str, list[str]]:
+    """The lines up to and including the header, the delimiter and the column names."""
+    lines = data[:HEAD_BYTES].splitlines(keepends=True)[:_HEADER_LINES]
+    if not any(line.strip() for line in lines):
+        raise BadInput(f"{name} is empty: copy it again")
+    texts = [line.decode("utf-8-sig", "replace") for line in lines]
+    line = max(texts, key=lambda text: sum(column in _column_name(text) for column in required))
+    try:
+        delimiter = csv.Sniffer().sniff(line, ",;\t|").delimiter
+        fields = [field.strip() for field in next(csv.reader([line], delimiter=delimiter))]
+    except csv.Error:
+        delimiter, fields = ",", []
+    header = list(map(_column_name, fields))
+    if missing := ", ".join(column for column in required if column not in header):
+        raise BadInput(f"{name} is not {kind}: it has no column {missing}; check the file's header")
+    if twice := [column for column in header if column and header.count(column) > 1]:
+        raise BadInput(f"{name} has two columns named {twice[0]!r}: remove or rename one")
+    # Names that users chose keep their case, unless the whole header was recased.
+    names = fields if set(required) <= set(fields) else header
+    names = [_GUARD.sub("", each) or f"unnamed_{index}" for index, each in enumerate(names)]
+    return lines[: texts.index(line) + 1], delimiter, names
+
+
+def _column_name(field: str) -> str:
+    return field.lower().replace(" ", "_")
+
+
+def _read_rows(data: bytes, above: list[bytes], name: str, first_line: int, **options: Any) -> pd.DataFrame:
+    file, first_row = io.BytesIO(data), first_line + len(above)
+    file.seek(sum(map(len, above)))
+    options |= {"keep_default_na": False, "skip_blank_lines": False, "skipinitialspace": True}
+    try:
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            rows = pd.read_csv(file, index_col=False, low_memory=False, **options)
+    except pd.errors.ParserWarning:
+        raise BadInput(f"{name} has a row with more fields than its header: mend it; {_JOINED}") from None
+    except pd.errors.ParserError as error:
+        cause = str(error).split("C error: ")[-1].strip()
+        cause = re.sub(r"(?<=line )\d+", lambda line: str(int(line[0]) + first_row - 1), cause)
+        raise BadInput(f"{name} is damaged or truncated ({cause}): copy it again; {_JOINED}") from None
+    return rows.set_axis(rows.index + first_row)
+
+
+def _trimmed(cell: str, is_text: bool) -> object:
+    """A cell that may be a number keeps its guard for now."""
+    cell = cell.strip(" \u00a0\x1a")
+    return (_GUARD.sub("", cell) if is_text else cell) or np.nan
+
+
+def _decimal_mark(cells: Iterable[str]) -> str | None:
+    """The mark shown by the first cell that reads only one way; 1,234 and 1.234 read both ways."""
+    for cell in cells:
+        if len(marks := [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell.strip())]) == 1:
+            return marks[0]
+    return None
+
+
+def _numbers(cells: pd.Series, mark: str | None, is_required: bool, name: str) -> pd.Series:
+    """Cells that were grouped in thousands or padded. A column that is not required may stay text."""
+
+    def number(cell: str) -> float:
+        own_mark = mark or _decimal_mark([cell]) or "."
+        if not _NUMBER[own_mark].fullmatch(cell):
+            raise ValueError(cell, f"not a number with {own_mark!r} as its decimal mark: mend it; {_JOINED}")
+        if not (mark or _decimal_mark([cell])) and ("." in cell or "," in cell):
+            raise ValueError(cell, "which may be a fraction or thousands: save it with commas between fields")
+        if is_required and (match := _SCIENTIFIC.search(cell)) and int(match[2]) > len(match[1] or ""):
+            raise ValueError(cell, "which a spreadsheet has rounded: format the original's column as Number")
+        return float(re.sub(rf"[^\deE+\-{own_mark}]", "", cell).replace(",", "."))
+
+    try:
+        return _integers(_map_text(cells, number))
+    except ValueError as error:
+        if not is_required:
+            return _map_text(cells, partial(_trimmed, is_text=True))
+        cell, why = error.args
+        line = (cells == cell).idxmax()
+        raise BadInput(f"{name}, line {line}: {cells.name} is {cell[:40]!r}, {why}") from None
+
+
+def _integers(cells: pd.Series) -> pd.Series:
+    return cells if cells.hasnans else whole_numbers(cells)
 
 
 def csv_text(frame: pd.DataFrame, to_reload: bool = False) -> str:
@@ -129,159 +193,9 @@ def _unlike_thousands(cells: pd.Series) -> pd.Series:
     return cells.astype(object).mask(at_risk, cells[at_risk].map("{:.4f}".format)) if at_risk.any() else cells
 
 
-def _unguarded(text: str) -> str:
-    return _GUARD.sub("", text)
-
-
-def _map_text(cells: pd.Series, change: Callable[[str], str]) -> pd.Series:
+def _map_text(cells: pd.Series, change: Callable[[str], object]) -> pd.Series:
     codes, distinct = pd.factorize(cells)
     changed = [change(cell) if isinstance(cell, str) else cell for cell in distinct]
-    return pd.Series(pd.Series([*changed, np.nan]).array.take(codes), cells.index)
-
-
-def _find_header(data: bytes, name: str, required: Sequence[str], kind: str) -> tuple[int, str, list[str]]:
-    """How many lines precede the header, the delimiter, and the column names."""
-    lines = [line.decode("utf-8-sig") for line in islice(data[:_HEAD_BYTES].splitlines(), _HEADER_LINES)]
-    if not any(line.strip() for line in lines):
-        raise BadInput(f"{name} is empty: copy it again")
-    missing = list(required)
-    for number, line in enumerate(lines):
-        for delimiter in ",;\t|":
-            fields = [field.strip() for field in next(csv.reader([line], delimiter=delimiter), [])]
-            header = [field.lower().replace(" ", "_") for field in fields]
-            lacking = [column for column in required if column not in header]
-            missing = min(missing, lacking, key=len)
-            if lacking:
-                continue
-            if twice := [column for column in header if column and header.count(column) > 1]:
-                raise BadInput(f"{name} has two columns named {twice[0]!r}: remove or rename one")
-            # Names that users chose keep their case, unless the whole header was recased.
-            names = fields if set(required) <= set(fields) else header
-            return number, delimiter, [_unguarded(n) or f"unnamed_{i}" for i, n in enumerate(names)]
-    if len(lines) == 1 and len(missing) < len(required) and not data.endswith(b"\n"):
-        raise BadInput(f"{name} is truncated inside its header: copy it again")
-    raise BadInput(f"{name} is not {kind}: it has no column {', '.join(missing)}; check the file's header")
-
-
-def _require_whole_last_line(data: bytes, name: str, delimiter: str, fields: int) -> None:
-    last = data[-_HEAD_BYTES:].replace(b"\r", b"\n").rpartition(b"\n")[2].strip(b" \x1a")
-    if last and last.count(delimiter.encode()) < fields - 1:
-        raise BadInput(f"{name} is truncated, its last line stops early: copy it again, or delete that line")
-    if b"\0" in data:
-        raise BadInput(f"{name} is damaged, it holds zero bytes: copy it again")
-
-
-def _read_rows(
-    data: bytes, skipped: int, delimiter: str, header: list[str], text: Collection[str], **options: Any
-) -> pd.DataFrame:
-    file = io.BytesIO(data)
-    file.seek(sum(map(len, data[:_HEAD_BYTES].splitlines(keepends=True)[: skipped + 1])))
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", pd.errors.ParserWarning)
-        warnings.simplefilter("ignore", pd.errors.DtypeWarning)
-        return pd.read_csv(
-            file,
-            sep=delimiter,
-            names=header,
-            index_col=False,
-            keep_default_na=False,
-            na_values={column: [""] if column in text else list(_MISSING) for column in header},
-            skip_blank_lines=False,
-            skipinitialspace=True,
-            **options,
-        )
-
-
-def _is_plain(table: pd.DataFrame, data: bytes, required: Sequence[str], text: Collection[str]) -> bool:
-    """Whether pandas alone has read every cell right, as it does unless numbers were reformatted."""
-    if b"+" in data and b"E+" in data:  # one byte is found much faster than two
-        return False
-    for column, cells in table.items():
-        if column in required and column not in text:
-            if cells.dtype.kind not in "iuf" or not np.isfinite(cells.to_numpy()).all():
-                return False
-        elif cells.dtype.kind == "O":
-            distinct = cells.cat.categories if column in text else cells.dropna().unique()
-            if not all(isinstance(cell, str) and cell == cell.strip(" ") for cell in distinct):
-                return False
-            if column not in text and any(
-                _NUMBER[","].fullmatch(c) or _NUMBER["."].fullmatch(c) for c in distinct
-            ):
-                return False
-    return True
-
-
-def _parse_cells(
-    table: pd.DataFrame, name: str, delimiter: str, required: Sequence[str], text: Collection[str]
-) -> pd.DataFrame:
-    factors = {}
-    blank, header = np.ones(len(table), bool), np.ones(len(table), bool)
-    for column in table.columns:
-        codes, distinct = pd.factorize(table[column].to_numpy())
-        cells = np.array([*(cell.strip(" \u00a0") for cell in distinct), ""], object)
-        factors[column] = codes, cells
-        blank &= (cells == "")[codes]
-        header &= (cells == column)[codes]
-    rows = ~blank & ~header  # `cat` of two files repeats the header
-    lines = table.index[rows]
-    for column, (codes, cells) in factors.items():
-        kept, used = pd.factorize(codes[rows])
-        factors[column] = kept, cells[used]
-
-    numeric = {column: cells for column, (_, cells) in factors.items() if column not in text}
-    mark = _decimal_mark([cells for c, cells in numeric.items() if c in required], list(numeric.values()))
-    columns = {}
-    for column, (codes, cells) in factors.items():
-        values = np.where(cells == "", np.nan, cells)
-        if column in numeric:
-            try:
-                values = _parse_numbers(
-                    cells, mark or ("." if delimiter == "," else None), column in required
-                )
-            except _BadCell as bad:
-                if column in required:
-                    line = lines[cells[codes] == bad.cell][0]
-                    is_short = table.columns[-1] in required and pd.isna(table.iloc[:, -1][line])
-                    why = f"and the line has too few fields: mend it; {_JOINED}" if is_short else bad.why
-                    raise BadInput(f"{name}, line {line}: {column} is {bad.cell[:40]!r}, {why}") from None
-        columns[column] = values[codes]
-    parsed = pd.DataFrame(columns, lines)
-    for column in numeric:
-        if parsed[column].notna().all():
-            parsed[column] = whole_numbers(parsed[column])
-    return parsed
-
-
-def _decimal_mark(*candidates: list[Any]) -> str | None:
-    """The mark shown by the first cell that reads only one way; 1,234 and 1.234 read both ways."""
-    for columns in candidates:
-        for cells in columns:
-            for cell in cells:
-                if "." in cell or "," in cell:
-                    marks = [mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)]
-                    if len(marks) == 1:
-                        return marks[0]
-    return None
-
-
-class _BadCell(Exception):
-    def __init__(self, cell: str, why: str) -> None:
-        self.cell, self.why = cell, why
-
-
-def _parse_numbers(cells: Any, mark: str | None, exact: bool) -> Any:
-    def parse(cell: str) -> float:
-        if cell.isascii() and cell.isdigit():
-            return float(cell)
-        if cell in _MISSING:
-            return np.nan
-        if not _NUMBER[mark or "."].fullmatch(cell):
-            raise _BadCell(cell, f"not a number with {mark or '.'!r} as its decimal mark: mend that cell")
-        if mark is None and ("." in cell or "," in cell):
-            raise _BadCell(cell, "which may be a fraction or thousands: save it with commas between fields")
-        if exact and (match := _SCIENTIFIC.search(cell)) and int(match[2]) > len(match[1] or ""):
-            raise _BadCell(cell, "which a spreadsheet has rounded: format the original's column as Number")
-        bare = cell.translate(_GROUPING)
-        return float(bare.replace(".", "").replace(",", ".") if mark == "," else bare.replace(",", ""))
-
-    return np.array([parse(cell) for cell in cells], float)
+    if changed and changed == list(distinct):
+        return cells
+    return pd.Series(pd.Series([*changed, np.nan]).array.take(codes), cells.index, name=cells.name)

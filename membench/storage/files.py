@@ -5,22 +5,31 @@ from __future__ import annotations
 import json
 import os
 import re
+import warnings
 from collections.abc import Iterable
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
-from membench.errors import BadInput
+from membench.errors import BadInput, FileNote
 from membench.lazy import np, pd
-from membench.schema.columns import REQUIRED, SCHEMA, declared_names, rows_declaring
+from membench.schema.columns import (
+    KNOWN_AXES,
+    REQUIRED,
+    SCHEMA,
+    declared_names,
+    point_columns,
+    rows_declaring,
+)
+from membench.schema.paths import without_absolute_paths
 from membench.schema.warnings import WARNINGS
-from membench.storage.csv_tables import csv_text, parse_table, with_plain_text
+from membench.storage.csv_tables import CUT_SHORT, HEAD_BYTES, csv_text, parse_table
 from membench.storage.destinations import AlreadyExists, StrPath, check_writable, expand_path, write_files
 from membench.storage.migrations import with_own_columns
-from membench.storage.other_tools import is_latency_matrix, lmbench_curves, matrix_samples
+from membench.storage.other_tools import is_latency_matrix, matrix_samples
 from membench.storage.possible_values import require_possible
 from membench.storage.run import Run
-from membench.storage.sources import read_bytes, source_name, uncompressed_name
+from membench.storage.sources import read_utf8, source_name, uncompressed_name
 
 TEXT_COLUMNS = (
     *("run", "host", "cpu_model", "experiment", "case", "pages", "isa", "unit", "warnings"),
@@ -29,6 +38,7 @@ TEXT_COLUMNS = (
 _KIND = "a file of membench samples"
 _BESIDE = (".json", ".png")
 _REQUIRED = ("schema", *REQUIRED)
+_HEADER = re.compile(rb"schema|round.id", re.IGNORECASE)
 _LEADING_ZERO = re.compile(r"0\d+")
 
 
@@ -66,54 +76,69 @@ def save_new(samples: pd.DataFrame, path: StrPath) -> Path:
 def load(path: StrPath) -> pd.DataFrame:
     """The samples in a CSV file, also after a spreadsheet saved it. The sidecar is `attrs["membench"]`."""
     path = Path(os.path.expanduser(path))
-    return load_bytes(read_bytes(path), path).frame()
+    return load_text(read_utf8(path), path).frame()
 
 
-def load_bytes(data: bytes, path: Path) -> Run:
+def load_all(paths: Iterable[StrPath]) -> Run:
+    """Files and survey folders, pooled."""
+    files = [file for path in without_strays(paths) for file in sample_files(path)]
+    return Run.pooled(load_text(read_utf8(file), file) for file in files)
+
+
+def load_text(data: bytes, path: Path) -> Run:
     """As `load`, for a caller that has read the file: a pipe can be read only once."""
     name = source_name(path)
     if path.suffix in _BESIDE and os.path.isfile(table := path.with_suffix(".csv")):
         raise BadInput(f"{name} only accompanies the samples: name {table} instead")
     if is_latency_matrix(data):
         return Run(matrix_samples(data, name))
-    samples = with_plain_text(parse_samples(data, name))
-    sidecar = _read_sidecar(path, samples)
-    return Run(samples, [sidecar] if sidecar else [])
+    samples = parse_samples(data, name)
+    return Run(samples, _read_sidecar(path, samples))
 
 
 def sample_files(path: StrPath) -> list[Path]:
-    """The file itself, or the CSV files of a survey's folder."""
+    """The file itself, or a folder's files of samples."""
     path = Path(os.path.expanduser(path))
     if not os.path.isdir(path):
         return [path]
     files = sorted(file for file in path.glob("[!.]*") if uncompressed_name(file).suffix.lower() == ".csv")
     if not files:
         raise BadInput(f"{path} holds no CSV file: name saved samples, or a folder that survey wrote")
-    return files
+    return list(map(Path, without_strays(files)))
 
 
-def load_all(paths: Iterable[StrPath]) -> Run:
-    """Files and survey folders, pooled."""
-    return Run.pooled(load_bytes(read_bytes(file), file) for path in paths for file in sample_files(path))
+def without_strays(paths: Iterable[StrPath]) -> list[str]:
+    """Leaves out what a folder or a glob brings along with samples, and says so of any other CSV."""
+    named = list(dict.fromkeys(map(str, paths)))
+    strays = {path for path in named if len(named) > 1 and _is_stray(Path(path))}
+    if len(strays) == len(named):
+        return named
+    if tables := sorted(path for path in strays if path.lower().endswith(".csv")):
+        warnings.warn(f"left out, as they hold no samples: {', '.join(tables)}", FileNote, stacklevel=2)
+    return [path for path in named if path not in strays]
+
+
+def _is_stray(path: Path) -> bool:
+    """A damaged file of samples is no stray, so that reading it fails."""
+    table = uncompressed_name(path)
+    if not os.path.isfile(path) or (table.suffix == ".csv" and os.path.isfile(table.with_suffix(".json"))):
+        return False
+    try:
+        head = read_utf8(path)[:HEAD_BYTES] if path.suffix not in (*_BESIDE, ".html") else b"other"
+    except BadInput:
+        return table.suffix != ".csv"
+    return bool(head.strip()) and not (_HEADER.search(head) or is_latency_matrix(head))
 
 
 def parse_samples(data: bytes, name: str) -> pd.DataFrame:
     """Files that were joined by `cat` each keep their own header, and so their own columns."""
+    lines = [(data.rfind(b"\n", 0, hit.start()) + 1, hit.end()) for hit in re.finditer(b"round_id.*", data)]
+    starts = [start for start, end in lines if b"sample_id" in data[start:end]][1:]
     parts, line = [], 1
-    for start, end in pairwise([0, *_later_headers(data), len(data)]):
+    for start, end in pairwise([0, *starts, len(data)]):
         parts.append(_parse_part(data[start:end], name, line))
         line += data.count(b"\n", start, end) if end < len(data) else 0
     return parts[0] if len(parts) == 1 else pd.concat(parts, ignore_index=True)
-
-
-def _later_headers(data: bytes) -> list[int]:
-    """Where each header but the first begins."""
-    starts = []
-    for match in re.finditer(rb"round_id[^\n]*", data):
-        start = data.rfind(b"\n", 0, match.start()) + 1
-        if all(column.encode() in data[start : match.end()] for column in REQUIRED):
-            starts.append(start)
-    return starts[1:]
 
 
 def _parse_part(data: bytes, name: str, first_line: int) -> pd.DataFrame:
@@ -123,10 +148,12 @@ def _parse_part(data: bytes, name: str, first_line: int) -> pd.DataFrame:
     try:
         samples = parse(TEXT_COLUMNS)
     except BadInput:
-        _refuse_newer_layout(data, name)
-        _refuse_curve(data, name)
+        if b"time_ns" not in data and (b"latency_ns" in data or b"stride=" in data):
+            raise BadInput(f"{name} is a latency curve: read it with 'membench levels'") from None
+        if newer := re.match(rb"schema\W.*\n(\d+)", data):  # it may lack today's columns
+            _refuse_newer(int(newer[1]), name)
         raise
-    _refuse_newer(samples, name)
+    _refuse_newer(samples["schema"].max(), name)
     for column in _REQUIRED:
         if (is_empty := samples[column].isna()).any():
             raise BadInput(
@@ -141,12 +168,12 @@ def _parse_part(data: bytes, name: str, first_line: int) -> pd.DataFrame:
         for axis in doubtful:
             if _was_text(axis, as_text, samples):
                 samples[axis] = as_text[axis]
-    samples = with_own_columns(samples)
+    samples = with_own_columns(_without_added_axes(samples, name))
     require_possible(samples, name)
     last = samples["warnings"].iloc[-1].rpartition(";")[2]
     names = ("ok", *WARNINGS)
     if not data.endswith((b"\n", b"\r")) and last not in names and any(n.startswith(last) for n in names):
-        raise BadInput(f"{name} is truncated, its last line stops early: copy it again, or delete that line")
+        raise BadInput(f"{name} {CUT_SHORT}")
     return samples.reset_index(drop=True)
 
 
@@ -157,23 +184,32 @@ def _was_text(axis: str, as_text: pd.DataFrame, parsed: pd.DataFrame) -> bool:
     return texts.nunique() > values.nunique() or any(map(_LEADING_ZERO.fullmatch, texts.unique()))
 
 
-def _refuse_newer(samples: pd.DataFrame, name: str) -> None:
-    if "schema" in samples and (newest := samples["schema"].max()) > SCHEMA:
-        raise BadInput(f"{name} has schema {newest:g}, newer than this version's {SCHEMA}: upgrade membench")
+def _without_added_axes(samples: pd.DataFrame, name: str) -> pd.DataFrame:
+    """Some axes are known by their name alone, such as `n`, and a user may add a column of that name."""
+    columns, declared = list(samples), declared_names(samples, "extra_axes")
+    appended = columns[columns.index("warnings") + 1 :] if columns[0] == "schema" else []
+    head = samples.head(2000)  # clears most axes quickly
+    for axis in (each for each in KNOWN_AXES if each in samples and each not in declared):
+        cuts = head[axis].nunique() > 1 and _parts_by(axis, head) > 1 and _parts_by(axis, samples) > 1
+        if cuts and axis not in appended:
+            raise BadInput(f"{name} has an added column {axis!r}, which is the name of an axis: rename it")
+        # Frames that were concatenated have true axes at the end too, but with other columns or empty cells.
+        if cuts or (appended == [axis] and not samples[axis].hasnans and _parts_by(axis, samples)):
+            samples = samples.rename(columns={axis: f"added_{axis}"})
+    return samples
 
 
-def _refuse_newer_layout(data: bytes, name: str) -> None:
-    """A newer file may lack today's columns, which should not be the complaint."""
-    try:
-        head = parse_table(data[: data.rfind(b"\n", 0, 1 << 16) + 1], name, ["schema"], (), _KIND)
-    except BadInput:
-        return
-    _refuse_newer(head, name)
+def _parts_by(axis: str, samples: pd.DataFrame) -> int:
+    """The most parts into which a column cuts a thread's samples of a point. 0 if it is needed as an axis."""
+    keys = [c for c in ("run", *point_columns(samples), "thread") if c != axis and c in samples]
+    if samples.duplicated([*keys, "round_id", "sample_id"]).any():
+        return 0
+    return samples.groupby(keys, dropna=False)[axis].nunique().max()
 
 
-def _refuse_curve(data: bytes, name: str) -> None:
-    if b"time_ns" not in data and (b"latency_ns" in data or lmbench_curves(data, name)):
-        raise BadInput(f"{name} is a latency curve, not samples: read it with 'membench levels'")
+def _refuse_newer(schema: float, name: str) -> None:
+    if schema > SCHEMA:
+        raise BadInput(f"{name} has schema {schema:g}, newer than this version's {SCHEMA}: upgrade membench")
 
 
 def _csv_path(path: StrPath) -> Path:
@@ -194,7 +230,8 @@ def _serialize(samples: pd.DataFrame) -> tuple[bytes, bytes]:
         samples = samples.assign(schema=SCHEMA)
     # With `warnings` last, a file that was cut anywhere in a line shows it.
     table = csv_text(samples[[*samples.columns.drop("warnings"), "warnings"]], to_reload=True)
-    return table.encode(errors="replace"), json.dumps(sidecar, indent=1, default=_jsonable).encode() + b"\n"
+    record = without_absolute_paths(json.loads(json.dumps(sidecar, default=_jsonable)))
+    return table.encode(errors="replace"), json.dumps(record, indent=1).encode() + b"\n"
 
 
 def _write(target: Path, table: bytes, sidecar: bytes, force: bool) -> None:
@@ -211,22 +248,16 @@ def _runs(samples: pd.DataFrame) -> list[str]:
     return sorted(map(str, samples["run"].unique())) if "run" in samples else []
 
 
-def _read_sidecar(path: Path, samples: pd.DataFrame) -> dict[str, Any] | None:
+def _read_sidecar(path: Path, samples: pd.DataFrame) -> list[dict[str, Any]]:
     """None where it is missing, unreadable or another run's: the samples are enough by themselves."""
-    beside = uncompressed_name(path).with_suffix(".json")
     try:
-        sidecar = json.loads(read_bytes(beside))
-    except (ValueError, RecursionError):
-        return None
-    if not isinstance(sidecar, dict):
-        return None
-    saved = sidecar.pop("file", None)
-    if isinstance(saved, dict) and isinstance(saved.get("rows"), int) and isinstance(saved.get("runs"), list):
-        if not all(run in saved["runs"] for run in _runs(samples)):
-            return None
+        sidecar = json.loads(read_utf8(uncompressed_name(path).with_suffix(".json")))
+        saved = sidecar.pop("file", {"rows": 0, "runs": _runs(samples)})
+        if not set(_runs(samples)) <= set(saved["runs"]):
+            return []
         if len(samples) < saved["rows"]:
-            raise BadInput(
-                f"{path} is truncated, with {len(samples)} of the {saved['rows']} rows that were saved: "
-                f"copy it again or, if you removed rows, delete {beside.name}"
-            )
-    return sidecar
+            rows = f"{len(samples)} of the {saved['rows']} rows that were saved"
+            warnings.warn(f"{path} has {rows}: it was filtered or cut short", FileNote, stacklevel=2)
+    except (ValueError, TypeError, AttributeError, KeyError, RecursionError):
+        return []
+    return [sidecar] if sidecar else []

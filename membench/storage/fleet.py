@@ -15,8 +15,8 @@ from membench.lazy import pd
 from membench.processes import in_parallel
 from membench.schema.columns import REQUIRED
 from membench.schema.units import MiB
-from membench.storage.files import load_bytes, parse_samples, sample_files
-from membench.storage.sources import read_bytes
+from membench.storage.files import load_text, parse_samples, sample_files, without_strays
+from membench.storage.sources import read_utf8
 
 _JOB_BYTES = 48 * MiB
 _MOST_PROCESSES = 16
@@ -37,7 +37,7 @@ class Fleet:
 def read_fleet(paths: Sequence[str], reduce: Reduce) -> Fleet:
     fleet = Fleet([], [])
     sources: list[Source] = []
-    for path in dict.fromkeys(paths):
+    for path in without_strays(paths):
         try:
             sources += [(path, file) for file in sample_files(path)]
         except BadInput as error:
@@ -66,7 +66,7 @@ def _read_files(sources: list[Source], reduce: Reduce) -> Fleet:
     by_header: dict[bytes, list[tuple[Source, bytes]]] = {}
     for source in sources:
         try:
-            header, newline, rows = read_bytes(source[1]).partition(b"\n")
+            header, newline, rows = read_utf8(source[1]).partition(b"\n")
             by_header.setdefault(header + newline, []).append((source, rows))
         except BadInput as error:
             fleet.unreadable.append(str(error))
@@ -80,7 +80,7 @@ def _read_batch(header: bytes, files: list[tuple[Source, bytes]], reduce: Reduce
     if len(files) == 1:
         (path, file), rows = files[0]
         try:
-            samples = load_bytes(header + rows, file).samples
+            samples = load_text(header + rows, file).samples
             fleet.frames.append(reduce(samples, pd.Categorical([path]).repeat(len(samples))))
         except BadInput as error:
             fleet.unreadable.append(str(error) if str(file) in str(error) else f"{file}: {error}")

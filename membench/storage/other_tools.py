@@ -8,18 +8,17 @@ from dataclasses import dataclass, field
 
 from membench.errors import BadInput
 from membench.lazy import np, pd
-from membench.schema.columns import SCHEMA
+from membench.schema.columns import MEASURED, SCHEMA
 from membench.schema.units import KiB, MiB
-from membench.storage.csv_tables import parse_table
+from membench.storage.csv_tables import HEAD_BYTES, parse_table
 from membench.storage.possible_values import LOST_DOT
 
 _STRIDE = re.compile(r'"?stride=(\d+)')
 _CURVE_ROW = re.compile(r"(\d+\.\d+)\s+(\d+\.\d+)")
 _SIZE_GRAIN = 32  # sizes are printed to 10 bytes, and the smallest steps are of 512
 _CURVE_COLUMNS = ("size_bytes", "latency_ns")
-_MATRIX_HEAD_BYTES = 1 << 16
-# CPU 0 has no pair below the diagonal, so its row is empty; CPU 1's has one cell.
-_MATRIX_START = re.compile(r'^[" ]*([,;\t])(?:[" ]|\1)*\n\s*"?\d+(?:[.,][\dEe+]+)?"?\1(?:[" ]|\1)*$', re.M)
+# The diagonal is empty, so CPU 0's row starts with the delimiter. CPU 1's starts with a time.
+_MATRIX_START = re.compile(r'^[" ]*([,;\t])[-+\d.,;\tEe" ]*\n\s*"?\d[\d.,Ee+]*"?\1[" ]*(?:\1|$)', re.M)
 # Measured times have fractions. A whole number of ns above these has lost its decimal point.
 _MOST_WHOLE_NS, _MOST_WHOLE_L1_NS = 2000, 500
 
@@ -63,12 +62,12 @@ def lmbench_curves(data: bytes, name: str) -> list[LmbenchCurve]:
 def table_curve(data: bytes, name: str) -> pd.DataFrame:
     """A CSV file with one curve in the columns `size_bytes` and `latency_ns`."""
     curve = parse_table(data, name, _CURVE_COLUMNS, (), "a latency curve")
-    for column in _CURVE_COLUMNS:
-        if not (usable := curve[column] > 0).all():
-            raise BadInput(
-                f"{name}, line {usable.idxmin()} has no positive {column}: mend or delete that line"
-            )
     sizes, times = curve["size_bytes"], curve["latency_ns"]
+    # A curve of the time beyond an L1 hit starts with zeros.
+    starts_at_zero = (times == 0) & (times[sizes == sizes.min()] == 0).all()
+    for column, usable in zip(_CURVE_COLUMNS, (sizes > 0, (times > 0) | starts_at_zero), strict=True):
+        if not usable.all():
+            raise BadInput(f"{name}, line {usable.idxmin()} has no positive {column}: mend that line")
     if (fraction := sizes % 1 != 0).any():
         raise BadInput(f"{name}, line {fraction.idxmax()}: size_bytes is not whole; give sizes in bytes")
     most = np.where(sizes <= 32 * KiB, _MOST_WHOLE_L1_NS, _MOST_WHOLE_NS)
@@ -85,65 +84,57 @@ def _tells_curves_apart(table: pd.DataFrame, column: str) -> bool:
 
 
 def is_latency_matrix(data: bytes) -> bool:
-    head = _text(data[:_MATRIX_HEAD_BYTES])
-    return "round_id" not in head and bool(_MATRIX_START.search(head))
+    head = _text(data[:HEAD_BYTES])
+    return "round_id" not in head.lower() and bool(_MATRIX_START.search(head))
 
 
 def _text(data: bytes) -> str:
-    return "\n".join(data.decode("utf-8-sig", "replace").splitlines())
+    return "\n".join(data.decode(errors="replace").splitlines())
 
 
-def _lower_triangle(text: str, name: str) -> list[list[float]]:
-    """The row of each CPU but the first: its times to the CPUs before it."""
+def matrix_samples(data: bytes, name: str) -> pd.DataFrame:
+    """Matrices of one-way times as `core-to-core` samples: a case for each matrix, a sample for each pair."""
+    times = _matrices(_text(data), name)
+    matrix, row, column = np.nonzero(~np.isnan(times))
+    cases = pd.Series(["imported", *(f"imported-{number + 1}" for number in range(1, len(times)))])
+    # The file names neither its machine nor its benchmark, so its name keeps it apart from others.
+    origin = {"schema": SCHEMA, "run": name, "host": name, "experiment": "core-to-core"}
+    point = {"case": cases.array.take(matrix), "from_cpu": row, "to_cpu": column, "threads": 2}
+    measured = dict.fromkeys(MEASURED, 0) | {"time_ns": times[matrix, row, column], "ops": 1}
+    return pd.DataFrame(origin | point | measured | {"unit": "ns", "warnings": "ok"})
+
+
+def _matrices(text: str, name: str) -> np.ndarray:
+    """Indexed by matrix, row and column. One triangle may be empty."""
     start = _MATRIX_START.search(text)
     assert start
     lines = csv.reader(text[start.start() :].split("\n"), delimiter=start[1], skipinitialspace=True)
-    columns = len(next(lines))
-    rows: list[list[float]] = []
-    for number, line in enumerate(lines, text.count("\n", 0, start.start()) + 2):
-        cells = [cell.strip() for cell in line]
-        if not any(cells):
+    matrices: list[list[list[float]]] = []
+    for number, line in enumerate(lines, text.count("\n", 0, start.start()) + 1):
+        times = [_latency(cell.strip(), name, number) for cell in line]
+        if np.isnan(times).all() and len(times) < 2:
             continue
-        cpu = len(rows) + 1
-        if len(cells) <= cpu or any(cells[cpu:]):
-            raise BadInput(
-                f"{name}, line {number} is not CPU {cpu}'s row of a matrix: mend it, or copy it again"
-            )
-        rows.append([_latency(cell, f"{name}, line {number}") for cell in cells[:cpu]])
-    if len(rows) + 1 < columns - 1:  # some programs end each line with a separator
+        if np.isnan(times[0]):
+            matrices.append([])
+        cpu = len(matrices[-1])
+        if len(times) <= cpu or not np.isnan(times[cpu]):
+            raise BadInput(f"{name}, line {number} is not CPU {cpu}'s row of a matrix: mend that line")
+        matrices[-1].append(times)
+    matrices = [rows for rows in matrices if len(rows) > 1]  # a spreadsheet's empty row looks like CPU 0's
+    cpus = len(matrices[0])
+    # Some programs end each line with a separator.
+    if any(len(rows) != cpus or {len(row) - cpus for row in rows} - {0, 1} for rows in matrices):
         raise BadInput(f"{name} is a core-to-core matrix that is not square, so it is truncated or edited")
-    return rows
+    return np.array([[row[:cpus] for row in rows] for rows in matrices])
 
 
-def _latency(cell: str, place: str) -> float:
+def _latency(cell: str, name: str, line: int) -> float:
     try:
         time = float(cell.replace(",", ".") or "nan")
     except ValueError:
         time = 0
     if time <= 0 or time >= 1e9:
-        raise BadInput(f"{place}: {cell[:40]!r} is no latency in ns: mend that cell")
-    if time.is_integer() and time > _MOST_WHOLE_NS:
-        raise BadInput(f"{place}: {cell[:40]} ns is far too high: {LOST_DOT}")
+        raise BadInput(f"{name}, line {line}: {cell[:40]!r} is no latency in ns: mend that cell")
+    if time > _MOST_WHOLE_NS and time.is_integer():
+        raise BadInput(f"{name}, line {line}: {cell[:40]} ns is far too high: {LOST_DOT}")
     return time
-
-
-def matrix_samples(data: bytes, name: str) -> pd.DataFrame:
-    """A matrix of one-way times as `core-to-core` samples, one for each pair. CPUs count from 0."""
-    triangle = _lower_triangle(_text(data), name)
-    rows, columns = np.tril_indices(len(triangle) + 1, -1)
-    times = np.concatenate(triangle)
-    pairs = {"from_cpu": rows, "to_cpu": columns, "threads": 2}
-    measured = {
-        "round_id": 0,
-        "sample_id": 0,
-        "thread": 0,
-        "start_ns": 0,
-        "time_ns": times,
-        "bytes": 0,
-        "ops": 1,
-    }
-    # The file names neither its machine nor its benchmark, so its name keeps it apart from others.
-    origin = {"schema": SCHEMA, "run": name, "host": name, "experiment": "core-to-core", "case": "imported"}
-    return pd.DataFrame(origin | pairs | measured | {"unit": "ns", "warnings": "ok"}).dropna(
-        ignore_index=True
-    )

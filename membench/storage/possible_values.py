@@ -63,7 +63,7 @@ def _require_within(samples: pd.DataFrame, columns: list[str], most: Mapping[str
         if column not in samples or column in own_axes:
             continue
         values = pd.to_numeric(samples[column], errors="coerce").to_numpy(float, na_value=np.nan)
-        faults = {"not a plain number": samples[column].notna().to_numpy() & np.isnan(values)}
+        faults = {"not a plain number": samples[column].notna().to_numpy() & ~np.isfinite(values)}
         if column in most:
             faults |= {
                 "negative": values < _LEAST.get(column, 0),

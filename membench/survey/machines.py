@@ -9,7 +9,7 @@ from pathlib import Path
 
 from membench.present.machine_facts import HOST, PROCESSOR, Facts, identity
 from membench.schema.columns import ORIGIN
-from membench.storage.files import load_all, sample_files
+from membench.storage.files import load_all, sample_files, without_strays
 from membench.storage.run import Run
 from membench.survey.folder import Outcome, read_folder
 
@@ -45,7 +45,7 @@ class Gathered:
 
 def read_machines(paths: Iterable[str]) -> list[Gathered]:
     """In the order of the paths. A folder's files find each other before they meet another path's."""
-    paths, by_path = list(dict.fromkeys(paths)), []
+    paths, by_path = without_strays(paths), []
     for path in paths:
         pieces = [piece for file in sample_files(path) for piece in _pieces(load_all([file]), path)]
         by_path += _merged(pieces)

@@ -35,6 +35,14 @@ def test_a_bare_curve_as_typed_or_from_a_spreadsheet(cli, tmp_path, text):
     assert found["memory"]["size_bytes"] is None
 
 
+def test_a_curve_of_the_times_beyond_an_l1_hit_has_the_same_levels(cli, tmp_path):
+    rows = "".join(f"{size},{ns - 1.25}\n" for size, ns in ROWS)
+    (tmp_path / "curve.csv").write_text("size_bytes,latency_ns\n" + rows)
+    found, notes = levels(cli, "curve.csv")
+    assert [level["latency_ns"] for level in found.values()] == [0, 3.25, 14.25, 89.25]
+    assert found["L1"]["size_low_bytes"] == 32 * KiB and "beyond an L1 hit" in notes
+
+
 def test_samples_and_a_survey_folder_show_the_reported_sizes(cli, tmp_path):
     save(model.latency(), tmp_path / "survey/latency.csv")
     found, notes = levels(cli, "survey/latency.csv")

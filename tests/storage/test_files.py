@@ -16,7 +16,7 @@ from sample_frames import joined, make_samples
 
 from membench import suite
 from membench.analysis.summary import summarize
-from membench.errors import BadInput, MembenchError
+from membench.errors import BadInput, FileNote, MembenchError
 from membench.schema.columns import KNOWN_METRICS
 from membench.storage import sources
 from membench.storage.csv_tables import parse_table
@@ -202,7 +202,7 @@ REFUSED_FORMS = {
     "schema 2.*upgrade": lambda: as_csv(SAMPLES.assign(schema=2)),
     "schema 3.*upgrade": lambda: "schema,duration\n3,17\n",
     "line 2: time_ns is 'fast'": lambda: as_csv().replace("1234.5", "fast", 1),
-    "line 2: time_ns is 'inf'": lambda: as_csv().replace("1234.5", "inf", 1),
+    "line 2: time_ns is inf": lambda: as_csv().replace("1234.5", "inf", 1),
     "line 2 has no time_ns": lambda: as_csv().replace("1234.5", "", 1),
     "line 2: time_ns is -5, which is negative": lambda: as_csv().replace("1234.5", "-5", 1),
     "size_bytes is '4 KiB', which is not a plain number": lambda: as_csv(SAMPLES.assign(size_bytes="4 KiB")),
@@ -222,7 +222,7 @@ REFUSED_FORMS = {
     "line 3: '-1' is no latency": lambda: ",,\n20,,\n30,-1,\n",
     "more fields": lambda: as_csv().replace("1234.5", "1234,5"),
     "line 50, saw 27.*joined files": lambda: as_csv() + as_csv(SAMPLES.assign(gap=8), header=False),
-    "line 8: .*too few fields.*joined files": lambda: (
+    "line 8: .*joined files": lambda: (
         as_csv(make_samples([100])) + as_csv(make_samples([100]).drop(columns="isa"), header=False)
     ),
     "spreadsheet has rounded": lambda: as_csv(SAMPLES.assign(start_ns="1.23457E+11")),
@@ -238,11 +238,16 @@ def test_a_file_that_could_be_misread_is_refused_with_the_cause(tmp_path, messag
         load(tmp_path / "run.csv")
 
 
-def test_other_encodings_and_huge_files_are_refused(tmp_path):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_text_comes_back_from_each_encoding(tmp_path, encoding):
+    samples = SAMPLES.assign(cpu_model="Intel® Xeon™", host="Zürich")
+    (tmp_path / "run.csv").write_text(as_csv(samples, sep="\t"), encoding)
+    pd.testing.assert_frame_equal(load(tmp_path / "run.csv"), samples)
+
+
+def test_a_huge_file_is_refused(tmp_path):
     path = tmp_path / "run.csv"
-    path.write_text(as_csv(), encoding="utf-16")
-    with pytest.raises(BadInput, match="UTF-8"):
-        load(path)
+    path.touch()
     os.truncate(path, sources.MAX_FILE_BYTES + 1)
     with pytest.raises(BadInput, match="limit of 2 GiB"):
         load(path)
@@ -366,6 +371,12 @@ def test_a_matrix_of_core_to_core_latency_loads_as_samples(tmp_path, text):
     assert pairs.to_numpy().tolist() == [[1, 0, 20.5], [2, 0, 30], [2, 1, 40]]
 
 
+def test_a_matrix_may_have_both_triangles_and_another_below_it(tmp_path):
+    (tmp_path / "matrix.csv").write_text(",21\n20,\n,\n45,\n")
+    pairs = load(tmp_path / "matrix.csv")[["case", "from_cpu", "to_cpu", "time_ns"]].to_numpy().tolist()
+    assert pairs == [["imported", 0, 1, 21], ["imported", 1, 0, 20], ["imported-2", 1, 0, 45]]
+
+
 def test_a_cut_anywhere_in_a_line_is_noticed_without_the_sidecar(tmp_path):
     whole = save(SAMPLES.tail(2), tmp_path / "run.csv").read_bytes()
     for end in range(whole.rindex(b"\n", 0, -1) + 2, len(whole) - 1, 2):
@@ -375,11 +386,53 @@ def test_a_cut_anywhere_in_a_line_is_noticed_without_the_sidecar(tmp_path):
                 load(tmp_path / "cut.csv")
 
 
-def test_a_cut_between_lines_is_noticed_by_the_sidecar(tmp_path):
-    path = save(SAMPLES, tmp_path / "run.csv")
-    path.write_text("".join(path.read_text().splitlines(keepends=True)[:11]))
-    with pytest.raises(BadInput, match="10 of the 48 rows"):
+def test_a_filtered_file_keeps_its_sidecar_and_says_that_rows_are_missing(tmp_path):
+    samples = SAMPLES.copy()
+    samples.attrs["membench"] = {"seconds": 2}
+    path = save(samples, tmp_path / "run.csv")
+    SAMPLES[SAMPLES.case == "write"].to_csv(path, index=False)
+    with pytest.warns(FileNote, match="24 of the 48 rows"):
+        assert load(path).attrs == samples.attrs
+
+
+def test_a_glob_or_a_folder_may_hold_other_files(cli, tmp_path):
+    clean = cli("show", save(SAMPLES, tmp_path / "results/run.csv")).stdout
+    (tmp_path / "results/run.png").write_bytes(b"\x89PNG")
+    (tmp_path / "results/notes.txt").write_text("before the update")
+    (tmp_path / "results/hosts.csv").write_text("name,rack\nalpha,1\n")
+    for paths in (["results"], sorted((tmp_path / "results").iterdir())):
+        done = cli("show", *paths)
+        assert (done.stdout, done.stderr.count("\n")) == (clean, 1) and "hosts.csv" in done.stderr
+    (tmp_path / "results/cut.csv").write_text(as_csv()[:40])
+    assert cli("show", "results").returncode == 2
+
+
+def test_an_added_column_named_like_an_axis_is_no_axis(tmp_path):
+    path = tmp_path / "run.csv"
+    for cells in (range(len(SAMPLES)), 5):
+        pd.read_csv(save(SAMPLES, path, force=True)).assign(n=cells).to_csv(path, index=False)
+        pd.testing.assert_frame_equal(summarize(load(path)), summarize(SAMPLES))
+    SAMPLES.rename_axis("n").to_csv(path)
+    with pytest.raises(BadInput, match="added column 'n'"):
         load(path)
+    path.write_text(as_csv(joined(make_samples([100], n=1), make_samples([200], n=2))))
+    assert summarize(load(path))["n"].tolist() == [1, 2]
+
+
+def test_a_sidecar_holds_no_absolute_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "my files").mkdir()
+    written = {
+        f"{tmp_path}/my files": "my files",
+        f"-I{tmp_path}/include": "-Iinclude",
+        "src:file=/home/ada/secret/in.npy": "src:file=in.npy",
+        "/usr/bin/gcc -O2 /tmp/build/k.c": "gcc -O2 k.c",
+        "needs /dev/cpu/0/msr": "needs /dev/cpu/0/msr",
+        "f(a / b, 2 /n) /* GB/s */": "f(a / b, 2 /n) /* GB/s */",
+    }
+    samples = SAMPLES.copy()
+    samples.attrs["membench"] = {"command": list(written)}
+    assert load(save(samples, "run.csv")).attrs["membench"]["command"] == list(written.values())
 
 
 @pytest.mark.parametrize("sidecar", ["{broken", "[]", '{"file": {"rows": 999, "runs": ["another"]}}'])

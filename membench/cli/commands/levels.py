@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from membench.storage.other_tools import LmbenchCurve
 
 _EXPERIMENTS = ("latency", "gpu-latency")
+_USUAL_L1_NS = 1.25
 _SIZE_COLUMNS = ("size_bytes", "size_low_bytes", "size_high_bytes")
 
 
@@ -59,19 +60,29 @@ def _latency_file(path: Path) -> Path:
 
 
 def _read_levels(file: Path) -> tuple[Hierarchy, dict[int, int]]:
-    from membench.analysis.levels import find_levels
-    from membench.storage.files import load_bytes
+    from membench.storage.files import load_text
     from membench.storage.other_tools import is_latency_matrix, lmbench_curves, table_curve
-    from membench.storage.sources import read_bytes, source_name
+    from membench.storage.sources import read_utf8, source_name
 
-    data, name = read_bytes(file), source_name(file)
+    data, name = read_utf8(file), source_name(file)
     head = data[: 1 << 16].lower().replace(b" ", b"_")
     if (b"time_ns" in head and b"latency_ns" not in head) or is_latency_matrix(data):
-        return _levels_of_samples(load_bytes(data, file), name)
+        return _levels_of_samples(load_text(data, file), name)
     if curves := lmbench_curves(data, name):
         return _levels_of_lmbench(curves), {}
-    curve = table_curve(data, name)
-    return find_levels(curve["size_bytes"], curve["latency_ns"]), {}
+    return _levels_of_table(table_curve(data, name)), {}
+
+
+def _levels_of_table(curve: pd.DataFrame) -> Hierarchy:
+    from membench.analysis.levels import find_levels
+
+    if curve["latency_ns"].min() > 0:
+        return find_levels(curve["size_bytes"], curve["latency_ns"])
+    # Levels are told apart by ratios, which need the L1 hit that such a curve leaves out.
+    found = find_levels(curve["size_bytes"], curve["latency_ns"] + _USUAL_L1_NS)
+    levels = tuple(replace(one, latency_ns=round(one.latency_ns - _USUAL_L1_NS, 6)) for one in found.levels)
+    beyond = "The curve starts at 0, so these are times beyond an L1 hit, as tinymembench gives them."
+    return replace(found, levels=levels, notes=(*found.notes, beyond))
 
 
 def _levels_of_lmbench(curves: list[LmbenchCurve]) -> Hierarchy:
