@@ -83,7 +83,7 @@ def _find_header(
         delimiter = csv.Sniffer().sniff(line, ",;\t|").delimiter
         fields = [field.strip() for field in next(csv.reader([line], delimiter=delimiter))]
     except csv.Error:
-        delimiter, fields = ",", []
+        delimiter, fields = ",", [line.strip()]
     header = list(map(_column_name, fields))
     if missing := ", ".join(column for column in required if column not in header):
         raise BadInput(f"{name} is not {kind}: it has no column {missing}; check the file's header")

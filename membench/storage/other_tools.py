@@ -65,8 +65,8 @@ def table_curve(data: bytes, name: str) -> pd.DataFrame:
     sizes, times = curve["size_bytes"], curve["latency_ns"]
     # A curve of the time beyond an L1 hit starts with zeros.
     starts_at_zero = (times == 0) & (times[sizes == sizes.min()] == 0).all()
-    for column, usable in zip(_CURVE_COLUMNS, (sizes > 0, (times > 0) | starts_at_zero), strict=True):
-        if not usable.all():
+    for column, is_positive in zip(_CURVE_COLUMNS, (sizes > 0, (times > 0) | starts_at_zero), strict=True):
+        if not (usable := is_positive & np.isfinite(curve[column])).all():
             raise BadInput(f"{name}, line {usable.idxmin()} has no positive {column}: mend that line")
     if (fraction := sizes % 1 != 0).any():
         raise BadInput(f"{name}, line {fraction.idxmax()}: size_bytes is not whole; give sizes in bytes")

@@ -412,7 +412,7 @@ def test_an_added_column_named_like_an_axis_is_no_axis(tmp_path):
     for cells in (range(len(SAMPLES)), 5):
         pd.read_csv(save(SAMPLES, path, force=True)).assign(n=cells).to_csv(path, index=False)
         pd.testing.assert_frame_equal(summarize(load(path)), summarize(SAMPLES))
-    SAMPLES.rename_axis("n").to_csv(path)
+    SAMPLES.rename_axis("n").to_csv(path := tmp_path / "other.csv")
     with pytest.raises(BadInput, match="added column 'n'"):
         load(path)
     path.write_text(as_csv(joined(make_samples([100], n=1), make_samples([200], n=2))))
