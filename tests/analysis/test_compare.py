@@ -304,7 +304,7 @@ def test_files_read_together_give_what_each_gives_alone(tmp_path, monkeypatch, l
         expected += [[f"=n{number}", summarize(samples).value[0], 18]]
         changed = {"runs mixed": samples.sort_values("round_id"), "columns reversed": samples.iloc[:, ::-1]}
         save(changed.get(layout, samples), tmp_path / f"{number}.csv")
-    monkeypatch.setattr(fleet, "load_bytes", None)  # the fallback for single files
+    monkeypatch.setattr(fleet, "load_text", None)  # the fallback for single files
     points = summarize_fleet([str(tmp_path)])[0]
     assert points[["host", "value", "rounds"]].values.tolist() == expected
 
