@@ -2,53 +2,44 @@
 
 from __future__ import annotations
 
-import ctypes
 import mmap
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Self
+from collections.abc import Mapping, Sequence
+from ctypes import Structure, c_int, c_int32, c_long, c_size_t, c_ssize_t, c_void_p
+from dataclasses import dataclass, field
+from typing import Self
 
 from membench.counters import syscall
 from membench.counters.pmu import MAX_EVENTS, Counter
-from membench.counters.reasons import NEVER_RAN
+from membench.counters.reasons import NEVER_RAN, SILENT
 from membench.counters.syscall import libc
 from membench.lazy import np
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-libc.mmap.restype = ctypes.c_ssize_t
-libc.mmap.argtypes = (
-    ctypes.c_void_p,
-    ctypes.c_size_t,
-    ctypes.c_int,
-    ctypes.c_int,
-    ctypes.c_int,
-    ctypes.c_long,
-)
-libc.munmap.argtypes = (ctypes.c_void_p, ctypes.c_size_t)
+libc.mmap.restype = c_ssize_t
+libc.mmap.argtypes = (c_void_p, c_size_t, *[c_int] * 3, c_long)
+libc.munmap.argtypes = (c_void_p, c_size_t)
 
 
-class NativeCounters(ctypes.Structure):
+@dataclass
+class Columns:
+    """What a run has learnt about its counters' columns. All its groups share one."""
+
+    names: Sequence[str]
+    missing: dict[str, str] = field(default_factory=dict)  # why a column is empty on some or all CPUs
+    # A hypervisor may let an event open and never count. Its zeros are believed once it has counted.
+    unproven: set[str] = field(default_factory=set)
+
+
+class NativeCounters(Structure):
     """mb_counters in counters.h."""
 
-    _fields_ = (
-        ("leader", ctypes.c_int32),
-        ("events", ctypes.c_int32),
-        ("pages", ctypes.c_void_p * MAX_EVENTS),
-    )
+    _fields_ = (("leader", c_int32), ("events", c_int32), ("pages", c_void_p * MAX_EVENTS))
 
 
 class Group:
-    """Counts from its creation until it is closed. It can still decode afterwards."""
+    """Counts from its creation until it is closed."""
 
-    def __init__(
-        self,
-        columns: Sequence[str],
-        counters: Mapping[str, Counter],
-        tid: int,
-        report_missing: Callable[[str, str], None],
-    ) -> None:
-        self._columns, self._counters, self._report_missing = columns, counters, report_missing
+    def __init__(self, columns: Columns, counters: Mapping[str, Counter], tid: int) -> None:
+        self._columns, self._counters = columns, counters
         events = [event for counter in counters.values() for event in counter.events]
         self._descriptors = syscall.open_group(events, tid) if events else []
         self.native = NativeCounters(self._descriptors[0] if events else -1, len(events))
@@ -70,23 +61,28 @@ class Group:
         syscall.close_group(self._descriptors)
         self._descriptors = []
 
-    def decode(
-        self, deltas: NDArray[np.uint64]
-    ) -> tuple[dict[str, NDArray[np.float64]], dict[str, NDArray[np.bool_]]]:
+    def decode(self, deltas: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Every column of the plan, and the warnings, from differences of readings (one row a sample).
 
         A sample that was counted for only part of its time is left empty: scaling it would be a guess.
         """
-        counts = {name: np.full(len(deltas), np.nan) for name in self._columns}
+        counts = {name: np.full(len(deltas), np.nan) for name in self._columns.names}
         if not self._counters:
             return counts, {}
         enabled, running = deltas[:, 0], deltas[:, 1]
         whole = (running == enabled) & (running > 0)
-        first = 2
-        for name, counter in self._counters.items():
-            counts[name][whole] = deltas[whole, first : first + len(counter.events)].sum(axis=1)
-            first += len(counter.events)
+        owners = np.array([name for name, counter in self._counters.items() for _ in counter.events])
+        missing, unproven = self._columns.missing, self._columns.unproven
+        if unproven:  # the totals include the untimed phases and the barriers, where most events occur
+            unproven -= set(owners[np.array(syscall.read_group(self._descriptors)[1]) > 0])
+        for name in self._counters:
             if len(deltas) and not running.any():
-                self._report_missing(name, NEVER_RAN)
+                missing.setdefault(name, NEVER_RAN)
+            elif name in unproven:
+                missing.setdefault(name, SILENT)
+            else:
+                counts[name][whole] = deltas[whole, 2:][:, owners == name].sum(axis=1)
+                if missing.get(name) == SILENT:
+                    del missing[name]
         approximate = any(counter.approximate for counter in self._counters.values())
         return counts, {"counters-multiplexed": ~whole, "counter-approximate": whole & approximate}

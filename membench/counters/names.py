@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 from collections.abc import Iterable
 
@@ -20,7 +21,8 @@ ROLES = {
     "xsnp_none": "loads that hit L3 with no snoop",
     "read_hitm": "read requests that took a modified line from another core",
     "read_clean_fwd": "read requests that got a clean line from another core",
-    "rfo_hitm": "ownership requests (stores) that took a modified line from another core",
+    "rfo_hitm": "stores' own requests that took a modified line from another core; not prefetches",
+    "any_hitm": "loads', stores' and prefetchers' requests that took a modified line from another core",
     "remote_hitm": "loads that took a modified line from another socket",
     "l1d_hwpf_miss": "L1D hardware prefetches that missed L1D",
     "l2_hwpf_miss": "hardware prefetches that missed L2",
@@ -51,36 +53,19 @@ ROLES = {
     "llc_load_misses_generic": "loads that missed the last cache level",
 }
 
-# The numbers are those of linux/perf_event.h.
-GENERIC = {
-    "cycles": 0,
-    "instructions": 1,
-    "cache-references": 2,
-    "cache-misses": 3,
-    "branches": 4,
-    "branch-misses": 5,
-    "bus-cycles": 6,
-    "stalled-cycles-frontend": 7,
-    "stalled-cycles-backend": 8,
-    "ref-cycles": 9,
-}
-SOFTWARE = {
-    "cpu-clock": 0,
-    "task-clock": 1,
-    "page-faults": 2,
-    "context-switches": 3,
-    "cpu-migrations": 4,
-    "minor-faults": 5,
-    "major-faults": 6,
-    "alignment-faults": 7,
-    "emulation-faults": 8,
-}
+# In the order of their numbers in linux/perf_event.h.
+_GENERIC = """cycles instructions cache-references cache-misses branches branch-misses bus-cycles
+    stalled-cycles-frontend stalled-cycles-backend ref-cycles"""
+_SOFTWARE = """cpu-clock task-clock page-faults context-switches cpu-migrations minor-faults major-faults
+    alignment-faults emulation-faults"""
+_CACHES = ("L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node")
+_OPERATIONS = (("load", "loads"), ("store", "stores"), ("prefetch", "prefetches"))
+GENERIC = {name: number for number, name in enumerate(_GENERIC.split())}
+SOFTWARE = {name: number for number, name in enumerate(_SOFTWARE.split())}
 GENERIC_CACHE = {
     f"{cache}-{f'{one}-misses' if missed else many}": cache_id | operation << 8 | missed << 16
-    for cache_id, cache in enumerate(("L1-dcache", "L1-icache", "LLC", "dTLB", "iTLB", "branch", "node"))
-    for operation, (one, many) in enumerate(
-        (("load", "loads"), ("store", "stores"), ("prefetch", "prefetches"))
-    )
+    for cache_id, cache in enumerate(_CACHES)
+    for operation, (one, many) in enumerate(_OPERATIONS)
     for missed in (0, 1)
 }
 GENERIC_CACHE["llc_loads_generic"] = GENERIC_CACHE["LLC-loads"]
@@ -129,9 +114,7 @@ def parse_fields(name: str) -> dict[str, int]:
     for term in name.removeprefix("cpu/").removesuffix("/").split(","):
         match = re.fullmatch(r"\s*(\w+)(?:=(0x[0-9a-f]{1,16}|[1-9][0-9]{0,19}|0))?\s*", term)
         if not match or match[1] not in _FIELD_BITS or match[1] in fields:
-            raise BadInput(
-                f"{term!r} is not a field of an event: give each of {', '.join(_FIELD_BITS)} at most once"
-            )
+            raise BadInput(f"{term!r} is not a field: give each of {', '.join(_FIELD_BITS)} at most once")
         fields[match[1]] = int(match[2] or "1", 0)
         if fields[match[1]] >> _FIELD_BITS[match[1]]:
             raise BadInput(f"{term!r} is too large: this field has {_FIELD_BITS[match[1]]} bits")
@@ -155,8 +138,6 @@ def _canonical(word: str) -> str:
         return key
     if key == "none":
         raise BadInput("the counter list has 'none' beside other names: give either 'none' or the names")
-    import difflib
-
     close = difflib.get_close_matches(key[:64], _SPELLINGS, n=1)
     hint = f"did you mean {_SPELLINGS[close[0]]}? " if close else ""
     raise BadInput(

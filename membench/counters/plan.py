@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from membench.counters import syscall
-from membench.counters.group import Group
+from membench.counters.group import Columns, Group
 from membench.counters.names import parse_names
 from membench.counters.pmu import MAX_EVENTS, Counter, Pmu, find_pmus
 from membench.counters.reasons import explain
@@ -23,8 +23,8 @@ class CounterPlan:
 
     def __init__(self, names: Sequence[str], machine: Machine, cpus: Iterable[int]) -> None:
         self.names = tuple(names)
-        # Why a column is empty on some or all CPUs. It grows if a group fails during the run.
-        self.missing: dict[str, str] = {}
+        self._columns = Columns(self.names)
+        self.missing = self._columns.missing  # it may change during the run
         self._machine = machine
         self._pmus = find_pmus(machine, dict.fromkeys(cpus)) if names else []
         self._pmu_of = {cpu: pmu for pmu in self._pmus for cpu in pmu.cpus}
@@ -36,15 +36,14 @@ class CounterPlan:
                     reasons[pmu] = reason
                 elif counter := pmu.counter(name):
                     self._counters[pmu][name] = counter
+                    if counter.events[0].on_pmu and "hypervisor" in machine.features:
+                        self._columns.unproven.add(name)
             if reasons:
                 lacking = format_cpus(sorted(cpu for pmu in reasons for cpu in pmu.cpus))
                 where = f"on CPU {lacking}, " if len(reasons) < len(self._pmus) else ""
                 self.missing[name] = where + next(iter(reasons.values()))
         self.groups = self._split()
-
-    @property
-    def passes(self) -> int:
-        return len(self.groups)
+        self.passes = len(self.groups)
 
     @property
     def approximate(self) -> dict[str, str]:
@@ -58,9 +57,8 @@ class CounterPlan:
         by_reason: dict[str, list[str]] = {}
         for name, reason in self.missing.items():
             by_reason.setdefault(reason, []).append(name)
-        return (
-            "; ".join(f"not counted ({', '.join(names)}): {why}" for why, names in by_reason.items()) or None
-        )
+        lines = (f"not counted ({', '.join(names)}): {why}" for why, names in by_reason.items())
+        return "; ".join(lines) or None
 
     def describe(self) -> dict[str, Any]:
         """For a result's JSON file."""
@@ -75,15 +73,12 @@ class CounterPlan:
         """Starts one pass's counters for the thread `tid`, which is pinned to `cpu`."""
         counters = self._in_group(self._pmu_of[cpu], self.groups[pass_index]) if self.names else {}
         try:
-            return Group(self.names, counters, tid, self._report_missing)
+            return Group(self._columns, counters, tid)
         except OSError as error:
             # The timings are worth having without their counters.
             for name, counter in counters.items():
-                self._report_missing(name, explain(error, counter.events[0], self._machine))
-            return Group(self.names, {}, tid, self._report_missing)
-
-    def _report_missing(self, name: str, reason: str) -> None:
-        self.missing.setdefault(name, reason)
+                self.missing.setdefault(name, explain(error, counter.events[0], self._machine))
+            return Group(self._columns, {}, tid)
 
     def _in_group(self, pmu: Pmu, names: Iterable[str]) -> dict[str, Counter]:
         present = {name: self._counters[pmu][name] for name in names if name in self._counters[pmu]}
@@ -94,26 +89,29 @@ class CounterPlan:
         groups: list[list[str]] = []
         for name in self.names:
             if any(name in counters for counters in self._counters.values()):
-                with_room = (
-                    group for group in groups if all(self._fits(pmu, [*group, name]) for pmu in self._pmus)
-                )
-                if group := next(with_room, None):
-                    group.append(name)
+                with_room = next((group for group in groups if self._fits([*group, name])), None)
+                if with_room:
+                    with_room.append(name)
                 else:
                     groups.append([name])
         return tuple(map(tuple, groups)) or ((),)
 
-    def _fits(self, pmu: Pmu, names: Sequence[str]) -> bool:
-        events = [event for counter in self._in_group(pmu, names).values() for event in counter.events]
-        return pmu.fits(events) and (not self._machine.live or not events or _run_together(pmu, events))
+    def _fits(self, names: Sequence[str]) -> bool:
+        for pmu in self._pmus:
+            events = [event for counter in self._in_group(pmu, names).values() for event in counter.events]
+            if not pmu.fits(events) or (self._machine.live and events and not _run_together(pmu, events)):
+                return False
+        return True
 
 
 def plan_counters(names: str | Iterable[str], machine: Machine, cpus: Iterable[int]) -> CounterPlan:
     """`names` are roles, perf's generic and software names, raw codes, watchpoints, or "none"."""
     cpus = tuple(cpus)
     plan = CounterPlan(parse_names(names), machine, cpus)
-    if machine.live and any(plan.groups):
-        _allow_descriptors(len(cpus) * MAX_EVENTS + _SPARE_DESCRIPTORS)
+    needed = len(cpus) * MAX_EVENTS + _SPARE_DESCRIPTORS
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if machine.live and any(plan.groups) and soft < needed:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (min(needed, hard), hard))
     return plan
 
 
@@ -146,24 +144,11 @@ def why_uncountable(name: str, pmu: Pmu, machine: Machine) -> str | None:
 
 def _run_together(pmu: Pmu, events: Sequence[Event]) -> bool:
     """A guest may have fewer counters than its model, and another profiler may hold some."""
+    before = os.sched_getaffinity(0)
     try:
-        with _pinned(pmu.cpus[0]):
-            return syscall.gets_scheduled(events)
+        os.sched_setaffinity(0, {pmu.cpus[0]})
+        return syscall.gets_scheduled(events)
     except OSError:
         return False
-
-
-@contextlib.contextmanager
-def _pinned(cpu: int) -> Iterator[None]:
-    before = os.sched_getaffinity(0)
-    os.sched_setaffinity(0, {cpu})
-    try:
-        yield
     finally:
         os.sched_setaffinity(0, before)
-
-
-def _allow_descriptors(count: int) -> None:
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if soft < count:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (min(count, hard), hard))

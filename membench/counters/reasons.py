@@ -16,6 +16,10 @@ NEVER_RAN = (
     "the kernel never scheduled the group, since something else holds the counters: "
     "stop other profilers, or free one with 'sudo sysctl kernel.nmi_watchdog=0'"
 )
+SILENT = (
+    "it opened and never counted, as do the events that a virtual machine withholds: "
+    "see whether it can count with 'membench info --check-counters', or run on bare metal"
+)
 
 
 def explain(error: OSError, event: Event, machine: Machine) -> str:

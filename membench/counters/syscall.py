@@ -4,6 +4,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -14,6 +15,9 @@ _DISABLED, _EXCLUDE_KERNEL, _EXCLUDE_HYPERVISOR = 1 << 0, 1 << 5, 1 << 6
 _READ_GROUP_WITH_TIMES = 0b1011
 _CLOSE_ON_EXEC = 8
 _ENABLE, _WHOLE_GROUP = 0x2400, 1
+
+# perf_event_attr: type, size, config, read_format, flags, bp_type, config1 and config2.
+_ATTRIBUTE = struct.Struct("=IIQ16xQQ4xIQQ")
 
 libc = ctypes.CDLL(None, use_errno=True)
 
@@ -37,39 +41,15 @@ class Event:
         return self.type not in (SOFTWARE, BREAKPOINT)
 
 
-class _Attribute(ctypes.Structure):
-    _fields_ = (
-        ("type", ctypes.c_uint32),
-        ("size", ctypes.c_uint32),
-        ("config", ctypes.c_uint64),
-        ("sample_period", ctypes.c_uint64),
-        ("sample_type", ctypes.c_uint64),
-        ("read_format", ctypes.c_uint64),
-        ("flags", ctypes.c_uint64),
-        ("wakeup_events", ctypes.c_uint32),
-        ("bp_type", ctypes.c_uint32),
-        ("config1", ctypes.c_uint64),
-        ("config2", ctypes.c_uint64),
-    )
-
-
 def open_event(event: Event, tid: int, leader: int, only_on_cpu: int = -1) -> int:
     number = _NUMBERS.get(os.uname().machine)
     if number is None:
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
-    user_only = 0 if event.in_kernel else _EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR
-    attribute = _Attribute(
-        type=event.type,
-        size=ctypes.sizeof(_Attribute),
-        config=event.config,
-        read_format=_READ_GROUP_WITH_TIMES,
-        flags=user_only | (_DISABLED if leader < 0 else 0),
-        bp_type=event.breakpoint_type,
-        config1=event.config1,
-        config2=event.config2,
-    )
+    flags = (0 if event.in_kernel else _EXCLUDE_KERNEL | _EXCLUDE_HYPERVISOR) | (leader < 0) * _DISABLED
+    common = event.type, _ATTRIBUTE.size, event.config, _READ_GROUP_WITH_TIMES, flags
+    attribute = _ATTRIBUTE.pack(*common, event.breakpoint_type, event.config1, event.config2)
     arguments = map(ctypes.c_long, (tid, only_on_cpu, leader, _CLOSE_ON_EXEC))
-    descriptor: int = libc.syscall(ctypes.c_long(number), ctypes.byref(attribute), *arguments)
+    descriptor: int = libc.syscall(ctypes.c_long(number), attribute, *arguments)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return descriptor
@@ -93,11 +73,16 @@ def close_group(descriptors: Sequence[int]) -> None:
         os.close(descriptor)
 
 
+def read_group(descriptors: Sequence[int]) -> tuple[int, list[int]]:
+    """The time for which a group has run, and each event's count, since it was opened."""
+    _, _, running, *counts = memoryview(os.read(descriptors[0], 8 * (3 + len(descriptors)))).cast("Q")
+    return running, counts
+
+
 def gets_scheduled(events: Sequence[Event]) -> bool:
     """Whether these events really count together on the calling thread. Raises OSError if refused."""
     descriptors = open_group(events, 0)
     try:
-        _, _, running, *_ = memoryview(os.read(descriptors[0], 8 * (3 + len(events)))).cast("Q")
-        return running > 0
+        return read_group(descriptors)[0] > 0
     finally:
         close_group(descriptors)

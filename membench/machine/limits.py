@@ -7,18 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
-from membench.machine.sysfs import (
-    NODE_DIR,
-    parse_list,
-    read_amounts,
-    read_int,
-    read_list,
-    read_text,
-    reclaimable,
-)
+from membench.machine import sysfs
+from membench.machine.sysfs import parse_list, read_amounts, read_int, read_list, read_text, reclaimable
 
 # cgroup v1 writes "no limit" as a number just under 2**63.
 NO_LIMIT = 1 << 62
+_PAGE_CACHE = ("active_file", "inactive_file")
 
 
 @dataclass(frozen=True)
@@ -33,17 +27,10 @@ def _mounts(root: Path) -> Iterator[_Mount]:
     def unescape(path: str) -> str:
         return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
 
-    detailed = re.findall(
-        r"^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?|cpuset) \S* (\S+)",
-        read_text(root / "proc/self/mountinfo"),
-        re.MULTILINE,
-    )
-    plain = (
-        []
-        if detailed
-        else re.findall(r"^\S+ (\S+) (cgroup2?|cpuset) (\S+)", read_text(root / "proc/mounts"), re.M)
-    )
-    for subtree, point, kind, options in detailed or [("/", *fields) for fields in plain]:
+    detailed = r"(?m)^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?|cpuset) \S* (\S+)"
+    plain = re.findall(r"(?m)^\S+ (\S+) (cgroup2?|cpuset) (\S+)", read_text(root / "proc/mounts"))
+    found = re.findall(detailed, read_text(root / "proc/self/mountinfo")) or [("/", *each) for each in plain]
+    for subtree, point, kind, options in found:
         yield _Mount(PurePosixPath(unescape(subtree)), unescape(point), kind, [kind, *options.split(",")])
     # For captures without a mount table.
     yield _Mount(PurePosixPath("/"), "/sys/fs/cgroup", "cgroup2", [])
@@ -88,12 +75,12 @@ def cpu_quotas(root: Path) -> dict[Path, float]:
 
 def allowed_cpus(root: Path, live: bool) -> frozenset[int]:
     """Empty where nothing restricts them."""
-    return frozenset(os.sched_getaffinity(0)) if live else _allowed(root, "Cpus", "cpus")
+    return frozenset(os.sched_getaffinity(0)) if live else _allowed(root, "cpus")
 
 
 def allowed_nodes(root: Path) -> frozenset[int]:
     """Empty where nothing restricts them."""
-    return _allowed(root, "Mems", "mems")
+    return _allowed(root, "mems")
 
 
 def memory_policy(root: Path) -> str | None:
@@ -111,17 +98,10 @@ def bound_nodes(policy: str | None) -> frozenset[int]:
     return parse_list(policy.partition(":")[2]) if policy and policy.startswith("bind") else frozenset()
 
 
-def _allowed(root: Path, status_name: str, cpuset_name: str) -> frozenset[int]:
-    if match := re.search(
-        rf"^{status_name}_allowed_list:\s*(\S+)", read_text(root / "proc/self/status"), re.M
-    ):
+def _allowed(root: Path, kind: str) -> frozenset[int]:
+    if match := re.search(rf"(?im)^{kind}_allowed_list:\s*(\S+)", read_text(root / "proc/self/status")):
         return parse_list(match[1])
-    names = (
-        f"cpuset.{cpuset_name}.effective",
-        f"cpuset.effective_{cpuset_name}",
-        f"cpuset.{cpuset_name}",
-        cpuset_name,
-    )
+    names = (f"cpuset.{kind}.effective", f"cpuset.effective_{kind}", f"cpuset.{kind}", kind)
     sets = (read_list(folder / name) for folder in cgroup_folders(root, "cpuset") for name in names)
     return next(filter(None, sets), frozenset())
 
@@ -133,7 +113,7 @@ def memory_headrooms(root: Path, live: bool, usable_nodes: list[int], all_nodes:
     if "MemFree" in system or "MemAvailable" in system:
         headrooms["free memory"] = system.get("MemAvailable", reclaimable(system))
     if not headrooms or len(usable_nodes) < all_nodes:
-        nodes = [read_amounts(root / NODE_DIR / f"node{node}/meminfo") for node in usable_nodes]
+        nodes = [read_amounts(root / sysfs.NODE_DIR / f"node{node}/meminfo") for node in usable_nodes]
         if any("MemFree" in node for node in nodes):
             headrooms["free memory on the allowed nodes"] = sum(map(reclaimable, nodes))
     if in_cgroups := [room for folder in cgroup_folders(root, "memory") for room in _cgroup_headroom(folder)]:
@@ -157,7 +137,5 @@ def _cgroup_headroom(folder: Path) -> Iterator[int]:
             continue
         usage = read_int(folder / "memory.current") or read_int(folder / "memory.usage_in_bytes") or 0
         stat = read_amounts(folder / "memory.stat")
-        page_cache = sum(
-            stat.get(f"total_{key}", stat.get(key, 0)) for key in ("active_file", "inactive_file")
-        )
+        page_cache = sum(stat.get(f"total_{key}", stat.get(key, 0)) for key in _PAGE_CACHE)
         yield max(0, limit - max(0, usage - page_cache))

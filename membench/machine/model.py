@@ -17,6 +17,7 @@ from membench.machine.topology import Cache, Cpu, Node
 from membench.schema.units import KiB, format_cpus
 
 _THP_DIR = "sys/kernel/mm/transparent_hugepage"
+_FEWER = "ask for fewer, or use a larger machine"
 _GVISOR_BUILD_DATE = "#1 SMP Sun Jan 10 15:06:54 PST 2016"  # the same in all its releases
 
 
@@ -81,12 +82,8 @@ class Machine:
     def choose_cpus(self, count: int, placement: str = COMPACT) -> tuple[int, ...]:
         """The first of the allowed CPUs, in the order of `in_order`."""
         if count > len(self.allowed_cpus):
-            restricted = len(self.allowed_cpus) < len(self.cpus)
-            fix = (
-                "widen the affinity mask (taskset, cpuset)"
-                if restricted
-                else "ask for fewer, or use a larger machine"
-            )
+            is_narrowed = len(self.allowed_cpus) < len(self.cpus)
+            fix = "widen the affinity mask (taskset, cpuset)" if is_narrowed else _FEWER
             raise Unavailable(
                 f"this needs {count} CPUs and only {len(self.allowed_cpus)} can be used "
                 f"(CPU {format_cpus(self.allowed_cpus)}): {self.binding_notice or fix}"
@@ -99,10 +96,8 @@ class Machine:
         for cpu in map(self.cpu, cpus):
             l2, l3 = self.cache(cpu.cpu, 2), self.cache(cpu.cpu, 3)
             domain = (cpu.package, cpu.node or 0, l3.cpus[0] if l3 else 0)
-            has_memory = cpu.node in self.allowed_nodes
-            locations[cpu.cpu] = Location(
-                cpu.core, l2.cpus[0] if l2 else cpu.cpu, domain, cpu.capacity, has_memory
-            )
+            on_l2, has_memory = l2.cpus[0] if l2 else cpu.cpu, cpu.node in self.allowed_nodes
+            locations[cpu.cpu] = Location(cpu.core, on_l2, domain, cpu.capacity, has_memory)
         return in_order(locations, placement)
 
     def core_count(self, cpus: Iterable[int] | None = None) -> int:
@@ -120,9 +115,8 @@ class Machine:
     def throttle_count(self, cpus: Iterable[int]) -> int:
         """Read afresh. It grows whenever the CPU quota or heat slows these CPUs."""
         by_quota = sum(read_amounts(stat).get("nr_throttled", 0) for stat in self._quota_statistics)
-        return by_quota + sum(
-            read_int(path) or 0 for cpu in cpus for path in self._thermal_counts.get(cpu, ())
-        )
+        by_heat = (read_int(path) or 0 for cpu in cpus for path in self._thermal_counts.get(cpu, ()))
+        return by_quota + sum(by_heat)
 
     def describe(self) -> dict[str, Any]:
         """A summary for a result's JSON file, whose size does not grow with the number of CPUs."""
@@ -208,12 +202,11 @@ def read_machine(sysroot: Path | None = None) -> Machine:
     headrooms = limits.memory_headrooms(root, live, allowed_nodes, len(with_memory))
     tightest = min(headrooms, key=headrooms.__getitem__, default="nothing known")
     arch = os.uname().machine if live else cpuinfo.arch
+    captured_host = read_text(root / "proc/sys/kernel/hostname") or root.resolve().name
     return Machine(
         root=root,
         live=live,
-        host=os.uname().nodename
-        if live
-        else read_text(root / "proc/sys/kernel/hostname") or root.resolve().name,
+        host=os.uname().nodename if live else captured_host,
         arch=arch,
         model_name=cpuinfo.model_name,
         features=(running_features() if live else None) or cpuinfo.features,
@@ -226,7 +219,7 @@ def read_machine(sysroot: Path | None = None) -> Machine:
         memory_bytes=headrooms.get(tightest, limits.NO_LIMIT),
         memory_limited_by=tightest,
         page_bytes=os.sysconf("SC_PAGE_SIZE") if live else _captured_page_bytes(root, arch),
-        huge_page_bytes=None if "[never]" in read_text(root / _THP_DIR / "enabled") else _pmd_bytes(root),
+        huge_page_bytes=_huge_page_bytes(root),
         # Under an emulator /proc/cpuinfo describes the host, whose event codes do not apply.
         signatures=cpuinfo.signatures if arch == cpuinfo.arch else {},
         memory_policy=policy,
@@ -235,12 +228,16 @@ def read_machine(sysroot: Path | None = None) -> Machine:
     )
 
 
-def _pmd_bytes(root: Path) -> int | None:
-    """The size of a transparent huge page."""
+def _huge_page_bytes(root: Path) -> int | None:
+    """The size of a transparent huge page; None if they are off, for this size or for all that inherit."""
     meminfo = read_amounts(root / "proc/meminfo")
     # Hugepagesize is the reserved pages' size, which a boot option can raise to 1 GiB.
     default = meminfo.get("Hugepagesize", 0) if "AnonHugePages" in meminfo else 0
-    return read_int(root / _THP_DIR / "hpage_pmd_size") or (default if 0 < default < 1 << 30 else None)
+    size = read_int(root / _THP_DIR / "hpage_pmd_size") or (default if default < 1 << 30 else 0)
+    setting = read_text(root / _THP_DIR / f"hugepages-{size // KiB}kB/enabled")
+    if not setting or "[inherit]" in setting:
+        setting = read_text(root / _THP_DIR / "enabled")
+    return size if size and "[never]" not in setting else None
 
 
 def _captured_page_bytes(root: Path, arch: str) -> int:
@@ -248,8 +245,6 @@ def _captured_page_bytes(root: Path, arch: str) -> int:
         if stated := read_amounts(root / "proc" / name).get(key):
             return stated
     # A huge page spans one page of 8-byte entries, so its size gives the base page's away.
-    huge = read_int(root / _THP_DIR / "hpage_pmd_size") or read_amounts(root / "proc/meminfo").get(
-        "Hugepagesize"
-    )
+    reserved = read_amounts(root / "proc/meminfo").get("Hugepagesize", 0)
     larger = {page * page // 8: page for page in (16 * KiB, 64 * KiB)} if arch == "aarch64" else {}
-    return larger.get(huge or 0, 4 * KiB)
+    return larger.get(read_int(root / _THP_DIR / "hpage_pmd_size") or reserved, 4 * KiB)

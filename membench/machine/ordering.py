@@ -1,7 +1,5 @@
 """The order in which threads take CPUs."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import groupby, zip_longest

@@ -117,14 +117,13 @@ def restore_leftover(machine: Machine) -> list[int]:
 
 def controls(machine: Machine, cpu: int) -> Sequence[Control]:
     signature = machine.signature(cpu)
+    announced = "prefetch_ctl_msr" in machine.features
     found: Sequence[Control] | None = None
     if (signature.vendor, signature.family) == ("intel", 6):
         by_kind = {"cpu_core": _INTEL_GOLDEN_COVE, "cpu_atom": _INTEL_GRACEMONT}
         hybrid = signature.model in _ALDER_AND_RAPTOR_LAKE
         found = by_kind.get(machine.core_kind(cpu) or "") if hybrid else _INTEL_MODELS.get(signature.model)
-    elif signature.vendor == "amd" and (
-        signature.family in (25, 26) or "prefetch_ctl_msr" in machine.features
-    ):
+    elif signature.vendor == "amd" and (signature.family in (25, 26) or announced):
         found = _AMD_ZEN
     if found is None:
         raise Unavailable(
@@ -184,8 +183,7 @@ def _restore(machine: Machine, saved: Mapping[int, Sequence[int]]) -> None:
     failures = {}
     for cpu, values in saved.items():
         try:
-            # Not strict: a record of version 0.1.0 has only the first register.
-            for control, value in zip(controls(machine, cpu), values, strict=False):
+            for control, value in zip(controls(machine, cpu), values, strict=True):
                 _set_bits(machine, cpu, control, value)
         except Unavailable as error:
             failures[cpu] = error
@@ -211,10 +209,7 @@ def _write_record(root: Path, saved: Mapping[int, Sequence[int]]) -> None:
 def _read_record(root: Path) -> dict[int, list[int]]:
     try:
         record = json.loads(read_text(root / RECORD))
-        saved = {
-            int(cpu): list(map(int, values if isinstance(values, list) else [values]))
-            for cpu, values in record["saved"].items()
-        }
+        saved = {int(cpu): list(map(int, values)) for cpu, values in record["saved"].items()}
         return saved if record["boot"] == read_text(root / _BOOT_ID) else {}
     except (ValueError, LookupError, TypeError, AttributeError):
         return {}
@@ -238,14 +233,13 @@ def _sole_owner(root: Path) -> Iterator[None]:
         lock = os.open(folder, os.O_RDONLY)
     except OSError as error:
         raise _cannot_record(root, error) from None
-    try:
+    with contextlib.ExitStack() as stack:
+        stack.callback(os.close, lock)
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise Unavailable("another run is switching the prefetchers: wait until it ends") from None
         yield
-    finally:
-        os.close(lock)
 
 
 @contextlib.contextmanager
@@ -268,13 +262,9 @@ def _also_on_signals(clean_up: Callable[[], None]) -> Iterator[None]:
             clean_up()
             raise
 
-    try:
-        for number in previous:
+    with contextlib.ExitStack() as stack:
+        for number, handler in previous.items():
+            stack.callback(signal.signal, number, handler)
             signal.signal(number, handle)
+        stack.callback(clean_up)
         yield
-    finally:
-        try:
-            clean_up()
-        finally:
-            for number, handler in previous.items():
-                signal.signal(number, handler)

@@ -78,9 +78,8 @@ def _signature(block: dict[str, str]) -> Signature:
     if "CPU implementer" in block:
         return Signature("arm", number("CPU implementer"), number("CPU part"))
     vendor = block.get("vendor_id", "unknown")
-    return Signature(
-        _X86_VENDORS.get(vendor, vendor), number("cpu family"), number("model"), number("stepping")
-    )
+    numbers = map(number, ("cpu family", "model", "stepping"))
+    return Signature(_X86_VENDORS.get(vendor, vendor), *numbers)
 
 
 def _model_name(block: dict[str, str], signature: Signature) -> str:

@@ -45,9 +45,8 @@ def require_reserved_pages(machine: Machine, size: int, needed: Mapping[int | No
 
 
 def _pool(size: int, node: int | None) -> Path:
-    return Path(
-        _POOLS_DIR if node is None else f"{NODE_DIR}/node{node}/hugepages", f"hugepages-{size // KiB}kB"
-    )
+    pools = _POOLS_DIR if node is None else f"{NODE_DIR}/node{node}/hugepages"
+    return Path(pools, f"hugepages-{size // KiB}kB")
 
 
 def _is_confined(machine: Machine) -> bool:

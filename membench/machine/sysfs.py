@@ -49,9 +49,7 @@ def read_cpu_set(folder: Path, list_name: str, mask_name: str) -> frozenset[int]
 
 def read_amounts(path: Path) -> dict[str, int]:
     """Lines such as "MemFree: 12 kB", "Node 0 MemFree: 12 kB" or "nr_throttled 3"; sizes in bytes."""
-    lines = re.findall(
-        r"([\w()]{1,40}):?[ \t]+(\d{1,20})( kB)?\r?$", read_text(path), re.MULTILINE | re.ASCII
-    )
+    lines = re.findall(r"(?am)([\w()]{1,40}):?[ \t]+(\d{1,20})( kB)?\r?$", read_text(path))
     return {name: int(number) * (1024 if kilobytes else 1) for name, number, kilobytes in lines}
 
 

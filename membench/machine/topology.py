@@ -5,17 +5,8 @@ from collections.abc import Hashable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from membench.machine.sysfs import (
-    CPU_DIR,
-    NODE_DIR,
-    numbered,
-    read_amounts,
-    read_cpu_set,
-    read_int,
-    read_list,
-    read_text,
-    reclaimable,
-)
+from membench.machine import sysfs
+from membench.machine.sysfs import CPU_DIR, numbered, read_amounts, read_cpu_set, read_int, read_list
 
 _FULL_CAPACITY = 1024
 # For kernels that give Intel's small cores full capacity. Only the order matters.
@@ -66,10 +57,10 @@ def read_nodes(root: Path, online: frozenset[int]) -> tuple[Node, ...]:
             node,
             tuple(sorted(read_cpu_set(folder, "cpulist", "cpumap") & online)),
             meminfo.get("MemTotal"),
-            reclaimable(meminfo) if "MemFree" in meminfo else None,
+            sysfs.reclaimable(meminfo) if "MemFree" in meminfo else None,
             max(filter(None, map(read_int, folder.glob("memory_side_cache/index*/size"))), default=None),
         )
-        for node, folder in numbered(root / NODE_DIR, "node").items()
+        for node, folder in numbered(root / sysfs.NODE_DIR, "node").items()
         for meminfo in [read_amounts(folder / "meminfo")]
     )
     # A kernel built without NUMA has one node and no folder for it.
@@ -110,11 +101,9 @@ def _with_one_capacity_a_kind(cpus: list[Cpu]) -> tuple[Cpu, ...]:
 
 def _core_key(topology: Path, cpu: int, package: int, online: frozenset[int]) -> Hashable:
     # core_id repeats between the dies of one package, so it is only the last resort.
-    siblings = read_cpu_set(topology, "thread_siblings_list", "thread_siblings") or read_cpu_set(
-        topology, "core_cpus_list", "core_cpus"
-    )
-    if siblings:
-        return siblings & online | {cpu}
+    for name in ("thread_siblings", "core_cpus"):
+        if siblings := read_cpu_set(topology, f"{name}_list", name):
+            return siblings & online | {cpu}
     core_id = read_int(topology / "core_id")
     return cpu if core_id is None or core_id < 0 else (package, core_id)
 
@@ -126,7 +115,8 @@ def read_caches(root: Path, cpus: tuple[Cpu, ...]) -> tuple[Cache, ...]:
     for cpu in cpus:
         for folder in numbered(root / CPU_DIR / f"cpu{cpu.cpu}" / "cache", "index").values():
             level = read_int(folder / "level")
-            if not level or (level, cpu.cpu) in covered or read_text(folder / "type") == "Instruction":
+            kind = sysfs.read_text(folder / "type")
+            if not level or (level, cpu.cpu) in covered or kind == "Instruction":
                 continue
             shared = read_cpu_set(folder, "shared_cpu_list", "shared_cpu_map") & online
             sharers = shared | {cpu.cpu} if shared else {each.cpu for each in cpus if each.core == cpu.core}
@@ -137,7 +127,7 @@ def read_caches(root: Path, cpus: tuple[Cpu, ...]) -> tuple[Cache, ...]:
 
 
 def _cache_bytes(folder: Path) -> int | None:
-    match = re.fullmatch(r"(\d{1,18}) ?([KMG]?)B?", read_text(folder / "size"), re.ASCII | re.IGNORECASE)
+    match = re.fullmatch(r"(?ai)(\d{1,18}) ?([KMG]?)B?", sysfs.read_text(folder / "size"))
     if not match:
         return None
     return int(match[1]) * 1024 ** " KMG".index(match[2].upper() or " ") or None

@@ -86,7 +86,7 @@ def test_bad_input(cli, tmp_path):
 
 
 def test_prefetchers_left_by_a_killed_run_are_reported_and_restored(cli, tmp_path):
-    record = json.dumps({"boot": "", "saved": {"0": 0x42}})
+    record = json.dumps({"boot": "", "saved": {"0": [0x42, 0]}})
     tree = Sysroot(tmp_path / "capture").core([0]).write({prefetchers.RECORD: record, "dev/cpu/0/msr": ""})
     root = tree.finish()
     (root / "dev/cpu/0/msr").write_bytes(bytes(0x1A4) + (0x6F).to_bytes(8, "little"))

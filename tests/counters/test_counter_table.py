@@ -89,9 +89,10 @@ def test_codes_match_the_reference_list(tmp_path, model):
         rows = [
             row for row in csv.DictReader(file) if row["uarch"] in ("any", IN_REFERENCE_AS.get(model, model))
         ]
-    assert {row["role"] for row in rows} == ROLES.keys()
+    listed = {row["role"] for row in rows}
+    assert ROLES.keys() - listed == {"any_hitm"}  # which libpfm4 confirms
     pmu = find_pmus(machine_of(tmp_path, model), [0])[0]
-    for role in ROLES:
+    for role in listed:
         expected = [row for row in rows if row["role"] == role and not row["meaning"].startswith("none")]
         counter = pmu.counter(role)
         assert [(event.config, event.config1) for event in (counter.events if counter else ())] == [
@@ -118,13 +119,12 @@ def test_any_list_is_split_into_groups_that_the_hardware_can_hold(tmp_path, mode
 
 
 @pytest.mark.parametrize("model", IDENTITIES)
-def test_every_experiments_default_counters_fit_in_one_pass_beside_the_watchdog(tmp_path, model):
+def test_default_counters_fit_in_one_pass_beside_the_watchdog_but_for_any_hitm(tmp_path, model):
     machine = machine_of(tmp_path, model, watchdog=1)
-    passes = {
-        name: plan_counters(each.counters, machine, [0]).passes for name, each in suite.experiments().items()
-    }
-    assert passes["cross-core-write"] == 1
-    assert passes == dict.fromkeys(passes, 1)
+    defaults = {tuple(each.counters) for each in suite.experiments().values()}
+    assert "any_hitm" in suite.named("cross-core-write").counters
+    for names in defaults:
+        assert plan_counters(names, machine, [0]).groups[1:] in ((), (("any_hitm",),))
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from sysroots import PMUS, Sysroot, amd
+from sysroots import PMUS, Sysroot, amd, x86
 
 from membench.counters import plan_counters, reasons, syscall, watchpoint
 from membench.counters.syscall import Event
@@ -122,16 +122,38 @@ def test_groups_shrink_to_the_counters_that_a_guest_really_has(tmp_path, monkeyp
     assert plan.groups == (("cycles", "l1_miss"), ("l2_hwpf_miss",), ("l2_hit",))
 
 
-def test_an_approximate_role_is_summed_and_marked(live, tmp_path, monkeypatch):
-    # Watchpoints stand in for Zen's two prefetch events and its cycle counter.
-    words = {0xFF71: 0, 0xFF72: 1, 0x76: 2}
+@pytest.fixture
+def watched_in_place_of(monkeypatch):
+    """watched_in_place_of(code, ...): these hardware events count the stores to WORDS[0], WORDS[1], ..."""
     open_event = syscall.open_event
 
-    def stand_in(event, *rest):
-        address = ctypes.addressof(WORDS) + 8 * words[event.config]
-        return open_event(Event(syscall.BREAKPOINT, 0, address, 8, 2), *rest)
+    def install(*codes):
+        def stand_in(event, *rest):
+            address = ctypes.addressof(WORDS) + 8 * codes.index(event.config)
+            return open_event(Event(syscall.BREAKPOINT, 0, address, 8, 2), *rest)
 
-    monkeypatch.setattr(syscall, "open_event", stand_in)
+        monkeypatch.setattr(syscall, "open_event", stand_in)
+
+    return install
+
+
+@pytest.mark.parametrize(("flags", "nothing"), [("hypervisor", None), ("sse2", 0)], ids=["guest", "metal"])
+def test_a_guests_zero_is_believed_only_from_an_event_that_has_counted(
+    live, tmp_path, watched_in_place_of, flags, nothing
+):
+    watched_in_place_of(0x3C, 0x4D2, 0x20D1)
+    machine = Sysroot(tmp_path).core([0], identity=x86(model=0x8F, flags=flags)).read()
+    plan = plan_counters("cycles,xsnp_fwd,l3_miss", machine, [0])
+    with plan.open(0, 0, 0) as group:
+        assert count(group, lambda: store(9))[0] == {"cycles": 9, "xsnp_fwd": nothing, "l3_miss": nothing}
+    with plan.open(0, 0, 0) as group:
+        store(1, word=1)  # outside the sample
+        assert count(group, lambda: None)[0] == {"cycles": 0, "xsnp_fwd": 0, "l3_miss": nothing}
+    assert plan.missing == ({"l3_miss": reasons.SILENT} if nothing is None else {})
+
+
+def test_an_approximate_role_is_summed_and_marked(live, tmp_path, watched_in_place_of):
+    watched_in_place_of(0xFF71, 0xFF72, 0x76)  # Zen's two prefetch events and its cycles
     zen = Sysroot(tmp_path).core([0], identity=amd(25, 1)).read()
     with plan_counters("l2_hwpf_miss,rfo_hitm,cycles", zen, [0]).open(0, 0, 0) as group:
         assert all(group.native.pages[:3])

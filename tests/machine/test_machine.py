@@ -119,6 +119,21 @@ def test_page_sizes_of_a_capture(tmp_path, page, huge):
 
 
 @pytest.mark.parametrize(
+    ("for_all", "for_this_size", "huge"),
+    [
+        ("[always] madvise never", "always inherit madvise [never]", None),
+        ("always madvise [never]", "always inherit [madvise] never", 2 * MiB),
+        ("always madvise [never]", "always [inherit] madvise never", None),
+        ("always [madvise] never", "always [inherit] madvise never", 2 * MiB),
+    ],
+)
+def test_the_setting_for_the_huge_pages_own_size_comes_first(tmp_path, for_all, for_this_size, huge):
+    files = {"hpage_pmd_size": 2 * MiB, "enabled": for_all, "hugepages-2048kB/enabled": for_this_size}
+    tree = Sysroot(tmp_path).core([0]).write({f"{THP}/{name}": text for name, text in files.items()})
+    assert tree.read().huge_page_bytes == huge
+
+
+@pytest.mark.parametrize(
     "files", [{"proc/self/smaps": "KernelPageSize:  64 kB"}, {"proc/hwloc-nofile-info": "PageSize: 65536"}]
 )
 def test_a_page_size_that_the_capture_states(tmp_path, files):

@@ -105,14 +105,6 @@ def test_off_reaches_the_further_prefetchers_and_on_leaves_them_as_they_were(one
         assert registers == before
 
 
-def test_a_record_with_one_register_for_each_cpu_is_restored(one_cpu, tmp_path):
-    registers = {INTEL: 0x2F, 0x6D: 1 << 42}
-    machine = one_cpu(0x8F, registers)
-    Sysroot(tmp_path).write({prefetchers.RECORD: '{"boot": "", "saved": {"0": 2}}'})
-    assert prefetchers.restore_leftover(machine) == [0]
-    assert registers == {INTEL: 2, 0x6D: 1 << 42}
-
-
 def test_siblings_that_share_a_register_get_the_original_back(skylake):
     skylake.paths[1].unlink()
     skylake.paths[1].hardlink_to(skylake.paths[0])

@@ -57,7 +57,9 @@ def _probe(point: Point, buffer: Buffer, block: int, skip: int = _SKIP) -> Step:
     return Step("probe", [buffer, point.buffer(8)], [blocks, block, skip % blocks], ops=blocks)
 
 
-def _sparse_stores(buffer: Buffer, stride: int) -> Step:
+def _sparse_stores(point: Point, buffer: Buffer, gap: int) -> Step:
+    """Stores with `gap` bytes between their lines, so that whole pages still spread them over the sets."""
+    stride = gap + point.line
     rows = buffer.size // stride
     return Step("write_rows_plain", [buffer], [rows, 8, stride, 0], ops=rows)
 
@@ -71,7 +73,7 @@ def _loads_from_l2(point: Point) -> Plan:
 
 def _stores_to_l2(point: Point) -> Plan:
     buffer = point.buffer(max(4 * point.l1, point.l2 // 4))
-    return _counted(replace(_sparse_stores(buffer, point.line), calls=4))
+    return _counted(replace(_sparse_stores(point, buffer, 0), calls=4))
 
 
 def _loads_from_memory(point: Point) -> Plan:
@@ -82,9 +84,8 @@ def _loads_from_memory(point: Point) -> Plan:
 def _stream_from_memory(point: Point) -> Plan:
     buffer = point.buffer(MiB)
     # The gap leaves the prefetchers time to get ahead of the loads.
-    return _counted(
-        kernels.prefetch(buffer, point.line, "load", 40), Phase([kernels.flush(buffer, point.line)])
-    )
+    loads = kernels.prefetch(buffer, point.line, "load", 40)
+    return _counted(loads, Phase([kernels.flush(buffer, point.line)]))
 
 
 def _loads_from_a_peer(point: Point) -> Plan:
@@ -93,19 +94,16 @@ def _loads_from_a_peer(point: Point) -> Plan:
 
 
 def _stores_to_a_peer(point: Point) -> Plan:
-    # One line more than a page apart, so that they spread over the cache's sets.
-    stores = _sparse_stores(point.buffer(2 * MiB, owner=1), _PREFETCHER_REACH + point.line)
+    stores = _sparse_stores(point, point.buffer(2 * MiB, owner=1), _PREFETCHER_REACH)
     return _counted(stores, Phase({1: stores}))
 
 
-def _loads_from_many_pages(point: Point) -> Plan:
-    page = point.machine.page_bytes
-    return _counted(_probe(point, point.buffer(_BEYOND_ANY_TLB * page), page))
+def _on_many_pages(access: Callable[[Point, Buffer, int], Step]) -> Workload:
+    def plan(point: Point) -> Plan:
+        page = point.machine.page_bytes
+        return _counted(access(point, point.buffer(_BEYOND_ANY_TLB * page), page))
 
-
-def _stores_to_many_pages(point: Point) -> Plan:
-    page = point.machine.page_bytes
-    return _counted(_sparse_stores(point.buffer(_BEYOND_ANY_TLB * page), page + point.line))
+    return Workload(plan, pages="base")
 
 
 def _fresh_pages(point: Point) -> Plan:
@@ -135,8 +133,8 @@ WORKLOADS = {
     "a stream from memory": Workload(_stream_from_memory),
     "loads of a peer's dirty lines": Workload(_loads_from_a_peer, threads=2),
     "stores to a peer's dirty lines": Workload(_stores_to_a_peer, threads=2),
-    "loads from many pages": Workload(_loads_from_many_pages, pages="base"),
-    "stores to many pages": Workload(_stores_to_many_pages, pages="base"),
+    "loads from many pages": _on_many_pages(_probe),
+    "stores to many pages": _on_many_pages(_sparse_stores),
     "touches of fresh pages": Workload(_fresh_pages, pages="base"),
     "stores to a watched word": _on_the_watched_word("dirty"),
     "loads of a watched word": _on_the_watched_word("prefetch_load"),
@@ -177,6 +175,7 @@ EXPECTATIONS = {
     "xsnp_fwd": Expectation("loads of a peer's dirty lines", *_MOST, "loads from memory"),
     "read_hitm": Expectation("loads of a peer's dirty lines", *_MOST, "loads from memory"),
     "rfo_hitm": Expectation("stores to a peer's dirty lines", *_MOST, "stores to L2"),
+    "any_hitm": Expectation("stores to a peer's dirty lines", *_MOST, "stores to L2"),
     "rfo_miss": Expectation("stores to a peer's dirty lines", *_MOST, "stores to L2"),
     "rfo_hit": Expectation("stores to L2", *_MOST, "stores to L1"),
     "rfo_all": Expectation("stores to L2", *_MOST, "stores to L1"),

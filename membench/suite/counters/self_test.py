@@ -9,6 +9,7 @@ from typing import Any
 from membench.counters import plan_counters
 from membench.counters.names import ROLES
 from membench.counters.pmu import find_pmus
+from membench.counters.reasons import SILENT
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.engine.planner import make_request
 from membench.engine.runner import run_request
@@ -25,9 +26,8 @@ _EFFORT = Effort(most_samples=5, span_seconds=0)
 def check_counters(machine: Machine) -> pd.DataFrame:
     """One row for each counter on each kind of core."""
     in_order = machine.choose_cpus(len(machine.allowed_cpus))
-    rows = (
-        row for pmu in find_pmus(machine, in_order) for row in _check_core(machine, pmu.cpus[0], in_order)
-    )
+    first_cpus = [pmu.cpus[0] for pmu in find_pmus(machine, in_order)]
+    rows = [row for cpu in first_cpus for row in _check_core(machine, cpu, in_order)]
     return pd.DataFrame(rows, columns=list(_COLUMNS))
 
 
@@ -57,12 +57,13 @@ def _check_core(machine: Machine, cpu: int, others: Sequence[int]) -> Iterator[d
     plan = plan_counters([*EXPECTATIONS, *ROLES], machine, [cpu])
 
     @functools.cache
-    def per_op(workload: str) -> dict[str, float]:
+    def per_op(workload: str) -> tuple[dict[str, float], dict[str, str]]:
+        """The counts, and why any is missing."""
         wanted = (name for name, each in EXPECTATIONS.items() if workload in (each.workload, each.control))
         names = [name for name in wanted if name not in plan.missing]
         run = run_workload(machine, workload, cpus, names)
-        plan.missing.update(run.record["counters"]["missing"])
-        return {name: (run.samples[name] / run.samples["ops"]).median() for name in names}
+        counts = {name: (run.samples[name] / run.samples["ops"]).median() for name in names}
+        return counts, run.record["counters"]["missing"]
 
     def check(name: str) -> dict[str, Any]:
         if name in plan.missing:
@@ -70,15 +71,13 @@ def _check_core(machine: Machine, cpu: int, others: Sequence[int]) -> Iterator[d
         if not (expected := EXPECTATIONS.get(name)):
             return {"verdict": "not checked", "note": "no workload has a count that holds on every CPU"}
         try:
-            measured = per_op(expected.workload)[name]
-            in_control = per_op(expected.control).get(name, float("nan")) if expected.control else None
+            counts, missing = per_op(expected.workload)
+            controls, missing_there = per_op(expected.control) if expected.control else ({}, {})
         except Unavailable as reason:
             return {"verdict": "not checked", "note": str(reason)}
+        measured, in_control = counts[name], 0 if missing_there.get(name) == SILENT else controls.get(name)
         if pd.isna(measured) or (expected.control and pd.isna(in_control)):
-            return {
-                "verdict": "not counted",
-                "note": plan.missing.get(name, "it shared the PMU with another"),
-            }
+            return {"verdict": "not counted", "note": missing.get(name, "it shared the PMU with another")}
         row = vars(expected) | {"per_op": measured, "in_control": in_control}
         if expected.low <= measured <= expected.high and (in_control or 0) <= MOST_IN_CONTROL:
             return row | {"verdict": "agrees"}

@@ -2,14 +2,16 @@
 
 import ctypes
 import json
+from dataclasses import replace
 from functools import partial
 
 import pytest
 
 import membench
 from membench.counters import plan_counters, syscall, watchpoint
-from membench.counters.names import ROLES
+from membench.counters.names import ROLES, SOFTWARE
 from membench.counters.pmu import Counter, Pmu
+from membench.counters.reasons import SILENT
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.steps import Phase, Plan, Step
 from membench.suite.counters import self_test as counter_check
@@ -92,3 +94,21 @@ def test_the_self_check_catches_codes_that_count_something_else(machine, two_cpu
     assert {*results["workload"], *results["control"]} >= WORKLOADS.keys()
     marked = counter_check.run_workload(machine, "loads from L1", two_cpus, ["l1_hit"]).samples
     assert marked["warnings"].str.contains("counter-approximate").all()
+
+
+def test_the_self_check_tells_a_withheld_event_from_one_that_is_silent_in_its_control(machine, monkeypatch):
+    # On this guest's PMU, dtlb_load_walk counts page faults and l3_miss counts nothing.
+    codes = {"dtlb_load_walk": SOFTWARE["page-faults"], "l3_miss": SOFTWARE["emulation-faults"]}
+    open_event = syscall.open_event
+    monkeypatch.setattr(
+        syscall, "open_event", lambda event, *rest: open_event(replace(event, type=syscall.SOFTWARE), *rest)
+    )
+    monkeypatch.setattr(
+        Pmu, "counter", lambda _, name: name in codes and Counter((syscall.Event(syscall.RAW, codes[name]),))
+    )
+    expectations = {"dtlb_load_walk": EXPECTATIONS["page-faults"], "l3_miss": EXPECTATIONS["l3_miss"]}
+    monkeypatch.setattr(counter_check, "EXPECTATIONS", expectations)
+    guest = replace(machine, features=machine.features | {"hypervisor"})
+    results = counter_check.check_counters(guest).drop_duplicates("counter").set_index("counter")
+    assert results.loc["dtlb_load_walk", ["verdict", "in_control"]].tolist() == ["agrees", 0]
+    assert results.loc["l3_miss", ["verdict", "note"]].tolist() == ["not counted", SILENT]

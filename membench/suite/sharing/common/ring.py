@@ -27,7 +27,7 @@ STORE = Axis("store", "The kind of store.", ["plain"], choices=kernels.STORES)
 ROWS = Count("rows", "Rows that each thread writes.", [256], most=1 << 24)
 _RECOVERED = 1.25
 TOTAL_RATE = "GB/s, all threads (higher is better)"
-COHERENCE_COUNTERS = ("cycles", "xsnp_fwd", "l1d_hwpf_miss", "l2_hwpf_miss", "rfo_hitm")
+COHERENCE_COUNTERS = ("cycles", "xsnp_fwd", "l1d_hwpf_miss", "l2_hwpf_miss", "rfo_hitm", "any_hitm")
 
 
 def one_per_core(most: int) -> Callable[[Machine], list[int]]:
