@@ -4,7 +4,7 @@
     python experiments/reruns.py judge FOLDER
 
 `measure` adds runs to FOLDER, each in a process of its own and with membench's default effort. All four
-kinds take about a quarter of an hour; `--only` and `--runs` take a part. `judge` prints what they show.
+kinds take about ten minutes; `--only` and `--runs` take a part. `judge` prints what they show.
 
     sharing   `membench cross-core-write`, as the README gives it
     core      bandwidth and latency of one thread, in half of L1 and in half of L2
@@ -29,15 +29,15 @@ import numpy as np
 import pandas as pd
 
 import membench
-from membench.analysis.compare import DEFAULT_THRESHOLD, Side, compare_sides
+from membench.analysis.compare import DEFAULT_THRESHOLD, Comparison, Side, compare_sides
 from membench.analysis.points import point_names, shared_columns
 from membench.machine import read_machine
 from membench.schema.units import higher_is_better
 from membench.schema.warnings import CASTING_DOUBT, warning_names
 from membench.storage.files import load_all
+from membench.storage.run import Run
 
-RUNS = {"sharing": 20, "core": 40, "busy": 3, "survey": 10}
-LATER_RUNS = 20
+RUNS = {"sharing": 20, "core": 20, "busy": 2, "survey": 10}
 BESIDE_BUSY = {
     "cross-core-write": [],
     "latency": ["--case", "random", "--size", "16KiB,256KiB,4MiB,128MiB"],
@@ -158,17 +158,16 @@ def judge_core(runs: list[Path]) -> None:
     print(f"The clock's spread is {spread(clocks).median():.1f}%.")
 
     checks = []
-    for number, run in enumerate(points[:-LATER_RUNS]):
-        later = values.iloc[:, number + 1 :].iloc[:, :LATER_RUNS].median(axis=1)
-        holds, width = later.between(run["low"], run["high"]), (run["high"] - run["low"]) / run["value"]
+    for number, run in enumerate(points):
+        others = values.drop(columns=number).median(axis=1)
+        holds, width = others.between(run["low"], run["high"]), (run["high"] - run["low"]) / run["value"]
         checks.append(pd.DataFrame({"holds": holds, "width": width, "flagged": is_flagged(run)}))
-    if checks:
-        every = pd.concat(checks)
-        for name, part in (("intervals", every), ("unflagged ones", every[~every["flagged"]])):
-            print(
-                f"Of {len(part)} {name}, {part['holds'].mean():.0%} hold the median of the next "
-                f"{LATER_RUNS} runs, at a median width of {part['width'].median():.1%}."
-            )
+    every = pd.concat(checks)
+    for name, part in (("intervals", every), ("unflagged ones", every[~every["flagged"]])):
+        print(
+            f"Of {len(part)} {name}, {part['holds'].mean():.0%} hold the median of the other runs, "
+            f"at a median width of {part['width'].median():.1%}."
+        )
     judge_verdicts(runs)
 
 
@@ -185,51 +184,49 @@ def judge_busy(runs: list[Path]) -> None:
 
 
 def judge_survey(runs: list[Path]) -> None:
-    answers = []
-    for run in runs:
-        findings = {f["id"]: f for f in json.loads((run / "survey/findings.json").read_text())["findings"]}
-        answers.append({name: findings[name]["answer"] for name in ("quiet", "l1", "l2", "l3")})
-        answers[-1] |= {f"{name} bytes": findings[name]["values"].get("size_bytes") for name in ("l1", "l2")}
-    table = pd.DataFrame(answers)
-    print(table[["quiet", "l1", "l2", "l3"]].map(lambda text: str(text).split(" (")[0]).to_string())
-    for level in ("l1", "l2"):
-        sizes = table[f"{level} bytes"].astype(float)
-        near = ((sizes / sizes.median() - 1).abs() <= 0.25).sum()
-        print(f"{level.upper()} is within 25% of its median size in {near} of {len(runs)} surveys.")
+    findings = [json.loads((run / "survey/findings.json").read_text())["findings"] for run in runs]
+    quiet = [each["values"]["own_share"] for found in findings for each in found if each["id"] == "quiet"]
+    print(f"The cores were undisturbed for {min(quiet):.0%} to {max(quiet):.0%} of a survey.")
     judge_verdicts([run / "survey" for run in runs])
 
 
-def slowed(samples: pd.DataFrame, factor: float) -> pd.DataFrame:
-    return samples.assign(start_ns=factor * samples["start_ns"], time_ns=factor * samples["time_ns"])
-
-
-def is_in_core(points: pd.DataFrame) -> pd.Series:
-    """One thread's plain loads and stores, over at most half of L2."""
-    plain = points["experiment"].isin(["bandwidth", "latency"]) & ~points["case"].str.contains("stream")
-    return plain & (points["threads"] == 1) & (points["size_bytes"] <= core_cache_bytes()[1] / 2)
+def slowed_side(samples: pd.DataFrame, factor: float) -> Side:
+    slowed = samples.assign(start_ns=factor * samples["start_ns"], time_ns=factor * samples["time_ns"])
+    return Side.of(Run.of(slowed), "a run")
 
 
 def judge_verdicts(runs: list[Path]) -> None:
-    """Every run against every later one: as it is, and with its durations stretched."""
+    """Every run against every later one: as it is, and with its durations stretched.
+
+    No interval depends on another experiment's values, so stretching all shows what stretching one would.
+    """
     samples = [load_all([run]).frame() for run in runs]
-    before = [Side.of(each, "a run") for each in samples]
-    shares = {}
-    for name, factor in (("unchanged", 1), ("2x slower", 2), ("1.25x slower, L1 and L2", 1.25)):
-        after = [Side.of(slowed(each, factor), "a run") for each in samples]
-        pairs = itertools.combinations(range(len(runs)), 2)
-        compared = [compare_sides(before[i], after[j], DEFAULT_THRESHOLD).points for i, j in pairs]
-        if "L1" in name:
-            compared = [each[is_in_core(each)] for each in compared]
-        points = pd.concat(compared, ignore_index=True)
-        failed = sum((each["verdict"] == "worse").any() for each in compared)
-        print(f"{name}: {failed} of {len(compared)} pairs exit 4, of {len(compared[0])} points each.")
+    sides = {factor: [slowed_side(each, factor) for each in samples] for factor in (1, 1.25, 1.5, 2)}
+    pairs = list(itertools.combinations(range(len(runs)), 2))
+    for factor, after in sides.items():
+        compared = [compare_sides(sides[1][i], after[j], DEFAULT_THRESHOLD) for i, j in pairs]
+        points = pd.concat([each.points for each in compared])
+        shares = ", ".join(
+            f"{n:.0%} {name}" for name, n in points["verdict"].value_counts(normalize=True).items()
+        )
         if factor == 1:
-            reasons = 100 * points["reason"].value_counts() / len(points)
-        for which, part in ((name, points), (f"{name}, unflagged", points[~is_flagged(points)])):
-            shares[which] = 100 * part["verdict"].value_counts(normalize=True)
-    verdicts = pd.DataFrame(shares).reindex(["better", "worse", "same", "inconclusive"]).fillna(0)
-    print(f"Verdicts, %\n{verdicts.T.to_string()}")
-    print(f"Reasons when unchanged, % of all points\n{reasons.to_string(header=False)}")
+            failed = sum(each.regressed for each in compared)
+            print(
+                f"Unchanged: {failed} of {len(pairs)} pairs exit 4. Of {len(compared[0].points)} points: {shares}."
+            )
+            continue
+        caught = pd.concat([caught_by_experiment(each) for each in compared])
+        print(
+            f"One experiment {factor} times slower: {caught.sum()} of {len(caught)} exit 4. Points: {shares}."
+        )
+        missed = (~caught).groupby(level=0).sum()
+        if factor == 2 and missed.any():
+            print(f"Missed, of {len(pairs)} pairs each: {missed[missed > 0].to_dict()}")
+
+
+def caught_by_experiment(comparison: Comparison) -> pd.Series:
+    judged = pd.concat([comparison.points, comparison.experiments])
+    return (judged["verdict"] == "worse").groupby(judged["experiment"].to_numpy()).any()
 
 
 def judge(folder: Path, kind: str) -> None:
