@@ -23,11 +23,11 @@ import numpy as np
 import pandas as pd
 
 import membench
+from membench.declare.chase import MOST_CHAINS
 from membench.declare.site import Site
 from membench.machine import read_machine
 from membench.schema.units import format_size
 from membench.suite.hierarchy import bandwidth
-from membench.suite.hierarchy.common.chase import MOST_CHAINS
 from membench.suite.hierarchy.common.streaming import LINE
 
 # likwid calls STREAM's triad `stream`; its own `triad` has a fourth array.

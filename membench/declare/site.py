@@ -59,7 +59,8 @@ class Site:
         if any(self.machine.cache_bytes(cpu, 3) is None for cpu in self.cpus):
             # Arm's system-level cache, and a guest's L3, often go unreported.
             reach += _ASSUMED_REACH_BYTES / self.threads
-        return math.ceil(MEMORY_TO_CACHE_RATIO * reach / MiB) * MiB
+        by_report = math.ceil(MEMORY_TO_CACHE_RATIO * reach / MiB) * MiB
+        return min(by_report, self.machine.memory_from_bytes or by_report)
 
     def exceeds_l2(self, size: int) -> bool:
         """False where the OS does not say how large L2 is."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from membench.declare.experiment import Effort
 from membench.declare.steps import Phase, Step
+from membench.engine.cpu.buffers import SMALL_BYTES
 from membench.engine.planned import Planned
 
 # Rough speeds of one core.
@@ -15,7 +16,7 @@ _FAULTED_BYTES_PER_SECOND = {"huge": 4e9, "base": 1e9}
 _FLOPS_PER_SECOND = 60e9
 _SECONDS_PER_OP = 35e-9  # an operation that declares no bytes is taken for a cache miss
 _OPAQUE_PLAN_SECONDS = 0.01  # of a device's plan, which has no phases
-SURVEY_PART_SECONDS = 0.4  # for each experiment of a survey: its process, its file and its part of the report
+SURVEY_PART_SECONDS = 0.3  # for each experiment of a survey: its file and its part of the report
 
 
 def expected_seconds(groups: Sequence[Sequence[Planned]], effort: Effort) -> float:
@@ -24,7 +25,8 @@ def expected_seconds(groups: Sequence[Sequence[Planned]], effort: Effort) -> flo
     for group in groups:
         if pages := group[0].columns["pages"]:
             speed = _FAULTED_BYTES_PER_SECOND["base" if pages == "base" else "huge"]
-            one_round += group[0].footprint.memory_bytes / len(group[0].cpus) / speed
+            each = group[0].footprint.memory_bytes / len(group[0].cpus)
+            one_round += each / speed / (effort.rounds if each > SMALL_BYTES else 1)  # large ones stay mapped
         for planned in group:
             one_round += _visit_seconds(planned, effort)
             if len(planned.plans) > 1:

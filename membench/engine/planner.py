@@ -12,6 +12,7 @@ from membench.declare.axes import DURATION, MOST_POINTS
 from membench.declare.experiment import Effort, Experiment
 from membench.declare.site import Point, Site
 from membench.declare.steps import Plan
+from membench.engine.cpu.cache_edge import with_cache_edge
 from membench.engine.options import axes_of, back_end_of, option_keys, parse_rounds, parse_seconds
 from membench.engine.planned import Planned
 from membench.engine.request import MOST_ROWS, Request, rows_per_round
@@ -42,6 +43,7 @@ def make_request(
     effort = _effort(experiment.effort, given, smoke)
     max_time = parse_seconds(given["max_time"]) if "max_time" in given else None
 
+    machine = machine if smoke else with_cache_edge(machine)
     notes: list[str] = []
     back_end = back_end_of(experiment)
     sites = back_end.sites(experiment, machine, given, notes)

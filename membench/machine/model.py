@@ -43,6 +43,7 @@ class Machine:
     memory_policy: str | None = None  # the process's own, from numactl, such as "interleave:0-1"
     binding_notice: str | None = None  # the cause and the cure, if OpenMP narrowed the allowed CPUs
     under_gvisor: bool = False  # a sandbox that only pretends to pin threads
+    memory_from_bytes: int | None = None  # per thread, where measuring showed less cache than is reported
 
     def cpu(self, cpu: int) -> Cpu:
         return self._cpus_by_id[cpu]
@@ -138,6 +139,7 @@ class Machine:
                 | {"count": len(cpus) // sharers, "cpus": format_cpus(sorted(cpus))}
                 for (level, size, line, sharers), cpus in kinds.items()
             ],
+            **({"memory_from_bytes": self.memory_from_bytes} if self.memory_from_bytes else {}),
             "nodes": [
                 {"id": node.id, "cpus": format_cpus(node.cpus), "memory_bytes": node.memory_bytes}
                 | ({"side_cache_bytes": node.side_cache_bytes} if node.side_cache_bytes else {})

@@ -16,7 +16,7 @@ Options = dict[str, Any]
 # With nine rounds, an interval leaves out the best round and the worst; with six to eight it spans them.
 ROUNDS = 9
 FEWEST_ROUNDS = 6
-_SPARE_SECONDS = 0.1
+_SPARE_SECONDS = 0.2
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,6 @@ class SurveyPart:
     findings: Callable[[Results], list[Finding]] | None = None
     smoke: Options = field(default_factory=dict)  # narrows the smoke run, most of whose time is drawing
     leads: bool = False  # it comes before the rest of its family, whose findings may rest on it
-    # From its results, the options of one more run at the survey's end; None if none is needed.
-    second_try: Callable[[Results], Options | None] | None = None
 
     def options(self, machine: Machine, smoke: bool, rounds: int | None = None) -> list[Options]:
         asked = {"rounds": rounds} if rounds else {}
@@ -39,7 +37,7 @@ class SurveyPart:
 
     def seconds_allowed(self, expected: float) -> float:
         """For one run. Its waiting for undisturbed samples and its further rounds come out of this."""
-        return round(expected + (_SPARE_SECONDS if self.findings else 0), 1)
+        return round(expected + (_SPARE_SECONDS if self.findings else 0), 2)
 
 
 def default_site(machine: Machine, threads: int = 1) -> Site:

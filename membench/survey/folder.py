@@ -17,7 +17,7 @@ from membench.stopping import stops_deferred
 from membench.storage.destinations import check_writable, write_files
 
 RECORD, FINDINGS, REPORT = "survey.json", "findings.json", "report.html"
-DONE, SKIPPED, FAILED = "done", "skipped", "failed"
+DONE, SKIPPED, FAILED, INTERRUPTED = "done", "skipped", "failed", "interrupted"
 _REPLACEMENT = ".replacement"  # the folder in which --force measures, inside the one that it will replace
 
 
@@ -41,14 +41,18 @@ class Folder:
         return self.path / f"{experiment}.csv"
 
     def has(self, experiment: str) -> bool:
-        return self.samples_path(experiment) in self.own_files() and self.samples_path(experiment).is_file()
+        outcome = self.outcomes.get(experiment)
+        return bool(outcome and outcome.status == DONE and self.samples_path(experiment).is_file())
 
     def own_files(self) -> list[Path]:
-        saved = [name for name, outcome in self.outcomes.items() if outcome.status == DONE]
+        saved = [name for name, outcome in self.outcomes.items() if outcome.status in (DONE, INTERRUPTED)]
         return _files(self.path, [name for name in saved if name == Path(name).name])
 
     def record(self, experiment: str, outcome: Outcome) -> None:
+        before = set(self.own_files())
         self.outcomes[experiment] = outcome
+        for stale in before.difference(self.own_files()):  # of an interrupted try
+            stale.unlink(missing_ok=True)
         self.write_record()
 
     def write_record(self) -> None:
@@ -62,6 +66,10 @@ class Folder:
         self.write_record()
         for name in (FINDINGS, REPORT):
             (self.path / name).unlink(missing_ok=True)
+
+    def finish(self) -> None:
+        self.finished = all(outcome.status != INTERRUPTED for outcome in self.outcomes.values())
+        self.write_record()
 
     def is_complete(self, experiments: Sequence[str]) -> bool:
         skipped = {name for name, outcome in self.outcomes.items() if outcome.status == SKIPPED}

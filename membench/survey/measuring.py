@@ -1,27 +1,36 @@
-"""Runs each experiment in a process of its own, so that a crash or a hang costs only that experiment."""
+"""Measures a survey's experiments in turns, so that a neighbour who stays for ten seconds owns no finding.
+
+A child process does the measuring. If it crashes or hangs, the experiment whose turn it was has failed, and
+a new child measures the others.
+"""
 
 from __future__ import annotations
 
-import functools
+import mmap
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 
 from membench import suite
 from membench.analysis.quietness import pooled_quiet
+from membench.engine.back_end import HostedExperiment
 from membench.engine.planner import make_request
 from membench.engine.request import Request
-from membench.engine.runner import run_request
-from membench.errors import MembenchError, Unavailable
-from membench.lazy import pd
+from membench.engine.runner import run_in_turns
+from membench.errors import Interrupted, MembenchError, Unavailable
 from membench.machine import Machine
-from membench.processes import Child, Send, child_running
-from membench.survey.folder import DONE, FAILED, SKIPPED, Outcome
+from membench.processes import Send, child_running
+from membench.stopping import stops_deferred
+from membench.storage.run import Run
+from membench.survey.folder import DONE, FAILED, INTERRUPTED, SKIPPED, Outcome
 
 SILENT_SECONDS = 180.0  # without finishing one round of one point
-_LEAST_SECONDS = 0.5
+_STOPPING_SECONDS = 3.0  # the same, once it has been asked to stop
 _PROGRESS_SECONDS = 0.2  # the parent's wake-ups take a CPU from the workers
+
+Planner = Callable[[str], list[Request]]
+Keep = Callable[[str, Outcome, Run | None], None]
 
 
 def plan(name: str, machine: Machine, smoke: bool, rounds: int | None = None) -> list[Request]:
@@ -33,8 +42,9 @@ def plan(name: str, machine: Machine, smoke: bool, rounds: int | None = None) ->
         except Unavailable as refusal:
             refusals.append(refusal)
             continue
+        request = replace(request, effort=replace(request.effort, span_seconds=0))  # the turns spread it
         if not smoke and not rounds and request.max_time is None:
-            allowed = max(part.seconds_allowed(request.seconds), _LEAST_SECONDS)
+            allowed = part.seconds_allowed(request.seconds)
             request = replace(request, max_time=allowed, options={**request.options, "max_time": allowed})
         requests.append(request)
     if not requests:
@@ -42,71 +52,145 @@ def plan(name: str, machine: Machine, smoke: bool, rounds: int | None = None) ->
     return requests
 
 
-def measure(
-    name: str,
-    machine: Machine,
-    smoke: bool,
-    on_progress: Callable[[float], None] | None = None,
-    rounds: int | None = None,
-) -> tuple[Outcome, pd.DataFrame | None]:
-    began = time.monotonic()
-    with child_running(functools.partial(_measure_and_send, name, machine, smoke, rounds)) as child:
-        status, reason, samples = _last_message(child, on_progress)
-    return Outcome(status, reason, round(time.monotonic() - began, 2)), samples
+def measure(names: Sequence[str], planner: Planner, keep: Keep, on_progress: Callable[[float], None]) -> None:
+    """Calls `keep` once for each experiment, on Ctrl-C too if it has samples by then."""
+    # A device is not disturbed by the CPU's neighbours, and may admit only one process at a time.
+    on_devices = [name for name in names if isinstance(suite.named(name), HostedExperiment)]
+    for waiting in ([name for name in names if name not in on_devices], *([name] for name in on_devices)):
+        while waiting:
+            _supervise(waiting, planner, keep, on_progress)
 
 
-def _last_message(child: Child, on_progress: Callable[[float], None] | None) -> tuple[str, str, Any]:
-    while child.messages.poll(SILENT_SECONDS):
+def _supervise(
+    waiting: list[str], planner: Planner, keep: Keep, on_progress: Callable[[float], None]
+) -> None:
+    """Runs one child, and removes from `waiting` the experiments that it ends."""
+    stop = mmap.mmap(-1, 1)  # shared with the child, which ignores signals
+    current = waiting[0]
+
+    def listen(seconds: float) -> str:
+        """Returns what went wrong, if anything."""
+        nonlocal current
+        while waiting:
+            if not child.messages.poll(seconds):
+                return f"it made no progress for {seconds:g} s"
+            with stops_deferred():
+                try:
+                    current, news = child.receive()
+                except MembenchError as death:
+                    return str(death)
+                if isinstance(news, float):
+                    on_progress(news)
+                else:
+                    waiting.remove(current)
+                    keep(current, *news)
+        return ""
+
+    with child_running(lambda send: _Turns(planner, send, stop).measure(waiting)) as child:
         try:
-            message = child.receive()
-        except MembenchError as death:
-            return FAILED, str(death), None
-        if not isinstance(message, float):
-            return message
-        if on_progress:
-            on_progress(message)
-    return FAILED, f"it made no progress for {SILENT_SECONDS:g} s", None
+            trouble = listen(SILENT_SECONDS)
+        except KeyboardInterrupt:
+            stop[0] = 1
+            listen(_STOPPING_SECONDS)
+            raise
+    if trouble:
+        current = current if current in waiting else waiting[0]
+        waiting.remove(current)
+        keep(current, Outcome(FAILED, trouble), None)
 
 
-def _measure_and_send(name: str, machine: Machine, smoke: bool, rounds: int | None, send: Send) -> None:
+@dataclass
+class _Entry:
+    """One run of an experiment."""
+
+    name: str
+    rounds: int
+    turns: Generator[Run | None]
+    taken: int = 0
+    run: Run | None = None
+
+    @property
+    def due(self) -> float:
+        """How far into the survey its next turn belongs. Further rounds come after all the planned ones."""
+        return (self.taken + 0.5) / self.rounds
+
+
+class _Turns:
+    """The child's side. It sends (experiment, share done) as it goes, and (experiment, (outcome, run))."""
+
+    def __init__(self, planner: Planner, send: Send, stop: mmap.mmap) -> None:
+        self._planner, self._send, self._stop = planner, send, stop
+        self._entries: list[_Entry] = []
+        self._told = ("", 0.0)
+
+    def measure(self, names: Sequence[str]) -> None:
+        with suppress(KeyboardInterrupt):
+            for name in names:
+                with self._turn_of(name):
+                    for request in self._planner(name):
+                        turns = run_in_turns(request, lambda _: self._tell(self._told[0]))
+                        self._entries.append(_Entry(name, request.effort.rounds, turns))
+            while unfinished := [entry for entry in self._entries if not entry.run]:
+                entry = min(unfinished, key=lambda entry: entry.due)
+                with self._turn_of(entry.name), _keeping_partial(entry):
+                    entry.run, entry.taken = next(entry.turns), entry.taken + 1
+        # Only now, since the parent's saving would disturb the measurements.
+        for name in dict.fromkeys(entry.name for entry in self._entries):
+            self._hand_over(name, [entry for entry in self._entries if entry.name == name])
+
+    @contextmanager
+    def _turn_of(self, name: str) -> Iterator[None]:
+        """An error in the block ends that experiment."""
+        self._tell(name)
+        try:
+            yield
+        except Exception as error:
+            kind = "" if isinstance(error, MembenchError) else f"{type(error).__name__}: "
+            status = SKIPPED if isinstance(error, Unavailable) else FAILED
+            self._entries = [entry for entry in self._entries if entry.name != name]
+            self._send((name, (Outcome(status, f"{kind}{error}"), None)))
+
+    def _tell(self, name: str) -> None:
+        if self._stop[0]:
+            raise KeyboardInterrupt
+        if name != self._told[0] or time.monotonic() - self._told[1] > _PROGRESS_SECONDS:
+            share = min((entry.taken / entry.rounds for entry in self._entries if not entry.run), default=0.0)
+            self._send((name, min(share, 1.0)))
+            self._told = name, time.monotonic()
+
+    def _hand_over(self, name: str, entries: Sequence[_Entry]) -> None:
+        for entry in entries:
+            if not entry.run:
+                with suppress(KeyboardInterrupt), _keeping_partial(entry):
+                    entry.turns.throw(KeyboardInterrupt)
+        if runs := [entry.run for entry in entries if entry.run]:
+            run = _joined(runs, partial=len(runs) < len(entries) or any(r.record["partial"] for r in runs))
+            status, reason = (INTERRUPTED, "the survey was stopped") if run.record["partial"] else (DONE, "")
+            self._send((name, (Outcome(status, reason, run.record["seconds"]), run)))
+
+
+@contextmanager
+def _keeping_partial(entry: _Entry) -> Iterator[None]:
     try:
-        send((DONE, "", _run_all(plan(name, machine, smoke, rounds), send)))
-    except Unavailable as reason:
-        send((SKIPPED, str(reason), None))
-    except Exception as error:
-        kind = "" if isinstance(error, MembenchError) else f"{type(error).__name__}: "
-        send((FAILED, f"{kind}{error}", None))
+        yield
+    except Interrupted as stop:
+        entry.run = None if stop.samples is None else Run.of(stop.samples)
+        raise
 
 
-def _run_all(requests: Sequence[Request], on_progress: Callable[[float], None]) -> pd.DataFrame:
-    seconds = [request.seconds + 1e-3 for request in requests]
-    frames: list[pd.DataFrame] = []
-    told_at = 0.0
-
-    def advance(share: float) -> None:
-        nonlocal told_at
-        if time.monotonic() - told_at > _PROGRESS_SECONDS:
-            on_progress(float((sum(seconds[: len(frames)]) + share * seconds[len(frames)]) / sum(seconds)))
-            told_at = time.monotonic()
-
-    for request in requests:
-        frames.append(run_request(request, advance).frame())
-    sidecars = [frame.attrs["membench"] for frame in frames]
-    samples = pd.concat(frames, ignore_index=True)
-    samples.attrs["membench"] = _joined(sidecars)
-    return samples
-
-
-def _joined(sidecars: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The first run's sidecar, with the options, notes, time and quietness of all."""
-    options = dict(sidecars[0]["options"])
-    if len(sidecars) > 1:
-        options["further_runs"] = [sidecar["options"] for sidecar in sidecars[1:]]
-    quiet = pooled_quiet(sidecars)
-    return {
-        **sidecars[0],
+def _joined(runs: Sequence[Run], partial: bool) -> Run:
+    """With the first run's record, and in it the options, notes, time and quietness of all."""
+    records = [run.record for run in runs]
+    options = dict(records[0]["options"])
+    if len(records) > 1:
+        options["further_runs"] = [record["options"] for record in records[1:]]
+    quiet = pooled_quiet(records)
+    record = {
+        **records[0],
+        "partial": partial,
         "quiet": quiet and vars(quiet),
-        "seconds": round(sum(sidecar["seconds"] for sidecar in sidecars), 2),
+        "seconds": round(sum(record["seconds"] for record in records), 2),
         "options": options,
-        "notes": list(dict.fromkeys(note for sidecar in sidecars for note in sidecar["notes"])),
+        "notes": list(dict.fromkeys(note for record in records for note in record["notes"])),
     }
+    return Run(Run.pooled(runs).samples, [record])

@@ -25,11 +25,18 @@ QUICK = ("survey", "--smoke", "--only", "stride,flush", "-o")
 
 
 def breaking(monkeypatch, name, fault):
-    """The fault strikes in the process that measures that experiment."""
-    real = measuring.run_request
-    monkeypatch.setattr(
-        measuring, "run_request", lambda r, *rest: fault() if r.experiment.name == name else real(r, *rest)
-    )
+    """The fault strikes in the measuring process, after that experiment's first round."""
+    real = measuring.run_in_turns
+
+    def turns(request, on_progress):
+        def strike(share):
+            if request.experiment.name == name and share >= 1 / request.effort.rounds:
+                fault()
+            on_progress(share)
+
+        return real(request, strike)
+
+    monkeypatch.setattr(measuring, "run_in_turns", turns)
 
 
 def raising(error):
@@ -41,7 +48,7 @@ def raising(error):
 
 def ctrl_c():
     os.kill(os.getppid(), signal.SIGINT)
-    time.sleep(60)
+    time.sleep(0.1)
 
 
 def statuses(folder):
@@ -121,13 +128,7 @@ def test_a_failure_costs_one_experiment_and_resuming_tries_it_again(
     with monkeypatch.context() as patch:
         breaking(patch, "stride", fault)
         if reason == "no progress":
-            real = measuring.measure
-
-            def impatient(name, *rest):
-                patch.setattr(measuring, "SILENT_SECONDS", 0.1 if name == "stride" else 60)
-                return real(name, *rest)
-
-            patch.setattr(measuring, "measure", impatient)
+            patch.setattr(measuring, "SILENT_SECONDS", 0.7)
         done = cli(*QUICK, "out")
     assert done.returncode == 1
     assert reason in done.stdout and reason in (tmp_path / "out/report.html").read_text()
@@ -183,20 +184,50 @@ def test_bad_arguments_are_refused_before_anything_is_written(cli, tmp_path, arg
     )
 
 
-def test_ctrl_c_keeps_what_is_finished_and_a_second_survey_is_locked_out(cli, program, tmp_path):
+def test_experiments_take_turns_from_the_start_of_the_survey_to_its_end(monkeypatch, machine):
+    def turns(request, _):
+        for _ in range(request.effort.rounds):
+            order.append(request.experiment.name[0])
+            yield
+        raise Unavailable("enough")
+
+    order = []
+    monkeypatch.setattr(measuring, "run_in_turns", turns)
+    rounds = {"stride": 2, "flush": 6}
+    child = measuring._Turns(lambda n: measuring.plan(n, machine, True, rounds[n]), lambda _: None, [0])
+    child.measure(list(rounds))
+    assert "".join(order) == "fsfffsff"
+
+
+def test_ctrl_c_saves_the_rounds_so_far_as_unfinished(cli, tmp_path, monkeypatch, no_figures):
+    with monkeypatch.context() as patch:
+        breaking(patch, "flush", ctrl_c)
+        stopped = cli(*QUICK, "out", "--rounds", "4")
+    assert stopped.returncode == 130 and "to go on" in stopped.stderr
+    assert json.loads((tmp_path / "out/survey.json").read_text())["finished"] is False
+    assert not (tmp_path / "out/findings.json").exists()
+    for name in ("stride", "flush"):
+        samples = membench.load(tmp_path / f"out/{name}.csv")
+        assert samples.attrs["membench"]["partial"] and samples["warnings"].str.contains("partial").all()
+
+    assert cli(*QUICK, "out").returncode == 0
+    assert json.loads((tmp_path / "out/survey.json").read_text())["finished"] is True
+    assert not membench.load(tmp_path / "out/flush.csv").attrs["membench"]["partial"]
+
+
+@pytest.mark.slow
+def test_a_second_survey_is_locked_out_and_ctrl_c_leaves_no_process(cli, program, tmp_path):
     command, environment = program
-    arguments = ["survey", "--only", "cross-core-write,flush,stride,prefetch", "-o", str(tmp_path / "out")]
+    arguments = ["survey", "--only", "flush,stride", "--rounds", "500", "-o", str(tmp_path / "out")]
     with subprocess.Popen(
         [*command, *arguments], env=environment, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as survey:
-        assert "stride" in survey.stderr.readline()
+        assert "measuring" in survey.stderr.readline()
         intruder = cli(*arguments)
         os.killpg(survey.pid, signal.SIGINT)
         said = survey.stderr.read()
-    assert survey.returncode == 130
-    assert "to go on" in said and "Traceback" not in said
+    assert survey.returncode == 130 and "Traceback" not in said
     assert intruder.returncode == 2 and "another survey" in intruder.stderr
-    assert (tmp_path / "out/stride.csv").exists() and not (tmp_path / "out/prefetch.csv").exists()
     with pytest.raises(ProcessLookupError):
         os.killpg(survey.pid, 0)
 
@@ -240,6 +271,7 @@ def test_ranks_never_share_a_folder(cli, tmp_path, monkeypatch, rank, output, st
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("ompi_info"), reason="needs Open MPI")
 def test_under_mpirun_each_rank_keeps_to_its_binding(program, tmp_path, machine, two_cpus):
     command, environment = program

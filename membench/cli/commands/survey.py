@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-import textwrap
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -14,25 +14,22 @@ import click
 from membench import suite
 from membench.analysis.finding import Finding, warnings_beside
 from membench.cli.output import FOR_PEOPLE, format_option, plain_text, print_frame
-from membench.cli.reporting import note, progress_bar
+from membench.cli.reporting import detail, note, progress_bar
 from membench.cli.saving import rescuing
 from membench.declare.axes import Axis
 from membench.engine.duration import SURVEY_PART_SECONDS
 from membench.engine.options import MOST_ROUNDS
 from membench.errors import BadInput, MembenchError, Unavailable
 from membench.lazy import pd
-from membench.schema.units import format_cpus
+from membench.schema.units import counted, format_cpus
 from membench.schema.warnings import WARNINGS
-from membench.stopping import stops_deferred
 from membench.storage.run import Run
 from membench.version import VERSION
 
 if TYPE_CHECKING:
-    from membench.machine import Machine
+    from membench.engine.request import Request
     from membench.present.report import Page
     from membench.survey.folder import Folder, Outcome
-
-_WIDTH = 100
 
 
 @click.command("survey")
@@ -70,12 +67,14 @@ def command(
     sysroot: str | None,
     output_format: str,
 ) -> None:
-    """Measure the whole machine in about a minute, and write findings and a report.
+    """Measure the whole machine in about half a minute, and write findings and a report.
 
     Under mpirun or srun, each rank measures the CPUs that it is bound to.
     """
+    from membench.engine.cpu.cache_edge import with_cache_edge
     from membench.machine import prefetchers, read_machine
     from membench.survey.folder import open_folder
+    from membench.survey.measuring import plan
 
     names = _chosen(list(suite.survey_parts()), only, skip)
     if sysroot and not dry_run:
@@ -83,8 +82,11 @@ def command(
     if resume and (force or output is None):
         raise BadInput("--resume goes on in an earlier survey's folder: name it with -o, and drop --force")
     machine = read_machine(Path(sysroot) if sysroot else None)
+    planner = functools.partial(
+        plan, machine=machine if smoke else with_cache_edge(machine), smoke=smoke, rounds=rounds
+    )
     if dry_run:
-        _print_plan(names, machine, smoke, rounds, output_format)
+        _print_plan(names, planner, output_format)
         return
     if (path := _folder_path(output)) is None:
         return
@@ -99,10 +101,10 @@ def command(
             )
         again = f"run this again with -o {path}"
         try:
-            findings, page = _write_report(folder, _measure(folder, names, machine, smoke, rounds))
+            findings, page = _write_report(folder, _measure(folder, names, planner))
         except (KeyboardInterrupt, MembenchError):
-            if any(map(folder.has, names)):
-                note(f"the finished experiments are in {folder.path}; to go on, {again}")
+            if any(folder.samples_path(name).exists() for name in names):
+                note(f"the samples so far are in {folder.path}; to go on, {again}")
             raise
         failed = [name for name in names if folder.outcomes[name].status == "failed"]
         if failed or page.errors:
@@ -148,15 +150,11 @@ def _folder_path(output: str | None) -> Path | None:
     return expand_path(output)
 
 
-def _print_plan(
-    names: Sequence[str], machine: Machine, smoke: bool, rounds: int | None, output_format: str
-) -> None:
-    from membench.survey.measuring import plan
-
+def _print_plan(names: Sequence[str], planner: Callable[[str], list[Request]], output_format: str) -> None:
     frames, totals = [], []
     for name in names:
         try:
-            requests = plan(name, machine, smoke, rounds)
+            requests = planner(name)
         except Unavailable as reason:
             note(f"skipped {name}: {reason}")
             continue
@@ -175,58 +173,47 @@ def _print_plan(
     note(f"{by_experiment['points'].sum()} points; expected time {expected:.1f} s")
 
 
-def _measure(
-    folder: Folder, names: Sequence[str], machine: Machine, smoke: bool, rounds: int | None
-) -> dict[str, pd.DataFrame]:
+def _measure(folder: Folder, names: Sequence[str], planner: Callable[[str], list[Request]]) -> dict[str, Run]:
     from membench.storage.files import save
     from membench.survey.measuring import measure
-    from membench.survey.second_try import with_second_tries
 
     if kept := [name for name in names if folder.has(name)]:
         note(f"resuming {folder.path}, which has {', '.join(kept)}")
     folder.reopen()
     measured = {}
-    for number, name in enumerate(names, 1):
-        if name in kept:
-            continue
-        title = f"[{number}/{len(names)}] {name}"
-        with progress_bar(title) as advance:
-            outcome, samples = measure(name, machine, smoke, advance, rounds)
-        with stops_deferred():
-            if samples is not None:
-                with rescuing(samples, path := folder.samples_path(name).absolute()):
-                    save(samples, path, force=True)
-                measured[name] = samples
-            folder.record(name, outcome)
-        note(
-            f"{title}: "
-            + (f"{outcome.status}: {outcome.reason}" if outcome.reason else f"{outcome.seconds:.1f} s")
-        )
-    measured = measured if smoke else with_second_tries(measured, folder, machine)
-    folder.finished = True
-    folder.write_record()
+
+    def keep(name: str, outcome: Outcome, run: Run | None) -> None:
+        if run:
+            with rescuing(run.frame(), path := folder.samples_path(name).absolute()):
+                save(run.frame(), path, force=True)
+            measured[name] = run
+        folder.record(name, outcome)
+        detail(f"{name}: {outcome.status}: {outcome.reason or f'{outcome.seconds:.1f} s'}")
+
+    wanted = [name for name in names if name not in kept]
+    note(f"measuring {counted(len(wanted), 'experiment')} in turns")
+    with progress_bar("survey") as advance:
+        measure(wanted, planner, keep, advance or (lambda _: None))
+    folder.finish()
     return measured
 
 
-def _write_report(folder: Folder, measured: Mapping[str, pd.DataFrame]) -> tuple[Sequence[Finding], Page]:
+def _write_report(folder: Folder, measured: Mapping[str, Run]) -> tuple[Sequence[Finding], Page]:
     from membench.storage.destinations import write_files
-    from membench.storage.files import load
+    from membench.storage.files import load_all
     from membench.survey.folder import FAILED, FINDINGS, REPORT
     from membench.survey.reporting import Surveyed
 
-    samples = {
-        name: load(folder.samples_path(name))
-        for name in suite.survey_parts()
-        if folder.has(name) and name not in measured
-    }
-    samples |= measured
-    if not samples:
+    held = filter(folder.has, suite.survey_parts())
+    runs = {name: measured.get(name) or load_all([folder.samples_path(name)]) for name in held}
+    if not runs:
         failed = any(outcome.status == FAILED for outcome in folder.outcomes.values())
-        raise (MembenchError if failed else Unavailable)("no experiment gave samples: see the reasons above")
-    host = Surveyed.of({name: Run.of(frame) for name, frame in samples.items()}, folder.outcomes)
+        reasons = " ".join(_absences(folder.outcomes))
+        raise (MembenchError if failed else Unavailable)(f"no experiment gave samples. {reasons}")
+    host = Surveyed.of(runs, folder.outcomes)
     page = host.page()
     write_files({folder.path / FINDINGS: host.findings_json(), folder.path / REPORT: page.html}, True)
-    return [finding for finding in host.findings if finding.experiment in {*samples, *folder.outcomes}], page
+    return [finding for finding in host.findings if finding.experiment in folder.outcomes], page
 
 
 def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: str) -> None:
@@ -264,11 +251,5 @@ def _absences(outcomes: Mapping[str, Outcome]) -> list[str]:
     by_reason: dict[tuple[str, str], list[str]] = {}
     for name, outcome in outcomes.items():
         if outcome.reason:
-            by_reason.setdefault((outcome.status, outcome.reason), []).append(name)
-    return [
-        line
-        for (status, reason), names in by_reason.items()
-        for line in textwrap.wrap(
-            f"{status.capitalize()} {', '.join(names)}: {reason}", _WIDTH, subsequent_indent="  "
-        )
-    ]
+            by_reason.setdefault((outcome.status.capitalize(), outcome.reason), []).append(name)
+    return [f"{status} {', '.join(names)}: {reason}" for (status, reason), names in by_reason.items()]

@@ -24,7 +24,7 @@ class Mapping:
     """A region's untouched memory, between two inaccessible guards. Unmapped with its last reference."""
 
     def __init__(self, region: Region, layout: Layout) -> None:
-        self.region, alignment = region, region.page_bytes
+        self.region, self.capacity, alignment = region, region.size, region.page_bytes
         length = region.size + alignment + mmap.PAGESIZE
         try:
             # Python's default, a shared mapping, gets no huge pages.
@@ -47,6 +47,15 @@ class Mapping:
                 mmap.MADV_HUGEPAGE if layout.huge else mmap.MADV_NOHUGEPAGE, lead, region.size
             )
 
+    def narrow_to(self, region: Region) -> None:
+        """Moves the second guard to the end of a region of at most `capacity` bytes. All pages stay."""
+        self.region = region
+        for start, size, access in (
+            (self.address, region.size, mmap.PROT_READ | mmap.PROT_WRITE),
+            (self.address + region.size, self.capacity - region.size, _PROT_NONE),
+        ):
+            _libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(size), access)
+
     def _replace_with_reserved_pages(self) -> None:
         """In place, so that the guards take none from the pool."""
         page_bytes = self.region.page_bytes
@@ -63,9 +72,9 @@ class Mapping:
 class Arena:
     """The mappings of one layout."""
 
-    def __init__(self, layout: Layout, machine: Machine) -> None:
+    def __init__(self, layout: Layout, machine: Machine, mappings: Sequence[Mapping] = ()) -> None:
         self.layout, self._machine = layout, machine
-        self.mappings = [Mapping(region, layout) for region in layout.regions]
+        self.mappings = mappings or [Mapping(region, layout) for region in layout.regions]
         self.huge_share: float | None = None
         self.remote_share = 0.0  # the most of any unbound mapping that lies off its owner's node
         for mapping in self.mappings:
@@ -80,7 +89,9 @@ class Arena:
 
     def inspect(self) -> None:
         """Call once every page is touched."""
-        if self.mappings:
+        if self.mappings and not self.layout.huge:
+            self.huge_share = 0.0  # the kernel may refuse huge pages, but never forces them
+        elif self.mappings:
             granted = huge_bytes({mapping.address for mapping in self.mappings}, self.layout.reserved)
             self.huge_share = round(granted / self.layout.memory_bytes, 3)
         if len(self._machine.nodes) > 1:

@@ -13,6 +13,7 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _DEFAULT, _BIND, _LOCAL = 0, 2, 4
 _MBIND = {"x86_64": 237, "aarch64": 235}
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237}
+_exempting_runs = 0  # a survey's runs overlap, and end in any order
 
 
 def bind(address: int, size: int, node: int) -> None:
@@ -39,11 +40,14 @@ def exempt_from_balancing(address: int, size: int, machine: Machine) -> None:
 @contextlib.contextmanager
 def threads_exempt_from_balancing(machine: Machine) -> Iterator[None]:
     """The same for stacks and libraries' memory: threads started in the block inherit the policy."""
+    global _exempting_runs
     changed = _may_be_balanced(machine) and not _call(_SET_MEMPOLICY, _LOCAL, 0, 0)
+    _exempting_runs += 1
     try:
         yield
     finally:
-        if changed:
+        _exempting_runs -= 1
+        if changed and not _exempting_runs:
             _call(_SET_MEMPOLICY, _DEFAULT, 0, 0)
 
 

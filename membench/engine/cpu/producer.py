@@ -72,7 +72,7 @@ class CpuProducer:
 
     def __exit__(self, *_: object) -> None:
         self._disband()
-        self._buffers.release()
+        self._buffers.close()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:

@@ -11,6 +11,7 @@ from membench.analysis.reported_caches import reported_shares
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import sweeps, where
 from membench.declare.axes import size_axis
+from membench.declare.chase import Chase, buffer_bytes
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import MEMORY_TO_CACHE_RATIO, Point, Site
 from membench.declare.steps import Plan
@@ -19,8 +20,7 @@ from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import format_number, which_rows
 from membench.schema.units import KiB, MiB, format_size, geometric_range
-from membench.suite.hierarchy.common.chase import Chase, buffer_bytes
-from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, latency_curve, level_findings
+from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
 from membench.suite.hierarchy.common.marks import annotate_at, mark_reported
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast, near_and_far
 
@@ -123,20 +123,6 @@ def _survey_runs(machine: Machine) -> list[Options]:
     return [*near_and_far(site, sizes, {"case": "random"}), largest]
 
 
-def _second_try(results: Results) -> Options | None:
-    """The sizes through L1 and L2, if other work kept the end of either from showing."""
-    try:
-        curve = latency_curve(results)
-    except Unresolved:
-        return None
-    if not any(level.disturbed for level in curve.hierarchy.caches):
-        return None
-    ends = [level.size_high_bytes or 0 for level in curve.hierarchy.caches[:2]]
-    sizes = curve.points["size_bytes"]
-    near = sizes[sizes <= 2 * max(*ends, curve.reported.get(2, 0))].tolist()
-    return {"case": "random", "size": near, "rounds": FEWEST_ROUNDS, "max_time": 1.5}
-
-
 def _findings(results: Results) -> list[Finding]:
     return [
         *level_findings(results, CPU_LEVELS),
@@ -203,4 +189,4 @@ EXPERIMENT = Experiment(
     table=_table,
     method=2,
 )
-SURVEY = SurveyPart(_survey_runs, _findings, leads=True, second_try=_second_try)
+SURVEY = SurveyPart(_survey_runs, _findings, leads=True)

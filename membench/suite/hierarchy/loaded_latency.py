@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from membench.analysis.sweeps import first_configuration
 from membench.declare.axes import Count, size_axis
+from membench.declare.chase import Chase, buffer_bytes, unless_in_memory
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point, Site
 from membench.declare.steps import Phase, Plan, Timings
@@ -14,7 +15,6 @@ from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import varying, which_rows
 from membench.schema.units import KiB, MiB, counted
-from membench.suite.hierarchy.common.chase import Chase, buffer_bytes, unless_in_memory
 from membench.suite.hierarchy.common.traffic import (
     MIXES,
     READ_SHARE,

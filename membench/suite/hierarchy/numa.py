@@ -10,6 +10,7 @@ from membench.analysis.ratios import estimate, ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
 from membench.declare.axes import node_axis, size_axis
+from membench.declare.chase import Chase, buffer_bytes, unless_in_memory
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point, Site
 from membench.declare.steps import Plan
@@ -23,7 +24,6 @@ from membench.schema.columns import point_columns
 from membench.schema.units import KiB, MiB, format_cpus
 from membench.schema.warnings import join_warnings
 from membench.suite.hierarchy.bandwidth import streaming_plans
-from membench.suite.hierarchy.common.chase import Chase, buffer_bytes, unless_in_memory
 from membench.suite.hierarchy.common.marks import matrix_panels
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
 

@@ -10,6 +10,7 @@ from membench.analysis.ratios import ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
 from membench.declare.axes import Count, size_axis
+from membench.declare.chase import MOST_CHAINS, Chase, buffer_bytes, unless_in_memory
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point
 from membench.declare.steps import Plan
@@ -18,7 +19,6 @@ from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import which_rows
 from membench.schema.units import KiB, MiB, format_size
-from membench.suite.hierarchy.common.chase import MOST_CHAINS, Chase, buffer_bytes, unless_in_memory
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.hierarchy.common.marks import GREY, annotate_at
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast

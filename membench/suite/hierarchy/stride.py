@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from membench.analysis.sweeps import curve, first_configuration
 from membench.declare.axes import Bytes
+from membench.declare.chase import Chase, buffer_bytes
 from membench.declare.experiment import Experiment, Threads
 from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan
@@ -14,7 +15,6 @@ from membench.lazy import pd
 from membench.present import figures
 from membench.present.naming import format_number, which_rows
 from membench.schema.units import KiB, format_size, geometric_range
-from membench.suite.hierarchy.common.chase import Chase, buffer_bytes
 from membench.suite.hierarchy.common.marks import mark_sizes
 from membench.suite.surveying import SurveyPart
 

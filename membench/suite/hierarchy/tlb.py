@@ -9,6 +9,7 @@ from membench.analysis.finding import CACHES, Chart, Finding
 from membench.analysis.results import Results, Unresolved, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
 from membench.declare.axes import pages_axis, size_axis
+from membench.declare.chase import HEADER_BYTES, Chase, buffer_bytes
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point, Site
 from membench.declare.steps import Plan
@@ -18,7 +19,6 @@ from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import which_rows
 from membench.schema.units import format_size, geometric_range
-from membench.suite.hierarchy.common.chase import HEADER_BYTES, Chase, buffer_bytes
 from membench.suite.hierarchy.common.marks import mark_sizes
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart
 

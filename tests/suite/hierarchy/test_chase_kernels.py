@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from membench.declare.chase import HEADER_BYTES, MOST_CHAINS, Chase, buffer_bytes
 from membench.declare.steps import Buffer
 from membench.schema.units import KiB, MiB
-from membench.suite.hierarchy.common.chase import HEADER_BYTES, MOST_CHAINS, Chase, buffer_bytes
 
 
 class Cycle:

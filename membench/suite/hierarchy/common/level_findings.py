@@ -24,6 +24,7 @@ class Curve:
     points: pd.DataFrame
     hierarchy: Hierarchy
     reported: dict[int, int]
+    memory_from_bytes: float = math.inf  # where the run found that the reported L3 was not all there
 
     @property
     def experiment(self) -> str:
@@ -37,7 +38,7 @@ class Curve:
             [memory.first_bytes, *(3 * cache.size_bytes for cache in caches[-1:] if cache.size_bytes)]
         )
         # A fast stream keeps more of a shared cache than a slow chase does.
-        return max(measured, 2 * max(self.reported.values(), default=0))
+        return max(measured, min(2 * max(self.reported.values(), default=0), self.memory_from_bytes))
 
     def plateau(self, level: Level) -> pd.DataFrame:
         return self.points[self.points["size_bytes"].between(level.first_bytes, level.last_bytes)]
@@ -80,7 +81,10 @@ def latency_curve(results: Results, device: Device = CPU_LEVELS) -> Curve:
     experiment = f"{device.prefix}latency"
     points = results.sweep(experiment, ["size_bytes"], case="random")
     reported = reported_caches(results.samples[experiment], results.sidecar(experiment))
-    return Curve(points, levels_of_points(points, reported, device.is_gpu), reported)
+    memory_from = math.inf
+    with suppress(KeyError, TypeError, ValueError):  # people edit sidecars
+        memory_from = float(results.sidecar(experiment)["machine"]["memory_from_bytes"])
+    return Curve(points, levels_of_points(points, reported, device.is_gpu), reported, memory_from)
 
 
 def level_findings(results: Results, device: Device) -> list[Finding]:
