@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.points import point_keys, point_name, point_names, varying_columns
-from membench.analysis.ratios import Estimate
 from membench.analysis.reported_caches import MeasuredOn
 from membench.declare.experiment import Experiment
 from membench.errors import Unresolved
@@ -113,23 +112,22 @@ def comparison_readout(rows: pd.DataFrame) -> Readout:
 
 
 def tally(comparison: Comparison, threshold: float) -> str:
-    points = comparison.points
+    """The answer of a comparison, and then what it leaves open."""
+    points, whole = comparison.points, comparison.experiments.query("points > 1")
     counts = ", ".join(f"{count} {verdict}" for verdict, count in points["verdict"].value_counts().items())
-    text = f"{counts}, at a threshold of {100 * threshold:g}%."
+    sentences = [] if comparison.regressed else ["Nothing is confirmed to be worse."]
     if len(worst := points[points["verdict"] == "worse"].nsmallest(1, "ratio")):
         [name] = point_names(worst, list(points.columns[: points.columns.tolist().index("before")]))
-        text += f" The worst ratio is {format_number(worst['ratio'].iloc[0])}, of {name}."
-    for whole in comparison.experiments.query("verdict == 'worse' and points > 1").to_dict("records"):
-        median = Estimate(whole["ratio"], whole["low"], whole["high"])
-        text += f" As a whole, {whole['experiment']} is worse: the median of its ratios is {median}."
+        sentences.append(f"The worst ratio is {format_number(worst['ratio'].iloc[0])}, of {name}.")
+    for verdict in ("worse", "better"):
+        if len(changed := whole[whole["verdict"] == verdict]):
+            named = (f"{row.experiment} ({row.ratio:.3g})" for row in changed.itertuples())
+            sentences.append(f"{verdict.capitalize()} as a whole, by the median ratio: {', '.join(named)}.")
+    sentences.append(f"Points: {counts}, at a threshold of {100 * threshold:g}%.")
     if len(reasons := points["reason"].value_counts()):
-        text += f" Inconclusive: {'; '.join(f'{reason} ({count})' for reason, count in reasons.items())}."
-    clock = (points["ratio"] / points["ratio_per_cycle"]).dropna()
-    if ((clock - 1).abs() > _CLOCKS_APART).any():
-        change = " to ".join(dict.fromkeys(f"{end - 1:+.0%}" for end in (clock.min(), clock.max())))
-        text += f" The core's clock changed by {change}, which the intervals allow for."
+        sentences.append(f"The commonest doubt: {reasons.index[0]} ({reasons.iloc[0]}).")
     if comparison.only_before:
-        text += f" {len(comparison.only_before)} of the base's points are missing, and were not judged."
-    if (points["reason"] == "too few rounds").any():
-        text += " Some points have too few rounds for an interval: measure with more --rounds."
-    return text
+        sentences.append(
+            f"{len(comparison.only_before)} of the base's points are missing, and were not judged."
+        )
+    return " ".join(sentences)

@@ -138,7 +138,10 @@ def test_an_experiment_can_be_worse_as_a_whole_though_no_point_is(tmp_path):
     assert set(points["verdict"]) == {"inconclusive"}
     assert [whole["verdict"] for whole in points.attrs["experiments"]] == ["worse"]
     result = run(save(before, tmp_path / "base.csv"), save(after, tmp_path / "new.csv"))
-    assert (result.exit_code, "As a whole, bandwidth is worse" in " ".join(result.output.split())) == (
+    assert (
+        result.exit_code,
+        "Worse as a whole, by the median ratio: bandwidth (0.8" in " ".join(result.output.split()),
+    ) == (
         4,
         True,
     )
@@ -157,7 +160,7 @@ def test_the_command_prints_reasons_and_the_change_of_the_clock(tmp_path):
     base = save(at_clock(3), tmp_path / "base.csv")
     result = run(base, save(at_clock(2.7, 6000, warnings="core-shared"), tmp_path / "new.csv"))
     assert (result.exit_code, "core-shared after" in result.stdout) == (0, True)
-    assert "clock changed by -10%" in " ".join(result.stderr.split())
+    assert "ratio_per_cycle" in result.stdout
 
 
 def test_the_threshold_is_the_least_change_that_counts():
@@ -244,16 +247,16 @@ def test_a_strict_gate_fails_on_what_it_could_not_judge(tmp_path):
     brief = save(make_samples(STEADY[:1]), tmp_path / "brief.csv")
     for sides in ((base, base / "bandwidth.csv"), (brief, brief)):
         assert (run(*sides).exit_code, run(*sides, "--strict").exit_code) == (0, 4)
-    assert "1 of the base's points are missing" in run(base, base / "bandwidth.csv").stderr
+    assert "1 of the base's points are missing" in " ".join(run(base, base / "bandwidth.csv").stdout.split())
     assert run(base / "bandwidth.csv", base, "--strict").exit_code == 0
 
 
 def test_the_command_lists_unpaired_points_and_draws(tmp_path):
     base = save_survey(tmp_path / "base")
     new = save(make_samples(STEADY * 2, host="\x1b[2J"), tmp_path / "new.csv")
-    result = run(base, new, "-o", tmp_path / "plot.png")
+    result = run(base, new, "-o", tmp_path / "plot.png", "-v")
     assert "worse" in result.stdout
-    assert f"only in {base}, so not compared:\n  latency random size=4KiB" in result.stderr
+    assert f"only in {base}, so not compared: latency random" in " ".join(result.stderr.split())
     assert r"\x1b[2J after" in result.stderr
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(BadInput, match="exists"):

@@ -7,17 +7,21 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
-from membench.cli.output import FOR_PEOPLE, format_option, print_frame, print_text
-from membench.cli.reporting import PAGE_SUFFIXES, note, save_page
+from membench.cli.output import FOR_PEOPLE, format_option, is_verbose, print_frame, print_text
+from membench.cli.reporting import PAGE_SUFFIXES, detail, note, save_page
 from membench.errors import REGRESSED, UNJUDGED, BadInput
 from membench.lazy import pd
 from membench.present.readout import comparison_readout, tally
 from membench.storage.run import Run
 
-_MOST_LISTED = 200
+if TYPE_CHECKING:
+    from membench.analysis.compare import Comparison
+
+_MOST_ROWS, _MOST_REMARKS = 20, 2  # without -v
 _FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 _THRESHOLD = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(%?)", re.ASCII)
 
@@ -105,22 +109,20 @@ def _compare(
         remarks[name] = differences(before.run, after.run, comparisons[name].points)
     compared = {name: comparison.points for name, comparison in comparisons.items()}
 
-    if output_format in FOR_PEOPLE:
-        for name, points in compared.items():
-            for experiment, rows in points.groupby("experiment", sort=False):
-                _print_experiment(f"{experiment}: {name} against {base}", rows, output_format)
-    elif len(compared) == 1:
-        print_frame(compared[names[0]], output_format)
-    else:
-        print_frame(pd.concat(compared, names=["new"]).reset_index(0), output_format)
-
     for name, comparison in comparisons.items():
-        prefix = f"{name}: " if len(names) > 1 else ""
-        for remark in remarks[name]:
-            note(f"warning: {prefix}{remark}")
-        _list_unpaired(f"{prefix}only in {base}", comparison.only_before)
-        _list_unpaired(f"{prefix}only in {name}", comparison.only_after)
-        note(prefix + tally(comparison, threshold))
+        answer = f"{name} against {base}: {tally(comparison, threshold)}"
+        if output_format in FOR_PEOPLE:
+            print_text(answer, output_format)
+            _print_tables(comparison, output_format)
+        else:
+            note(answer)
+        _note_differences(remarks[name], f"{name}: " if len(names) > 1 else "")
+        for side, unpaired in ((base, comparison.only_before), (name, comparison.only_after)):
+            for point in unpaired:
+                detail(f"only in {side}, so not compared: {point}")
+    if output_format not in FOR_PEOPLE:
+        every = pd.concat(compared, names=["new"]).reset_index(0)
+        print_frame(every if len(names) > 1 else compared[names[0]], output_format)
     if target and target.suffix.lower() in PAGE_SUFFIXES:
         _save_report(target, force, loaded, threshold)
     elif target:
@@ -136,20 +138,35 @@ def _compare(
     return UNJUDGED if interrupted else 0
 
 
-def _print_experiment(title: str, rows: pd.DataFrame, output_format: str) -> None:
-    said = comparison_readout(rows)
-    print_text(f"{title} ({said.heading})" if said.heading else title, output_format)
-    print_frame(said.table, output_format)
-    print_text("", output_format)
+def _print_tables(comparison: Comparison, output_format: str) -> None:
+    """Every point if they fit a screen; else the experiments, or one experiment's most changed points."""
+    points, experiments = comparison.points, comparison.experiments
+    if not is_verbose() and len(points) + 4 * (len(experiments) - 1) > _MOST_ROWS:
+        if len(experiments) > 1:
+            worse = (points["verdict"] == "worse").groupby(points["experiment"].to_numpy()).sum()
+            table = experiments.join(worse.rename("worse_points"), on="experiment")
+            print_text("", output_format)
+            print_frame(
+                table.sort_values(["worse_points", "high"], ascending=[False, True])[:_MOST_ROWS],
+                output_format,
+            )
+            print_text("Each ratio is the median of an experiment's points; -v prints them.", output_format)
+            return
+        points = points.sort_values("high")[:_MOST_ROWS].sort_index()
+    for experiment, rows in points.groupby("experiment", sort=False):
+        said = comparison_readout(rows)
+        print_text("", output_format)
+        print_text(f"{experiment} ({said.heading})" if said.heading else str(experiment), output_format)
+        print_frame(said.table, output_format)
+    if left_out := len(comparison.points) - len(points):
+        print_text(f"These are the likeliest to be slower; -v prints the other {left_out}.", output_format)
 
 
-def _list_unpaired(title: str, names: list[str]) -> None:
-    if names:
-        note(f"{title}, so not compared:")
-    for name in names[:_MOST_LISTED]:
-        note(f"  {name}")
-    if len(names) > _MOST_LISTED:
-        note(f"  and {len(names) - _MOST_LISTED} more")
+def _note_differences(remarks: Sequence[str], prefix: str) -> None:
+    shown = remarks if is_verbose() else remarks[:_MOST_REMARKS]
+    for number, remark in enumerate(shown, 1):
+        more = f" (-v has {len(remarks) - number} more)" if number == len(shown) < len(remarks) else ""
+        note(f"warning: {prefix}{remark}{more}")
 
 
 def _output_path(output: str, force: bool, sides: int) -> Path:
