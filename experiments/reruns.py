@@ -211,9 +211,7 @@ def judge_verdicts(runs: list[Path]) -> None:
         )
         if factor == 1:
             failed = sum(each.regressed for each in compared)
-            print(
-                f"Unchanged: {failed} of {len(pairs)} pairs exit 4. Of {len(compared[0].points)} points: {shares}."
-            )
+            print(f"Unchanged: {failed} of {len(pairs)} pairs exit 4. Points: {shares}.")
             continue
         caught = pd.concat([caught_by_experiment(each) for each in compared])
         print(

@@ -6,9 +6,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.rounds import Measured
-from membench.analysis.samples import ELSEWHERE
+from membench.analysis.samples import ELSEWHERE, number_groups
 from membench.lazy import np, pd
-from membench.schema.units import higher_is_better
 from membench.schema.warnings import DISTURBING
 from membench.stats.groups import least_in_group
 from membench.stats.medians import LEAST_ROUNDS
@@ -58,20 +57,19 @@ def _beside_baselines(rows: pd.DataFrame, measured: Measured) -> pd.DataFrame:
     """A row for each sample whose baseline was measured beside it, with their `ratio`."""
     samples = measured.samples
     moment = [column for column in (*samples.keys, "run", "round_id", "sample_id") if column in rows]
-    named = {column: f"baseline_{column}" for column in ("source", "case") if f"baseline_{column}" in rows}
-    own = rows.reindex(columns=[*moment, *named.values(), "unit", "verdict_threshold", "code_shift"])
-    own = own.iloc[samples.row].astype(dict.fromkeys([*named, *named.values()], object))
-    values = samples.values["value"].to_numpy()
-    baselines = own[moment].assign(
-        baseline=samples.point, baseline_value=values, baseline_state=samples.state
-    )
-    own = own.assign(point=samples.point, round=samples.round, value=values, state=samples.state)
-    for column, of_baseline in named.items():
-        own[column] = own[of_baseline].where(own[of_baseline].notna(), own[column])
-    pairs = own.merge(baselines, on=moment)
-    pairs = pairs[pairs["point"] != pairs["baseline"]]
+    own = rows.iloc[samples.row].reset_index(drop=True)
+    wanted = own[moment]
+    for column in ("source", "case"):
+        if (baseline := own.get(f"baseline_{column}")) is not None:
+            wanted = wanted.assign(**{column: baseline.astype(object).fillna(own[column].astype(object))})
+    is_own, is_wanted = np.split(number_groups(pd.concat([own[moment], wanted]), moment), 2)
+    columns = {"point": samples.point, "state": samples.state, "value": samples.values["value"].to_numpy()}
+    pairs = own.reindex(columns=["verdict_threshold", "code_shift"]).assign(**columns, round=samples.round)
+    baselines = pd.DataFrame(columns, is_own).add_prefix("baseline_")
+    pairs = pairs.assign(moment=is_wanted, is_rate=samples.is_rate).join(baselines, on="moment", how="inner")
     quotient = pairs["value"] / pairs["baseline_value"]
-    return pairs.assign(ratio=quotient.where(pairs["unit"].map(higher_is_better).astype(bool), 1 / quotient))
+    pairs["ratio"] = quotient.where(pairs["is_rate"], 1 / quotient)
+    return pairs[pairs["point"] != pairs["baseline_point"]]
 
 
 def _depends_on_shift(rounds: pd.DataFrame, threshold: float) -> bool:

@@ -76,7 +76,7 @@ def summary_of(samples: pd.DataFrame, measured: Measured) -> pd.DataFrame:
     columns |= {
         "rounds": measured.total(measured.counted).astype(int),
         "samples": measured.total(measured.medians["samples"].to_numpy() * measured.counted).astype(int),
-        "value": own.value,
+        "value": np.where(own.value > 0, own.value, np.nan),  # no work was seen, which is not a speed
         "low": low,
         "high": high,
     }

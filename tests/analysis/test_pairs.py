@@ -63,6 +63,10 @@ def test_the_place_of_the_code_does_not_pass_for_a_difference():
     assert (new["verdict"], new["warnings"]) == ("inconclusive", "two-modes;code-alignment")
 
 
+def test_an_axis_may_have_any_free_name():
+    assert pair(1000, 500, state="warm", point=3, extra_axes="point")["ratio"] == 2
+
+
 def test_a_saved_pair_gives_the_same_verdict(cli, tmp_path):
     membench.save(in_turns(1000, 1100, isa="as-built"), tmp_path / "pair.csv")
     assert "new.c takes 1.100 times as long as old.c" in cli("show", "pair.csv").stdout
