@@ -6,8 +6,7 @@ from collections.abc import Sequence
 
 from membench.declare.experiment import Effort
 from membench.declare.steps import Phase, Step
-from membench.engine.cpu.buffers import SMALL_BYTES
-from membench.engine.planned import Planned
+from membench.engine.planned import SMALL_BYTES, Planned
 
 # Rough speeds of one core.
 _VISIT_SECONDS, _STEP_SECONDS, _ROWS_SECONDS = 0.6e-3, 25e-6, 200e-6

@@ -17,10 +17,10 @@ from membench.declare.steps import Phase, Step
 from membench.engine.cpu.layout import Layout, Region, lay_out
 from membench.engine.cpu.memory import Arena, Mapping
 from membench.engine.cpu.team import Job, Team
+from membench.engine.planned import SMALL_BYTES
 from membench.machine import Machine
 from membench.schema.units import MiB
 
-SMALL_BYTES = 16 * MiB
 _RETIRED_BYTES = 40 * MiB
 _SPARE_SHARE = 0.5  # of the usable memory, for the spare mappings and those in use
 _spare: dict[object, tuple[Mapping, Layout]] = {}  # one of each kind, with its last user
