@@ -27,6 +27,12 @@ class BadInput(MembenchError, ValueError):
     exit_status = 2
 
 
+class Unjudged(MembenchError):
+    """A gate has nothing to compare."""
+
+    exit_status = UNJUDGED
+
+
 class Unavailable(MembenchError):
     """This machine cannot run what was asked for."""
 

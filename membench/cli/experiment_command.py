@@ -14,7 +14,7 @@ from membench.cli.reporting import note, print_evidence, print_summary, progress
 from membench.cli.saving import Destination
 from membench.declare.axes import DURATION, Axis
 from membench.declare.experiment import Experiment
-from membench.errors import REGRESSED, Interrupted
+from membench.errors import Interrupted
 from membench.storage.run import Run
 
 if TYPE_CHECKING:
@@ -146,5 +146,5 @@ def _present(
         destination.save_plot(saved, lambda: plot_summary(summary, request.experiment))
     finally:
         print_summary(summary, output_format, request.experiment)
-    if request.experiment.has_regressed and request.experiment.has_regressed(summary):
-        click.get_current_context().exit(REGRESSED)
+    if request.experiment.exit_status:
+        click.get_current_context().exit(request.experiment.exit_status(summary))

@@ -40,6 +40,10 @@ _FOR_THE_LINKER = re.compile(r"-l.*|-L.*|-Wl,.*|[^-].*\.(a|o|s|S|so[.\d]*)")
 _UNKNOWN_SLOT = re.compile(r"error: .*?MB_(BUFFER|PARAMETER)_(\w+)")
 
 
+class DoesNotCompile(BadInput):
+    """The compiler or the linker refused the code."""
+
+
 @dataclass(frozen=True)
 class Recipe:
     """How one library is built. `flags` may name further sources, objects and libraries.
@@ -52,6 +56,7 @@ class Recipe:
     compiler: str | None = None
     folder: Path = Path()
     wrapper: str = ""
+    where: str = ""  # follows the source's name in errors
 
     @property
     def language(self) -> str:
@@ -68,7 +73,7 @@ class Recipe:
                 f"compiling {self.source.name} needs {words[0]!r}, which is not installed: "
                 f"install it, as with 'apt install build-essential', or name another compiler in {variable}"
             )
-        return [*words, *_COMPILE_FLAGS, f"-I{source_dir()}"]
+        return [*words, *_COMPILE_FLAGS]
 
     def units(self) -> Iterator[Unit]:
         """The source, then the further sources. Each is compiled as its own language."""
@@ -79,7 +84,8 @@ class Recipe:
             other_standard = r"-std=\w+\+\+.*" if language == "c" else r"-std=[\w:]+"
             own = [flag for flag in flags if not re.fullmatch(other_standard, flag)]
             inputs = ["-include", str(path), "-"] if wrapper else [str(path)]
-            yield Unit(path, [*self.driver(language), "-x", language, *own, *inputs], self.folder, wrapper)
+            command = [*self.driver(language), "-x", language, *own, f"-I{source_dir()}", *inputs]
+            yield Unit(f"{path}{self.where}", command, self.folder, wrapper)
 
     def link_command(self, objects: Sequence[Path]) -> list[str]:
         flags = [flag for flag in self.flags if not (_is_source(flag) or flag.startswith("-x"))]
@@ -113,7 +119,7 @@ class Recipe:
 class Unit:
     """A source, and the command that reads it."""
 
-    path: Path
+    name: str
     command: Sequence[str]
     folder: Path
     stdin: str = ""
@@ -128,12 +134,13 @@ class Unit:
             errors="surrogateescape",
         )
         # A wrapper repeats the user's expression, and the compiler its complaints.
-        done.stderr = "".join(dict.fromkeys(re.split(r"(?m)^(?=--call |--setup )", done.stderr)))
+        complaints = re.split(r"(?m)^(?=--call |--setup:)", done.stderr)
+        done.stderr = "".join({each.partition("\n")[0]: each for each in complaints}.values())
         if done.returncode:
             said = done.stderr.rstrip()
             for kind, name in dict.fromkeys(_UNKNOWN_SLOT.findall(said)):
                 said += f"\nthere is no --{kind.lower()} {name}: give one, or correct the name"
-            raise BadInput(f"{self.path} does not compile:\n{said}")
+            raise DoesNotCompile(f"{self.name} does not compile:\n{said}")
         return done
 
     def digest(self) -> str:
@@ -176,14 +183,15 @@ def built(recipe: Recipe, shifted: bool = False) -> tuple[Path, ...]:
             with path.open("rb") as file:
                 if is_shared_library(path.name) and file.read(4) == b"\x7fELF":  # not a linker script
                     _require_own_name(path)
+        name = f"{recipe.source}{recipe.where}"
         # A program that is linked with -ffast-math starts with subnormals off; a library need not.
-        steps = Unit(recipe.source, command, recipe.folder).run("-###").stderr
+        steps = Unit(name, command, recipe.folder).run("-###").stderr
         start_up = re.findall(r'[^\s"]*/crt(?:fastmath|prec\d+)\.o', steps)
         for shift, library in libraries.items():
             padding = [] if shift is None else [_padding(shift)]
             link = [*recipe.link_command([*padding, *objects]), *start_up, *_LINK_FLAGS]
             with _replacing(library) as private:
-                Unit(recipe.source, link, recipe.folder).run("-o", str(private))
+                Unit(name, link, recipe.folder).run("-o", str(private))
         _remove_unused()
     return tuple(library.resolve() for library in libraries.values())
 
@@ -195,7 +203,7 @@ def _object(unit: Unit) -> Path:
             sys.stderr.write(unit.run("-c", "-o", str(private)).stderr)
             # A file saved while the compiler ran must not be cached under its former digest.
             if unit.digest() != digest:
-                raise BadInput(f"{unit.path} or a header changed while it was being compiled: run again")
+                raise BadInput(f"{unit.name} or a header changed while it was being compiled: run again")
     path.touch()
     return path
 

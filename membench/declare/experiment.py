@@ -85,7 +85,7 @@ class Experiment:
     table: Callable[[pd.DataFrame], pd.DataFrame] | None = None  # adds or drops columns for the terminal
     meaning: Callable[[pd.DataFrame], str] | None = None  # the answer, in words
     tells_of: Sequence[str] = ()  # warnings that `meaning` accounts for, so that they cast no doubt on it
-    has_regressed: Callable[[pd.DataFrame], bool] | None = None  # the command then exits 4
+    exit_status: Callable[[pd.DataFrame], int] | None = None  # the command's, from the summary
 
     def __post_init__(self) -> None:
         higher_is_better(self.unit)

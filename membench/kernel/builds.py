@@ -129,8 +129,10 @@ class Versions:
         ):
             compiler, own = _variant(variant)
             tree = self._tree(paths[0], revision, variant)
-            recipe = Recipe(path, (*own, *flags), compiler, Path.cwd())
-            parts = [name] * (len(paths) > 1) + [revision] * bool(self.revisions) + [variant]
+            where = f" of {revision}" * (revision != WORKING_TREE) + f" with {variant}" * bool(variant)
+            recipe = Recipe(path, (*own, *flags), compiler, Path.cwd(), where=where)
+            parts = [name] * (len(paths) > 1) + [revision] * bool(self.revisions)
+            parts += [variant] * (len(self.variants) > 1)
             files.append(KernelFile(" ".join(filter(None, parts)) or name, recipe, tree))
         names = [file.name for file in files]
         return [

@@ -11,12 +11,13 @@ from dataclasses import replace
 from membench.declare.axes import Axis, Count, listed
 from membench.declare.compiling import flag_words
 from membench.declare.experiment import Effort, Experiment, Threads
-from membench.errors import BadInput
+from membench.errors import BadInput, Unjudged
 from membench.kernel import roofs
 from membench.kernel.arguments import Fill, Signature
 from membench.kernel.builds import Versions, kernel_files
 from membench.kernel.experiment_files import require_free_names
 from membench.kernel.expressions import Expressions
+from membench.kernel.gate import exit_status
 from membench.kernel.goals import DEFAULT_THRESHOLD, best_value_goal, pairs_goal
 from membench.kernel.kernel_plans import Kernel, Work
 from membench.kernel.operands import Operand
@@ -101,8 +102,10 @@ def kernel_experiment(
         {name: values[0] for name, values in macros.items()},
     )
     kernel = Kernel(files, baseline, least_change, signature, work, vetting, roofline)
-    _require_sense(kernel, precision, threshold is not None or tolerance is not None)
+    _require_sense(kernel, precision, threshold is not None, tolerance is not None)
 
+    namesakes = [] if baseline else files
+    gone = [name for name in files[0].functions if any(name not in each.functions for each in namesakes)]
     preparation = Preparation(kernel, macros)
     experiment = Experiment(
         name="kernel-" + re.sub(r"\W+", "-", files[0].path.name.split(".")[0], flags=re.ASCII).strip("-"),
@@ -120,7 +123,7 @@ def kernel_experiment(
         cases_together=baseline is not None,
         goal=pairs_goal(precision) if kernel.is_paired else best_value_goal(precision),
         record=preparation.record,
-        has_regressed=None if threshold is None else lambda summary: "worse" in set(summary["verdict"]),
+        exit_status=None if threshold is None else lambda summary: exit_status(summary, threshold, gone),
         method=2,
     )
     require_free_names(experiment)
@@ -131,7 +134,7 @@ def kernel_experiment(
 
 
 def _several(given: File | Sequence[File]) -> list[str]:
-    return [os.fspath(given)] if isinstance(given, str | os.PathLike) else list(map(os.fspath, given))
+    return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(each) for each in given]
 
 
 def _effort(kernel: Kernel) -> Effort:
@@ -142,7 +145,7 @@ def _effort(kernel: Kernel) -> Effort:
     return _SWEPT_EFFORT if kernel.signature.macros else Effort()
 
 
-def _require_sense(kernel: Kernel, precision: float | None, judges_pairs: bool) -> None:
+def _require_sense(kernel: Kernel, precision: float | None, is_gate: bool, has_tolerance: bool) -> None:
     first, signature = kernel.files[0], kernel.signature
     if "flops" in kernel.work and "ops" in kernel.work:
         raise BadInput("--flops and --ops each choose the unit: give one")
@@ -151,12 +154,12 @@ def _require_sense(kernel: Kernel, precision: float | None, judges_pairs: bool) 
     if kernel.is_paired and not any(has_rival(kernel, name) for name in first.functions):
         if kernel.baseline:
             raise BadInput(f"there is no other function to pair with {kernel.baseline}: add one, or a file")
-        raise BadInput(
+        raise (Unjudged if is_gate else BadInput)(
             f"no other file has a function of {first.name} ({', '.join(first.functions)}): "
             "name them alike, or name the one to compare with in --baseline"
         )
     has_ratios = kernel.is_paired or signature.macros or signature.parameters
-    if (judges_pairs and not kernel.is_paired) or (precision is not None and not has_ratios):
+    if ((is_gate or has_tolerance) and not kernel.is_paired) or (precision is not None and not has_ratios):
         raise BadInput(
             "--precision, --threshold and --tolerance judge a pair: "
             "give a second file, or --baseline FUNCTION"

@@ -5,7 +5,8 @@ from __future__ import annotations
 import itertools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -29,13 +30,18 @@ _SWITCHES = ("shared", "restore", "fresh", "scratch")
 _SETTINGS = ("index=OTHER", "range=A..B", "offset=N")
 
 
+def example() -> Experiment:
+    """One with the options that every kernel's run has."""
+    signature = Signature({"x": Operand()}, (), (), False, None)
+    axes = [*signature.size_axes(), *signature.state_axes()]
+    return Experiment("kernel", "", {"f": ""}, lambda point: [], axes=axes, isas={})
+
+
 class _KernelCommand(click.Command):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         """Then those of the run, which in a real one depend on the buffers."""
         super().format_options(ctx, formatter)
-        signature = Signature({"x": Operand()}, (), (), False, None)
-        axes = [*signature.size_axes(), *signature.state_axes()]
-        run = experiment_command(Experiment("kernel", "", {"f": ""}, lambda point: [], axes=axes, isas={}))
+        run = experiment_command(example())
         with formatter.section("Options of the run"):
             formatter.write_dl(list(filter(None, (option.get_help_record(ctx) for option in run.params))))
 
@@ -109,10 +115,10 @@ class _KernelCommand(click.Command):
 @click.argument("rest", nargs=-1, type=click.UNPROCESSED, metavar="FILE... [OPTIONS OF THE RUN]")
 @click.pass_context
 def command(context: click.Context, /, rest: tuple[str, ...], **given: Any) -> None:
-    """Time your own C function in each cache state, or compare two versions of it.
+    """Time your own C or C++ function in each cache state, or compare versions of it.
 
     \b
-    FILE is C or C++ source, or a shared library:
+    FILE is a source, a header or a shared library. Give --call, or write kernels:
       #include <membench.h>
       MB_KERNEL(name) { float *x = MB_BUFFER(x); int64_t n = MB_COUNT(x, float); ... return 0; }
     Of several files, each function is paired with its namesake in the first.
@@ -120,12 +126,22 @@ def command(context: click.Context, /, rest: tuple[str, ...], **given: Any) -> N
     \b
     membench kernel saxpy.c -b x:float32 -b y:float32:warm --size 64KiB,1MiB
     membench kernel old.c new.c -b keys:uint32:fresh --threshold 2%
+    membench kernel lib/sum.c --call 'sum(x, count(x))' -b x:float32 --git v1.0
     """
     files = list(itertools.takewhile(lambda word: not word.startswith("-"), rest))
     if not files:
         raise BadInput("the kernel's file comes first: membench kernel FILE.c --buffer NAME ...")
+    experiment = experiment_of(files, given, Versions(listed(given["git"])))
+    report_crashes()
+    run = experiment_command(experiment)
+    with run.make_context(files[0], list(rest[len(files) :]), parent=context) as run_context:
+        run.invoke(run_context)
+
+
+def experiment_of(files: Sequence[str], given: Mapping[str, Any], versions: Versions) -> Experiment:
+    """From the parsed options."""
     buffers = _by_name(map(_buffer, given["buffers"]))
-    experiment = kernel_experiment(
+    return kernel_experiment(
         files,
         buffers,
         parameters=_by_name(map(_parameter, given["parameters"])),
@@ -137,13 +153,9 @@ def command(context: click.Context, /, rest: tuple[str, ...], **given: Any) -> N
         precision=_fraction("--precision", given["precision"]),
         threshold=_fraction("--threshold", given["threshold"]),
         tolerance=_tolerance(given["tolerance"]),
-        versions=Versions(listed(given["git"]) if given["git"] else (), given["build"], given["variants"]),
+        versions=replace(versions, build=given["build"], variants=given["variants"]),
         **{name: given[name] for name in _AS_GIVEN},
     )
-    report_crashes()
-    run = experiment_command(experiment)
-    with run.make_context(files[0], list(rest[len(files) :]), parent=context) as run_context:
-        run.invoke(run_context)
 
 
 def _by_name(pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:

@@ -1,0 +1,149 @@
+"""`membench gate`: a file of benchmarks, each paired with a base revision."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import click
+
+from membench.cli.commands import kernel
+from membench.cli.output import FOR_PEOPLE, format_option, print_frame, print_text
+from membench.cli.reporting import detail, note, progress_bar
+from membench.declare.compiling import DoesNotCompile
+from membench.errors import REGRESSED, UNJUDGED, BadInput, MembenchError
+from membench.kernel import gate
+from membench.kernel.builds import Versions
+from membench.kernel.verdicts import ratio_text
+from membench.lazy import pd
+
+# A gate needs only verdicts, so it stops once it has them.
+_DEFAULTS = {"threshold": "5%", "precision": "5%", "max_time": 5}
+_JUDGING = ("threshold", "precision", "tolerance", "max_time")
+_NOT_KEYS = ("git", "baseline", "rest", "explain", "roofline")
+_RATIOS = ["ratio", "ratio_low", "ratio_high"]
+_COLUMNS = ["benchmark", "case", "point", "base", "new", "unit", *_RATIOS, "verdict", "warnings", "note"]
+_OUTCOMES = {0: "Passed", REGRESSED: "Slower", UNJUDGED: "Not judged"}
+
+
+@click.command("gate", context_settings={"default_map": {"output_format": "markdown"}})
+@click.argument("file", default="membench.toml", type=click.Path(path_type=Path))
+@click.option("--base", required=True, metavar="REV", help="The revision to compare the working tree with.")
+@format_option
+def command(file: Path, base: str, output_format: str) -> None:
+    """Time a file of benchmarks against a revision, and fail if one is slower.
+
+    It prints Markdown unless --format says otherwise. The keys of FILE are the options of 'membench kernel'.
+
+    \b
+    threshold = "5%"
+    [[benchmark]]
+    name = "compress"
+    files = ["lib/codec.c"]
+    call = "compress(src, bytes(src), dst)"
+    buffers = ["src:file=corpus/*.txt", "dst=1MiB"]
+    """
+    benchmarks, former = gate.read_benchmarks(file, _keys()), gate.names_in(file, base)
+    results = {name: (UNJUDGED, [{"verdict": "gone"}]) for name in former or () if name not in benchmarks}
+    requests, versions = {}, Versions([base])
+    with contextlib.chdir(file.parent):
+        for name, options in benchmarks.items():
+            with _failures_kept(name, results):
+                requests[name] = _planned(options, versions, None if former is None else name in former)
+        for name, request in requests.items():
+            with _failures_kept(name, results):
+                results[name] = _measured(name, request)
+    names = [*benchmarks, *(name for name in results if name not in benchmarks)]
+    rows = [{"benchmark": name, **row} for name in names for row in results[name][1]]
+    # A failure outranks a slowdown, and that a doubt.
+    status = min((status for status, _ in results.values() if status), default=0)
+    table = pd.DataFrame(rows, columns=_COLUMNS)
+    if output_format in FOR_PEOPLE:
+        blamed = ", ".join(name for name in names if status and results[name][0] == status)
+        counts = ", ".join(f"{count} {verdict}" for verdict, count in table["verdict"].value_counts().items())
+        outcome = ": ".join(filter(None, [_OUTCOMES.get(status, "Failed"), blamed]))
+        print_text(f"{outcome}. Against {base}: {counts}. A ratio above 1 is faster.", output_format)
+        print_text("", output_format)
+        table[_RATIOS] = table[_RATIOS].map(ratio_text, na_action="ignore")
+    print_frame(table, output_format)
+    click.get_current_context().exit(status)
+
+
+def _keys() -> dict[str, str]:
+    from membench.engine.options import option_keys
+
+    keys = {key: key for key in ("name", "files", *option_keys(kernel.example()))}
+    for option in kernel.command.params:
+        if option.name and option.name not in _NOT_KEYS:
+            keys |= dict.fromkeys([option.name, option.opts[0][2:].replace("-", "_")], option.name)
+    return keys
+
+
+@contextlib.contextmanager
+def _failures_kept(name: str, results: dict[str, Any]) -> Iterator[None]:
+    """Bad input ends the gate at once. Any other failure becomes the benchmark's row."""
+    try:
+        yield
+    except BadInput as error:
+        raise BadInput(f"benchmark {name!r}: {error}") from None
+    except MembenchError as error:
+        note(f"benchmark {name!r}: {error}")
+        results[name] = error.exit_status, [{"verdict": "failed", "note": str(error).splitlines()[0]}]
+
+
+def _planned(options: Mapping[str, Any], versions: Versions, is_in_base: bool | None) -> Any:
+    """Where the base lists no benchmarks, one is new if the base cannot compile it."""
+    try:
+        if is_in_base is not False:
+            return _request(_DEFAULTS | dict(options), versions)
+    except DoesNotCompile as error:
+        if is_in_base:
+            raise
+        detail(str(error))
+    alone = {key: value for key, value in options.items() if key not in _JUDGING}
+    return _request(alone, replace(versions, revisions=()))
+
+
+def _request(options: Mapping[str, Any], versions: Versions) -> Any:
+    """Builds a benchmark, and plans its run. Its further files are linked to the first."""
+    from membench.engine.planner import make_request
+    from membench.machine import read_machine
+
+    options = dict(options)
+    first, *further = _words(options.pop("files"))
+    arguments = [f"--with={path}" for path in further]
+    for option in kernel.command.params:
+        words = _words(options.pop(option.name or "", []))
+        if len(words) > 1 and (option.name == "variants" or not option.multiple):
+            raise BadInput(f"{option.opts[0][2:]} takes one value here, not a list")
+        if getattr(option, "is_flag", False):
+            arguments += [option.opts[0]] * click.BOOL(words[0] if words else False)
+        else:
+            arguments += [f"{option.opts[0]}={word}" for word in words]
+    given = kernel.command.make_context("gate", arguments).params
+    experiment = kernel.experiment_of([first], given, versions)
+    states = {"state": "warm"} if any(axis.name == "state" for axis in experiment.axes) else {}
+    return make_request(experiment, states | options, read_machine())
+
+
+def _words(value: Any) -> list[str]:
+    """A TOML value as the arguments of an option. A table gives NAME=VALUES."""
+    if isinstance(value, dict):
+        return [f"{name}={','.join(_words(each))}" for name, each in value.items()]
+    return list(map(str, value)) if isinstance(value, list) else [str(value)]
+
+
+def _measured(name: str, request: Any) -> tuple[int, list[dict[str, Any]]]:
+    from membench.analysis.summary import summary_with_rounds
+    from membench.engine.runner import run_request
+
+    with progress_bar(name) as advance:
+        run = run_request(request, advance)
+    summary = summary_with_rounds(run.samples, run.record)
+    experiment = request.experiment
+    rows = list(gate.table_rows(summary))
+    rows[0]["note"] = "; ".join(experiment.record()["notes"])
+    return experiment.exit_status(summary) if experiment.exit_status else 0, rows
