@@ -1,5 +1,5 @@
 // oneDNN's matmul with packed weights, timed without membench. Threads come from OMP_NUM_THREADS.
-//   onednn_alone M N K bf16|f32 warm|cold SAMPLES    prints the median GFLOP/s and the implementation
+//   onednn_alone M N K bf16|f32 warm|cold SAMPLES    prints the fastest call's GFLOP/s and the implementation
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -51,7 +51,7 @@ int main(int count, char **words) {
     const memory::dim m = std::stol(words[1]), n = std::stol(words[2]), k = std::stol(words[3]);
     const auto type = words[4] == std::string("f32") ? memory::data_type::f32 : memory::data_type::bf16;
     const bool cold = words[5] == std::string("cold");
-    std::vector<double> rates(std::stoul(words[6]) + 1);
+    std::vector<double> rates(std::stoul(words[6]));
 
     dnnl::engine engine(dnnl::engine::kind::cpu, 0);
     dnnl::stream stream(engine);
@@ -72,7 +72,5 @@ int main(int count, char **words) {
         rate = 2.0 * m * n * k /
                std::chrono::duration<double, std::nano>(std::chrono::steady_clock::now() - start).count();
     }
-    rates.erase(rates.begin()); // the warm-up
-    std::sort(rates.begin(), rates.end());
-    std::printf("%.3f %s\n", rates.at(rates.size() / 2), plan.impl_info_str());
+    std::printf("%.3f %s\n", *std::max_element(rates.begin(), rates.end()), plan.impl_info_str());
 }

@@ -68,12 +68,12 @@ static void pack_corner(double *packed, const double *square, int64_t side, int6
 
 /* Runs kernels of one k on the top left corners of the column-major squares A, B and C, and compares with
  * the same corner of the fourth square. `scratch` holds four more. Returns the first wrong one, or -1. */
-MB_EXPORT int64_t first_wrong(const shape *shapes, void *const *kernels, int64_t count, const double *squares,
-                              int64_t side, double *scratch) {
+MB_EXPORT int first_wrong(const shape *shapes, void *const *kernels, int64_t count, const double *squares,
+                          int64_t side, double *scratch) {
     const int64_t area = side * side;
     const double untouched = 0.5, *expected = squares + 3 * area;
     double *a = scratch, *b = a + area, *c = b + area;
-    for (int64_t i = 0; i < count; i++) {
+    for (int i = 0; i < count; i++) {
         const int64_t m = shapes[i].m, n = shapes[i].n, k = shapes[i].k;
         pack_corner(a, squares, side, m, k);
         pack_corner(b, squares + area, side, k, n);

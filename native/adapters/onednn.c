@@ -37,7 +37,7 @@ typedef struct {
 #define TRY(call) \
     for (dnnl_status_t status = (call); status != dnnl_success;) return status
 
-/* Returns how many threads the caller had. See suite/gemm/common/isolated.py: there the count is 1 already, so
+/* Returns how many threads the caller had. See suite/gemm/common/onednn.py: in a namespace it is 1 already, so
  * OpenMP sets no pthread key, and the C library has not seen this thread, which lacks its locale tables. */
 static int keep_to_this_thread(void) {
     const int threads = omp_get_max_threads();

@@ -19,7 +19,9 @@ from membench.schema.columns import point_columns
 ROUNDS, MOST_POINTS = 6, 120
 FIGURE = re.compile(r"(\d[\d,]*(?:\.\d+)?) (ns|GB/s|GFLOP/s|TFLOP/s)")
 RATIO = re.compile(r"(\d[\d,]*(?:\.\d+)?)x (?:slower|faster)")
-DENIAL = re.compile(r"none of|no stride|not measurably|No distance|no more than|too little")
+DENIAL = re.compile(
+    r"none of|no stride|not measurably(?! different from oneDNN)|No distance|no more than|too little"
+)
 # These quote a plateau, a median or a difference of several rows.
 COMBINING_ROWS = {"latency", "gpu-latency", "core-to-core", "tlb"}
 

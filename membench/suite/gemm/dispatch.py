@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 from membench.declare.axes import Axis, Count
@@ -14,6 +15,7 @@ from membench.errors import BadInput, CheckFailed, Unavailable
 from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import groups, varying
+from membench.present.tables import beside_baseline
 from membench.schema.units import KiB
 from membench.suite.gemm.common.jit import SHAPE_BYTES, JitKernels
 from membench.suite.gemm.common.libraries import LIBXSMM, MKL
@@ -31,7 +33,7 @@ _COST_NAMES = {
 }
 _THREAD_CACHE_ENTRIES = 16  # LIBXSMM's; its own figure is checked before measuring
 # Beyond these MKL falls back to its ordinary dgemm, and (at two each) Linux runs out of memory mappings.
-_MKL_MOST_DIM, _MKL_MOST_KERNELS = 127, 25_000
+_MKL_DIM, _MKL_KERNELS = 127, 25_000
 _BYTES_PER_KERNEL = 16 * KiB
 _SECONDS_PER_KERNEL = 100e-6  # to generate, check and discard it
 _LEAST_LOOP = 1024  # lookups in one step call, so that the engine's call is not part of the figure
@@ -40,14 +42,12 @@ _SETTLING_CALLS = 32
 
 
 def plan(point: Point) -> Plan:
-    adapter = _adapter(point)
     count = point.local if point.case in ("call", "cached") else point.kernels
-    kernels = JitKernels(adapter, count, _dims(point, count), point.buffer(JitKernels.bytes_for(count)))
+    kernels = JitKernels(point, _adapter(point), count)
     timed = _generating(point, kernels) if point.case == "generate" else _looking_up(point, kernels)
-    phase = timed.phases[-1]
     return replace(
         timed,
-        derive=lambda timings, _: {"calls_per_s": _calls_per_second(phase, timings)},
+        derive=lambda timings, _: {"calls_per_s": _calls_per_second(timed.phases[-1], timings)},
         release=kernels.discard,
         seconds=0.01 + count * _SECONDS_PER_KERNEL,
         host_bytes=count * _BYTES_PER_KERNEL,
@@ -56,41 +56,24 @@ def plan(point: Point) -> Plan:
 
 def _adapter(point: Point) -> Source:
     adapter = _LIBRARIES[point.library].adapter(f"dispatch_{point.library}.c")
-    if point.library == "mkl" and point.case in ("cached", "registry"):
-        raise Unavailable(
-            "MKL has no lookup to time: it generates on every request, and the caller keeps the kernel"
-        )
-    if point.library == "mkl" and point.machine.signature(point.cpus[0]).vendor != "intel":
-        raise Unavailable("MKL generates code only on Intel CPUs: use --library libxsmm")
-    too_large = point.max_dim > _MKL_MOST_DIM or point.kernels > _MKL_MOST_KERNELS
-    if point.library == "mkl" and point.case == "generate" and too_large:
-        raise Unavailable(
-            f"MKL's JIT takes at most --max-dim {_MKL_MOST_DIM} and --kernels {_MKL_MOST_KERNELS}"
-        )
+    if point.library == "mkl":
+        if point.case in ("cached", "registry"):
+            raise Unavailable("MKL has no lookup to time: it generates on every request")
+        if point.machine.signature(point.cpus[0]).vendor != "intel":
+            raise Unavailable("MKL generates code only on Intel CPUs: use --library libxsmm")
+        if point.case == "generate" and (point.max_dim > _MKL_DIM or point.kernels > _MKL_KERNELS):
+            raise Unavailable(f"MKL's JIT takes at most --max-dim {_MKL_DIM} and --kernels {_MKL_KERNELS}")
     if point.case == "registry" and point.kernels <= _THREAD_CACHE_ENTRIES:
-        raise Unavailable(
-            f"{point.kernels} kernels stay in the thread cache and never reach the registry: "
-            f"give --kernels above {_THREAD_CACHE_ENTRIES}"
-        )
+        raise Unavailable(f"up to {_THREAD_CACHE_ENTRIES} kernels stay in the thread cache: raise --kernels")
     return adapter
-
-
-def _dims(point: Point, count: int) -> range:
-    dims = range(point.min_dim + -point.min_dim % point.multiple, point.max_dim + 1, point.multiple)
-    if len(dims) ** 3 < count:
-        raise BadInput(
-            f"multiples of {point.multiple} from {point.min_dim} to {point.max_dim} give {len(dims) ** 3} "
-            f"distinct shapes, not {count}: widen --min-dim and --max-dim, or ask for fewer kernels"
-        )
-    return dims
 
 
 def _generating(point: Point, kernels: JitKernels) -> Plan:
     """The threads divide the shapes. One pass is all that a fresh registry allows."""
     if kernels.count < point.threads:
         raise BadInput(f"{point.threads} threads need a kernel each: give --kernels {point.threads} or more")
-    ends = [kernels.count * thread // point.threads for thread in range(point.threads + 1)]
-    steps = [kernels.generate(ends[thread], ends[thread + 1]) for thread in range(point.threads)]
+    ends = (kernels.count * thread // point.threads for thread in range(point.threads + 1))
+    timed = [Phase([kernels.generate(first, end) for first, end in pairwise(ends)], timed=True)]
 
     def prepare() -> None:
         kernels.start_afresh()
@@ -101,10 +84,7 @@ def _generating(point: Point, kernels: JitKernels) -> Plan:
         _expect_registered(point, kernels, kernels.count)
 
     # Generated code goes into fresh pages, and threads wait for the registry's lock.
-    phases = [Phase(steps, timed=True)]
-    return Plan(
-        phases, prepare=prepare, check=check, warm_up=False, samples=1, may_fault=True, may_sleep=True
-    )
+    return Plan(timed, prepare=prepare, check=check, warm_up=False, samples=1, may_fault=True, may_sleep=True)
 
 
 def _looking_up(point: Point, kernels: JitKernels) -> Plan:
@@ -118,17 +98,16 @@ def _looking_up(point: Point, kernels: JitKernels) -> Plan:
     def prepare() -> None:
         kernels.start_afresh()
         if point.case == "cached" and (room := kernels.adapter.load().thread_cache_entries()) < point.local:
-            raise Unavailable(
-                f"this LIBXSMM caches {room} kernels a thread: lower --local, or unset LIBXSMM_CACHE"
-            )
+            raise Unavailable(f"this LIBXSMM caches {room} kernels: lower --local, or unset LIBXSMM_CACHE")
+        shapes = kernels.shapes.array("int32").reshape(-1, 3)
         for thread, order in enumerate(orders):
             # A thread's cache is searched from its last hit, so all must meet its kernels in one order.
             shuffle = np.random.default_rng(thread).permutation if point.case == "registry" else np.asarray
-            order.array("int32")[:] = np.tile(shuffle(kernels.shapes()).ravel(), laps)
+            order.array("int32")[:] = np.tile(shuffle(shapes).ravel(), laps)
 
     def check(timings: Timings) -> None:
         kernels.check()
-        expected = length if point.case == "call" else laps * int(kernels.handles().sum()) % 2**64
+        expected = length if point.case == "call" else laps * int(kernels.handles.array("u8").sum()) % 2**64
         if any((timings[phase, thread].result != expected).any() for thread in range(point.threads)):
             raise CheckFailed("a lookup returned another kernel than the one generated for its shape")
 
@@ -139,9 +118,7 @@ def _looking_up(point: Point, kernels: JitKernels) -> Plan:
 
 def _expect_registered(point: Point, kernels: JitKernels, count: int) -> None:
     if point.library == "libxsmm" and (found := kernels.adapter.load().registered_kernels()) != count:
-        raise CheckFailed(
-            f"LIBXSMM's registry holds {found} kernels, not {count}: not all are generated afresh"
-        )
+        raise CheckFailed(f"LIBXSMM's registry holds {found} kernels, not {count}: not all are new")
 
 
 def _calls_per_second(phase: Phase, timings: Timings) -> Any:
@@ -162,18 +139,17 @@ def figure(summary: pd.DataFrame) -> Figure:
 
 def meaning(summary: pd.DataFrame) -> str:
     """Of each library, at the last values of whatever else was swept."""
-    others = varying(summary, ["case", "library"])
     sentences = []
-    for _, of_library in groups(summary, ["library"]):
-        values, rows = list(groups(of_library, others))[-1]
+    for library, of_library in summary.groupby("library", sort=False):
+        values, rows = list(groups(of_library, varying(summary, ["case", "library"])))[-1]
         ns = dict(zip(rows["case"], rows["value"], strict=True))
         costs = [f"{_duration(ns[case])} for {what}" for case, what in _COST_NAMES.items() if case in ns]
-        title = _LIBRARIES[rows["library"].iloc[0]].title + (f" ({values})" if values else "")
+        title = _LIBRARIES[str(library)].title + (f" ({values})" if values else "")
         sentences.append(f"{title} takes {', '.join(costs)}.")
-        if {"registry", "generate"} <= ns.keys():
-            lookups = ns["generate"] / ns["registry"]
+        generating = beside_baseline(rows, {"case": "registry"}).query("case == 'generate'")
+        for lookups in generating["slowdown"].dropna():
             sentences.append(f"Generating a kernel costs as much as {lookups:,.0f} registry lookups.")
-        if rows["library"].iloc[0] == "mkl":
+        if library == "mkl":
             sentences.append("It has no lookup to time, so keep the kernels that it gives you.")
     return " ".join(sentences)
 

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from itertools import pairwise
+from typing import Any
+
 from membench.analysis.finding import ADVICE, HARMLESS, LEAST_GAIN, Chart, Finding
 from membench.analysis.ratios import ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, ratio_points, require_trusted
@@ -15,28 +18,20 @@ from membench.schema.units import counted
 from membench.suite.gemm.common import gemm_kernels as native
 from membench.suite.gemm.common import matrices
 from membench.suite.gemm.common.distance import distance_figure, distance_meaning
-from membench.suite.gemm.common.products import COLD, cold_phases, operand_bytes, poison
 from membench.suite.surveying import SurveyPart
 
-_MOST_BLOCK = 8192
 
-
-def _blocking(point: Point) -> native.Blocking:
+def _blocking(point: Point, first_block: int, end_block: int) -> native.Blocking:
+    as_given = ("m", "n", "k", "block_m", "block_n", "block_k", "sub_m", "sub_n", "distance")
     panels = native.PREFETCH_A | native.PREFETCH_B | native.PREFETCH_PROLOGUE
     return native.Blocking(
-        point.m,
-        point.n,
-        point.k,
-        *(native.LAYOUTS.index(layout) for layout in (point.a_layout, point.b_layout, point.c_layout)),
+        **{name: point.values[name] for name in as_given},
+        **{name: native.LAYOUTS.index(point.values[name]) for name in ("a_layout", "b_layout", "c_layout")},
         c_stride=point.n if point.c_layout == "row" else point.m,
         initial=point.c_initial,
-        block_m=point.block_m,
-        block_n=point.block_n,
-        block_k=point.block_k,
-        sub_m=point.sub_m,
-        sub_n=point.sub_n,
+        first_block=first_block,
+        block_count=end_block - first_block,
         prefetch=panels | native.PREFETCH_C * (point.prefetch_c == "yes"),
-        distance=point.distance,
         hint=native.HINTS.index(point.hint),
     )
 
@@ -55,44 +50,38 @@ def _shares(point: Point) -> list[tuple[native.Blocking, int]]:
         row = min(block // across * point.block_m, point.m)
         return row * point.n + min(point.block_m, point.m - row) * (block % across) * point.block_n
 
-    shares = []
-    for thread in range(point.threads):
-        first, end = (blocks * t // point.threads for t in (thread, thread + 1))
-        blocking = _blocking(point)
-        blocking.first_block, blocking.block_count = first, end - first
-        shares.append((blocking, elements_before(end) - elements_before(first)))
-    return shares
+    runs = pairwise(blocks * thread // point.threads for thread in range(point.threads + 1))
+    return [(_blocking(point, *run), elements_before(run[1]) - elements_before(run[0])) for run in runs]
 
 
 def plan(point: Point) -> Plan:
     dtype, m, n, k = point.dtype, point.m, point.n, point.k
     isa, shares = native.back_end_for(point.isa, dtype), _shares(point)
-    a = point.buffer(native.laid_out_bytes(dtype, k, m, point.a_layout))
-    b = point.buffer(native.laid_out_bytes(dtype, k, n, point.b_layout))
+    strip = k * matrices.ELEMENT_BYTES[dtype]
+    a = point.buffer(m * strip)
+    b = point.buffer(n * (native.round_up(strip, 4) if point.b_layout == "vnni" else strip))
     c = point.buffer(m * n * matrices.RESULT_BYTES)
     work = point.buffer_per_thread(sum(shares[0][0].work_sizes(dtype)))
     steps = [
-        blocking.step(isa, dtype, (a, b, c), room.part(0), elements)
+        blocking.step(isa, dtype, (a, b, c), room, elements)
         for (blocking, elements), room in zip(shares, work, strict=True)
     ]
 
     def prepare() -> None:
         native.enable(isa)
         product = matrices.random_product(dtype, m, n, k)
-        a.array()[:] = operand_bytes(product, "a", point.a_layout)
-        b.array()[:] = operand_bytes(product, "b", point.b_layout)
-        poison(c, *work)
+        a.array()[:] = native.operand_bytes(product, "a", point.a_layout)
+        b.array()[:] = native.operand_bytes(product, "b", point.b_layout)
+        native.poison(c, *work)
 
     def check(timings: Timings) -> None:
-        result = c.array(matrices.result_type(dtype)).reshape(
-            (m, n), order="C" if point.c_layout == "row" else "F"
-        )
+        order: Any = "C" if point.c_layout == "row" else "F"
+        result = c.array(matrices.result_type(dtype)).reshape((m, n), order=order)
         what = f"the {dtype} product (A {point.a_layout}, B {point.b_layout}, C {point.c_layout})"
         matrices.random_product(dtype, m, n, k).check(result, what, point.c_initial)
 
-    pieces = {"a": [(a, 0)], "b": [(b, 0)], "c": [(c, 0), *((room, room.owner) for room in work)]}
     return Plan(
-        [*cold_phases(point, pieces), Phase(steps, timed=True)],
+        [*native.cold_phases(point, a, [b], c, work), Phase(steps, timed=True)],
         prepare=prepare,
         check=check,
         columns={"isa": isa},
@@ -102,15 +91,12 @@ def plan(point: Point) -> Plan:
 
 def _block_axis(name: str, meaning: str, default: int, smoke: int, multiple: int = native.TILE) -> Count:
     text = f"{meaning}; a multiple of {multiple}."
-    return Count(name, text, (default,), (smoke,), least=multiple, most=_MOST_BLOCK, multiple=multiple)
+    return Count(name, text, (default,), (smoke,), least=multiple, most=8192, multiple=multiple)
 
 
 def _findings(results: Results) -> list[Finding]:
-    return [
-        Finding("prefetch-distance", ADVICE, "Prefetch distance", "tile-gemm").judged_by(
-            _prefetch_distance, results
-        )
-    ]
+    finding = Finding("prefetch-distance", ADVICE, "Prefetch distance", "tile-gemm")
+    return [finding.judged_by(_prefetch_distance, results)]
 
 
 def _prefetch_distance(finding: Finding, results: Results) -> None:
@@ -154,7 +140,7 @@ EXPERIMENT = Experiment(
         # No stride is a power of two, whose cache conflicts would hide what prefetching does.
         *matrices.shape_axes((64,), (640,), (4160,), smoke=(70, 96, 300)),
         *matrices.tile_axes(hints=("t1", "t0", "t2", "nta")),
-        COLD,
+        native.COLD,
         _block_axis("block-m", "Rows of a block", 64, 64),
         _block_axis("block-n", "Columns of a block", 128, 64),
         _block_axis("block-k", "Depth of a K-block", 128, 64, multiple=16),

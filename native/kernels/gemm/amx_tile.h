@@ -18,20 +18,23 @@
 #define AMX_DOT AMX_DOT_BF16
 #endif
 
-MB_INLINE void tiles_begin(void) {
-    static const struct {
+/* A product of under 16 rows gets upper tiles of its own height, so that A needs no padded copy. */
+MB_INLINE int64_t tiles_begin(int64_t m) {
+    const uint8_t upper = (uint8_t)least(m, ROW_GRAIN);
+    const struct {
         uint8_t palette, start_row, reserved[14];
         uint16_t row_bytes[16];
         uint8_t rows[16];
-    } config = {1, 0, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {16, 16, 16, 16, 16, 16, 16, 16}};
+    } config = {1, 0, {0}, {64, 64, 64, 64, 64, 64, 64, 64}, {upper, upper, 16, 16, upper, 16, 16, 16}};
     AMX_CONFIGURE(config);
+    return m < ROW_GRAIN ? 1 : ROW_GRAIN;
 }
 
 MB_INLINE void tiles_end(void) { AMX_RELEASE(); }
 
 /* A row of tiles uses its A again and again, and each line of B once: B is loaded with the hint that
  * keeps it from displacing A from L1. */
-MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, const int both_halves) {
+MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, int64_t rows, const int both_halves) {
     _Alignas(64) sum filled[TILE_COLUMNS];
     const char *from = job->from;
     int64_t from_row = TILE_ROW_BYTES;
@@ -42,7 +45,7 @@ MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, const i
     const int64_t a_row = job->a_row, b_word = job->b_word, to_row = job->to_row;
     const char *a = job->a, *b = job->b;
     char *const to = job->to;
-    const char *next_sums = job->looks_ahead && job->from ? job->from + (both_halves ? 32 : 16) * TILE_ROW_BYTES : NULL;
+    const char *next_sums = job->looks_ahead && job->from ? job->from + rows * TILE_ROW_BYTES : NULL;
 
     for (int64_t word = 0; word < job->depth; word += CHUNK_WORDS) {
         const int first = word == 0, last = word + CHUNK_WORDS == job->depth;
@@ -51,6 +54,7 @@ MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, const i
         AMX_LOAD_ONCE(6, b, b_word);
         AMX_DOT(0, 4, 6);
         queue_step(queue);
+        if (job->leads_b) lead_b(b, CHUNK_WORDS, queue->hint);
         if (first) AMX_LOAD_ONCE(1, from + CHUNK_BYTES, from_row);
         AMX_LOAD_ONCE(7, b + job->b_panel, b_word);
         AMX_DOT(1, 4, 7);
@@ -61,14 +65,15 @@ MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, const i
             AMX_DOT(2, 5, 6);
         }
         queue_step(queue);
+        if (job->leads_b) lead_b(b + job->b_panel, CHUNK_WORDS, queue->hint);
         if (last) AMX_STORE(1, to + CHUNK_BYTES, to_row);
         if (both_halves) {
             if (first) AMX_LOAD_ONCE(3, from + 16 * from_row + CHUNK_BYTES, from_row);
             AMX_DOT(3, 5, 7);
         }
-        /* Eight lines a chunk bring in the next tile's sums during a K-block of 256. */
-        if (next_sums)
-            UNROLLED for (int line = 0; line < 8; line++) mb_hint_t0(next_sums + word * 32 + line * LINE_BYTES);
+        /* The next tile's sums, four rows in each chunk. */
+        if (next_sums && word / 4 < rows) fetch_lines(next_sums + word / 4 * TILE_ROW_BYTES, 8, HINT_T0);
+        if (job->leads_a) lead_a(job, a, rows, queue->hint);
         a += job->a_chunk;
         b += CHUNK_WORDS * b_word;
     }
@@ -79,8 +84,8 @@ MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, const i
 }
 
 static void multiply_tile(const tile_job *job, prefetch_queue *queue, int64_t rows) {
-    if (rows == TILE_ROWS) multiply_rows(job, queue, 1);
-    else multiply_rows(job, queue, 0);
+    if (rows == TILE_ROWS) multiply_rows(job, queue, TILE_ROWS, 1);
+    else multiply_rows(job, queue, rows, 0);
 }
 
 /* `turns` multiply-adds into each of four tiles, with no load. Returns how many products. */

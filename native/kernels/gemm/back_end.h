@@ -22,8 +22,20 @@ typedef struct {
     int64_t initial;
     char *to;
     int64_t to_row;
-    int looks_ahead; /* whether to prefetch into L1, on a back end fast enough to need it */
+    int looks_ahead;      /* whether to prefetch the next sums into L1, on a back end fast enough to need it */
+    int leads_a, leads_b; /* whether to prefetch the tile's own operands, LEAD_WORDS ahead */
 } tile_job;
+
+/* One line of each row. `a` is the chunk that is being multiplied. */
+MB_INLINE void lead_a(const tile_job *job, const char *a, int64_t rows, int64_t hint) {
+    a += LEAD_WORDS / CHUNK_WORDS * job->a_chunk;
+    for (int64_t row = 0; row < rows; row++) fetch_lines(a + row * job->a_row, 1, hint);
+}
+
+/* `count` words of one panel, from the word that is being multiplied. */
+MB_INLINE void lead_b(const char *b, const int count, int64_t hint) {
+    fetch_lines(b + LEAD_WORDS * CHUNK_BYTES, count, hint);
+}
 
 typedef struct {
     int64_t element_bytes, parts;

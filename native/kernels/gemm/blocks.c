@@ -1,7 +1,7 @@
 /* The blocked product, for any back end.
  *
  * A block of C advances through K a K-block at a time, its sums kept in tile order, and the last K-block
- * stores into C. `gemm` is the case of one block, a B in PANELS, and a prefetch distance of 1. */
+ * stores into C. `gemm` is the case of one block and a B in PANELS. */
 #include "back_end.h"
 
 typedef struct {
@@ -84,6 +84,10 @@ static void queue_panels(prefetch_queue *queue, const block *at, int64_t k) {
     if (at->product->prefetch & PREFETCH_A) queue_add(queue, panel_region(at, a_panel(at, k)));
 }
 
+static int leads(const gemm_product *product, int64_t operand) {
+    return product->prefetch & PREFETCH_IN_TILE && product->prefetch & operand;
+}
+
 /* Rows a large power of two apart would crowd into a few sets of L1. */
 static int lies_well(const block *at, const panel *a) {
     return a->order == BY_STRIP && fills_chunks(at, a) && a->stride % 2048 != 0;
@@ -141,6 +145,7 @@ static void multiply_sub_block(sweep *now, int64_t first_row, int64_t row_end, i
             job->from = now->first ? NULL : now->sums;
             job->to = into_c ? c_at(at, row, column) : now->sums;
             job->to_row = into_c ? c_stride : width * WORD_BYTES;
+            job->leads_a = column == 0 && leads(at->product, PREFETCH_A);
             with->multiply_tile(job, &now->queue, height);
             if (now->last && !into_c)
                 with->store_checked(now->sums, rows, columns, c_at(at, row, column), c_stride, c_layout);
@@ -161,7 +166,9 @@ static void multiply_block(const block *at) {
     const int64_t c_prefetch_k = last_k - least(last_k, ahead ? ahead : product->block_k);
     sweep now = {
         .at = at,
-        .job = {.initial = product->initial, .looks_ahead = product->prefetch & PREFETCH_NEXT_INTO_L1}};
+        .job = {.initial = product->initial,
+                .looks_ahead = product->prefetch & PREFETCH_NEXT_INTO_L1,
+                .leads_b = leads(product, PREFETCH_B)}};
 
     if (product->prefetch & PREFETCH_PROLOGUE)
         for (int64_t k = 0; k < least(ahead, product->k); k += product->block_k) {

@@ -33,8 +33,8 @@ if(MB_ARCH STREQUAL x86_64)
       list(APPEND spill_to_stack -ffixed-k${mask})
     endforeach()
   endif()
-  mb_gemm_back_end(avx512_bf16 TYPES bf16 int8 FLAGS ${avx512} -mavx512bf16 -mavx512vnni ${spill_to_stack}
-    INSTRUCTION "vdpbf16ps %zmm0, %zmm1, %zmm2")
+  mb_gemm_back_end(avx512_bf16 TYPES bf16 bf16_wide int8
+    FLAGS ${avx512} -mavx512bf16 -mavx512vnni ${spill_to_stack} INSTRUCTION "vdpbf16ps %zmm0, %zmm1, %zmm2")
   mb_gemm_back_end(amx TYPES bf16 int8 FLAGS ${avx512} -mamx-tile -mamx-bf16 -mamx-int8
     INSTRUCTION "tdpbf16ps %tmm0, %tmm1, %tmm2" SOURCES ${CMAKE_CURRENT_LIST_DIR}/amx_permission.c)
 else()

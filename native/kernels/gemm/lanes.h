@@ -19,6 +19,11 @@
 #else
 #define UNROLLED _Pragma("GCC unroll 16")
 #endif
+#define ROLLED _Pragma("GCC unroll 1")
+
+#if defined(GEMM_BF16_WIDE) /* the same elements, in another tile */
+#define GEMM_BF16 1
+#endif
 
 #if defined(__AVX512BW__) && !defined(MB_ISA_REFERENCE)
 #define LANES_X86 1

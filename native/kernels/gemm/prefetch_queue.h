@@ -47,44 +47,36 @@ MB_INLINE int queue_next_row(prefetch_queue *queue) {
     return 1;
 }
 
-MB_INLINE void fetch_line(uintptr_t address, int64_t hint) {
-    const char *line = (const char *)address;
-    if (__builtin_expect(hint == HINT_T1, 1)) mb_hint_t1(line);
-    else if (hint == HINT_T0) mb_hint_t0(line);
-    else if (hint == HINT_T2) mb_hint_t2(line);
-    else if (hint == HINT_NTA) mb_hint_nta(line);
-    else (void)*(const volatile char *)line;
+#define EACH_LINE(count) _Pragma("GCC unroll 16") for (int i = 0; i < (count); i++)
+
+MB_INLINE void fetch_lines(const char *first, const int count, int64_t hint) {
+    if (hint == HINT_T0) EACH_LINE(count) mb_hint_t0(first + i * LINE_BYTES);
+    else if (hint == HINT_T1) EACH_LINE(count) mb_hint_t1(first + i * LINE_BYTES);
+    else if (hint == HINT_T2) EACH_LINE(count) mb_hint_t2(first + i * LINE_BYTES);
+    else if (hint == HINT_NTA) EACH_LINE(count) mb_hint_nta(first + i * LINE_BYTES);
+    else EACH_LINE(count) (void)*(const volatile char *)(first + i * LINE_BYTES);
 }
 
-/* Makes no call, which would spill the caller's vector registers. */
+MB_INLINE void queue_issue(prefetch_queue *queue, const int count) {
+    const char *first = (const char *)queue->line;
+    queue->line += count * LINE_BYTES;
+    queue->credit -= count * queue->steps;
+    fetch_lines(first, count, queue->hint);
+}
+
+/* Issues the lines that are due, in runs: counting each line would cost several percent of the multiplies.
+ * It makes no call, which would spill the caller's vector registers. */
 MB_INLINE void queue_step(prefetch_queue *queue) {
-    int64_t credit = queue->credit + queue->lines;
-    if (credit >= queue->steps) {
-        const int64_t steps = queue->steps, hint = queue->hint;
-        uintptr_t line = queue->line;
-        do {
-            if (__builtin_expect(line >= queue->row_end, 0)) {
-                if (!queue_next_row(queue)) {
-                    credit = queue->lines = 0;
-                    break;
-                }
-                line = queue->line;
-            }
-            /* A skinny product needs a line every few multiplies, and has no time to loop for each. */
-            if (credit >= RUN_LINES * steps && line + (RUN_LINES - 1) * LINE_BYTES < queue->row_end && hint == HINT_T1) {
-#pragma GCC unroll 8
-                for (int i = 0; i < RUN_LINES; i++) fetch_line(line + i * LINE_BYTES, HINT_T1);
-                line += RUN_LINES * LINE_BYTES;
-                credit -= RUN_LINES * steps;
-                continue;
-            }
-            fetch_line(line, hint);
-            line += LINE_BYTES;
-            credit -= steps;
-        } while (credit >= steps);
-        queue->line = line;
+    queue->credit += queue->lines;
+    while (__builtin_expect(queue->credit > 0, 0)) {
+        if (queue->line >= queue->row_end && !queue_next_row(queue)) {
+            queue->credit = queue->lines = 0;
+        } else if (queue->line + (RUN_LINES - 1) * LINE_BYTES < queue->row_end) {
+            queue_issue(queue, RUN_LINES);
+        } else {
+            queue_issue(queue, 1);
+        }
     }
-    queue->credit = credit;
 }
 
 #endif

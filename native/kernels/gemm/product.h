@@ -9,7 +9,8 @@
 #define WORD_BYTES 4
 #define CHUNK_WORDS 16
 #define CHUNK_BYTES 64
-/* Every back end's tile fits in TILE_MOST x TILE_MOST sums, and its width divides TILE_MOST. */
+/* A tile fits in TILE_MOST x TILE_MOST sums, and its width divides TILE_MOST. The exception is that of the
+ * type bf16_wide, which needs N, block_n and sub_n to be multiples of 64. */
 #define TILE_MOST 32
 
 enum {
@@ -19,7 +20,16 @@ enum {
     PANELS, /* B only: words as [K-block][N / 16][K][16], zero-padded to whole chunks and TILE_MOST columns */
 };
 enum { HINT_T0, HINT_T1, HINT_T2, HINT_NTA, HINT_LOAD };
-enum { PREFETCH_A = 1, PREFETCH_B = 2, PREFETCH_C = 4, PREFETCH_PROLOGUE = 8, PREFETCH_NEXT_INTO_L1 = 16 };
+enum {
+    PREFETCH_A = 1,
+    PREFETCH_B = 2,
+    PREFETCH_C = 4,
+    PREFETCH_PROLOGUE = 8,
+    PREFETCH_NEXT_INTO_L1 = 16,
+    PREFETCH_IN_TILE = 32, /* for a single K-block and a B in PANELS: A and B, LEAD_WORDS ahead of their loads */
+};
+/* 4 KiB of a panel. On Zen 5, half of that leaves cold lines late, and twice that slows warm ones. */
+#define LEAD_WORDS 64
 
 typedef struct {
     int64_t m, n, k;

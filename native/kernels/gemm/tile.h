@@ -3,7 +3,8 @@
  *
  * A back end defines TILE_ROWS, TILE_COLUMNS, ROW_GRAIN (a tile's rows are rounded up to this), LEAST_BUSY_ROWS
  * (a lower tile leaves the multipliers waiting), STEP_WORDS (the depth between turns of the prefetch queue),
- * READS_A_IN_PLACE, and the functions tiles_begin, tiles_end, multiply_tile and multiply_in_registers. */
+ * READS_A_IN_PLACE, and the functions tiles_begin, tiles_end, multiply_tile and multiply_in_registers.
+ * tiles_begin is given M, and returns the row grain for that product. */
 #ifndef MB_GEMM_TILE_H
 #define MB_GEMM_TILE_H
 

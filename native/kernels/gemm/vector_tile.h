@@ -3,6 +3,8 @@
 /* As tall as the registers allow: B is loaded from L2 and unpacked once for each row of tiles. */
 #if LANES == 16 && defined(GEMM_BF16) && PARTS == 2
 #define TILE_ROWS 14
+#elif defined(GEMM_BF16_WIDE)
+#define TILE_ROWS 6
 #elif LANES == 16
 #define TILE_ROWS 12
 #elif defined(LANES_NEON) || (LANES == 8 && !defined(GEMM_INT8))
@@ -23,32 +25,40 @@
 #if DOT_PRODUCT || LANES == 8
 #define WORD_LOOP UNROLLED
 #else
-#define WORD_LOOP _Pragma("GCC unroll 1")
+#define WORD_LOOP ROLLED
 #endif
 
-#if defined(LANES_NEON)
+#if defined(LANES_NEON) || defined(GEMM_BF16_WIDE)
 #define TILE_VECTORS 4
-#define IN_VECTOR_REGISTER "+w"
-#elif defined(__aarch64__)
-#define TILE_VECTORS 2
-#define IN_VECTOR_REGISTER "+w"
 #else
 #define TILE_VECTORS 2
+#endif
+
+#if defined(__aarch64__)
+#define IN_VECTOR_REGISTER "+w"
+#else
 #define IN_VECTOR_REGISTER "+v"
 #endif
 
+/* The wide tile is for tall products. It takes fewer instructions for each multiply, which counts when another
+ * thread shares the core, and has so few lines to prefetch that one turn of the queue serves a chunk. */
+#if defined(GEMM_BF16_WIDE)
+#define STEP_WORDS CHUNK_WORDS
+#else
 #define STEP_WORDS 4
+#endif
+#define GROUP_WORDS 4 /* in one pass of the innermost loop */
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define ROW_GRAIN (TILE_ROWS == 12 ? 4 : 2)
 /* Two multipliers need eight sums to stay busy at a latency of four, and twelve at the dot product's six. */
-#define LEAST_BUSY_ROWS (DOT_PRODUCT ? 8 : TILE_ROWS == 6 && TILE_VECTORS == 2 ? 4 : ROW_GRAIN)
+#define LEAST_BUSY_ROWS (DOT_PRODUCT ? 16 / TILE_VECTORS : TILE_ROWS == 6 && TILE_VECTORS == 2 ? 4 : ROW_GRAIN)
 #define READS_A_IN_PLACE DOT_PRODUCT
 
-MB_INLINE void tiles_begin(void) {}
+MB_INLINE int64_t tiles_begin(int64_t m) { return (void)m, ROW_GRAIN; }
 MB_INLINE void tiles_end(void) {}
 
-#define EACH_SUM(top, end) \
-    UNROLLED for (int row = (top); row < (end); row++) UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
+#define EACH_SUM(rows) \
+    UNROLLED for (int row = 0; row < (rows); row++) UNROLLED for (int v = 0; v < TILE_VECTORS; v++)
 
 /* An x86 address reaches three rows from one register, at 0, 1 and 2 strides. */
 enum { ROWS_A_POINTER = READS_A_IN_PLACE ? 3 : TILE_ROWS, A_POINTERS = TILE_ROWS / ROWS_A_POINTER };
@@ -77,16 +87,16 @@ MB_INLINE void move_a(cursor *at, int rows, int64_t bytes) {
     HIDE(at->a_two_rows);
 }
 
-/* Where the `v`th vector of a row of B lies. Only a tile of 32 columns spans two panels. */
+/* Where the `v`th vector of a row of B lies. A vector of 16 lanes takes a whole panel. */
 MB_INLINE const char *b_vector(const cursor *at, int v) {
     return at->b + v * (LANES == CHUNK_WORDS ? at->b_panel : VECTOR_BYTES);
 }
 
-MB_INLINE void multiply_word(sums tile[][TILE_VECTORS], int top, int end, const cursor *at, int word) {
+MB_INLINE void multiply_word(sums tile[][TILE_VECTORS], int rows, const cursor *at, int word) {
     UNROLLED for (int part = 0; part < PARTS; part++) {
         sums b_row[TILE_VECTORS];
         UNROLLED for (int v = 0; v < TILE_VECTORS; v++) b_row[v] = (sums)unpack(load_words(b_vector(at, v)), part);
-        UNROLLED for (int row = top; row < end; row++) {
+        UNROLLED for (int row = 0; row < rows; row++) {
             /* One broadcast serves the row. Folded into each multiply, it would double the loads. */
             const sum a = ((const sum *)(a_row(at, row) + part * STAGED_PART_BYTES))[word];
             UNROLLED for (int v = 0; v < TILE_VECTORS; v++) tile[row][v] = multiply_add(tile[row][v], a, b_row[v]);
@@ -96,22 +106,34 @@ MB_INLINE void multiply_word(sums tile[][TILE_VECTORS], int top, int end, const 
     }
 }
 
-/* Rows `top` to `end` through STEP_WORDS words. It moves on B, but not A. */
-MB_INLINE void multiply_step(sums tile[][TILE_VECTORS], int top, int end, cursor *at) {
-    WORD_LOOP for (int word = 0; word < STEP_WORDS; word++) {
-        multiply_word(tile, top, end, at, word);
+MB_INLINE void multiply_group(sums tile[][TILE_VECTORS], int rows, cursor *at) {
+    WORD_LOOP for (int word = 0; word < GROUP_WORDS; word++) {
+        multiply_word(tile, rows, at, word);
         at->b += at->b_word;
         HIDE(at->b);
-        move_a(at, end, 0);
+        move_a(at, rows, 0);
+    }
+    move_a(at, rows, GROUP_WORDS * WORD_BYTES);
+}
+
+MB_INLINE void multiply_chunk(sums tile[][TILE_VECTORS], int rows, cursor *at, int leads_b, prefetch_queue *queue) {
+    ROLLED for (int step = 0; step < CHUNK_WORDS / STEP_WORDS; step++) {
+        queue_step(queue);
+        ROLLED for (int group = 0; group < STEP_WORDS / GROUP_WORDS; group++) {
+            if (leads_b)
+                UNROLLED for (int v = 0; v < TILE_VECTORS; v += CHUNK_WORDS / LANES)
+                    lead_b(b_vector(at, v), GROUP_WORDS, queue->hint);
+            multiply_group(tile, rows, at);
+        }
     }
 }
 
 MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, const int rows) {
     sums tile[TILE_ROWS][TILE_VECTORS];
     if (job->from)
-        EACH_SUM(0, rows) tile[row][v] = (sums)load_words(job->from + row * TILE_ROW_BYTES + v * VECTOR_BYTES);
+        EACH_SUM(rows) tile[row][v] = (sums)load_words(job->from + row * TILE_ROW_BYTES + v * VECTOR_BYTES);
     else
-        EACH_SUM(0, rows) tile[row][v] = splat((sum)job->initial);
+        EACH_SUM(rows) tile[row][v] = splat((sum)job->initial);
 
     const int64_t row_bytes = READS_A_IN_PLACE ? job->a_row : CHUNK_BYTES;
     const int64_t a_chunk = READS_A_IN_PLACE ? job->a_chunk : STAGED_CHUNK_BYTES;
@@ -119,28 +141,17 @@ MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, const i
     UNROLLED for (int i = 0; i < A_POINTERS; i++) at.a[i] = job->a + i * ROWS_A_POINTER * row_bytes;
     move_a(&at, rows, 0);
     const char *next_sums = DOT_PRODUCT && job->looks_ahead && job->from ? job->from + rows * TILE_ROW_BYTES : NULL;
-    const int64_t looped = job->depth - DOT_PRODUCT * STEP_WORDS;
-    for (int64_t done = 0; done < looped;) {
-        queue_step(queue);
-        if (next_sums && done < rows * STEP_WORDS) {
-            __builtin_prefetch(next_sums), __builtin_prefetch(next_sums + VECTOR_BYTES);
-            next_sums += TILE_ROW_BYTES;
-        }
-        multiply_step(tile, 0, rows, &at);
-        done += STEP_WORDS;
-        move_a(&at, rows, STEP_WORDS * WORD_BYTES + (done % CHUNK_WORDS ? 0 : a_chunk - CHUNK_BYTES));
+    for (int64_t chunk = 0; chunk < job->depth / CHUNK_WORDS; chunk++) {
+        if (next_sums && chunk * RUN_LINES < rows * TILE_VECTORS)
+            fetch_lines(next_sums + chunk * RUN_LINES * LINE_BYTES, RUN_LINES, HINT_T0);
+        if (job->leads_a) lead_a(job, at.a[0], rows, queue->hint);
+        multiply_chunk(tile, rows, &at, job->leads_b, queue);
+        move_a(&at, rows, a_chunk - CHUNK_BYTES);
     }
 
-    /* A whole tile's stores at once would fill the store queue. So the dot product takes its last step a few
-     * rows at a time, and stores those while it multiplies the next. */
     char *const to = job->to;
     const int64_t to_row = job->to_row;
-    if (DOT_PRODUCT) queue_step(queue);
-    UNROLLED for (int top = 0; top < rows; top += ROW_GRAIN) {
-        cursor last = at;
-        if (DOT_PRODUCT) multiply_step(tile, top, top + ROW_GRAIN, &last);
-        EACH_SUM(top, top + ROW_GRAIN) store_words(to + row * to_row + v * VECTOR_BYTES, (words)tile[row][v]);
-    }
+    EACH_SUM(rows) store_words(to + row * to_row + v * VECTOR_BYTES, (words)tile[row][v]);
 }
 
 static void multiply_tile(const tile_job *job, prefetch_queue *queue, int64_t rows) {
@@ -160,12 +171,12 @@ MB_INLINE int64_t multiply_in_registers(const char *operands, char *result, int6
     sums tile[TILE_ROWS][TILE_VECTORS];
     sums b = (sums)unpack(load_words(operands), 0);
     sum a = ((sums)unpack(load_words(operands + VECTOR_BYTES), 0))[0];
-    EACH_SUM(0, TILE_ROWS) tile[row][v] = splat(0);
-    for (int64_t turn = 0; turn < turns; turn++) EACH_SUM(0, TILE_ROWS) {
+    EACH_SUM(TILE_ROWS) tile[row][v] = splat(0);
+    for (int64_t turn = 0; turn < turns; turn++) EACH_SUM(TILE_ROWS) {
         /* Otherwise the compiler would compute one product, or one sum, for all. */
         __asm__ volatile("" : IN_VECTOR_REGISTER(b));
         tile[row][v] = multiply_add(tile[row][v], a, b);
     }
-    EACH_SUM(0, TILE_ROWS) store_words(result + row * TILE_ROW_BYTES + v * VECTOR_BYTES, (words)tile[row][v]);
+    EACH_SUM(TILE_ROWS) store_words(result + row * TILE_ROW_BYTES + v * VECTOR_BYTES, (words)tile[row][v]);
     return turns * TILE_ROWS * TILE_COLUMNS * PER_WORD / PARTS;
 }

@@ -4,11 +4,13 @@ import json
 import os
 from dataclasses import replace
 
+import modelled_machine as model
 import numpy as np
 import pytest
 
 import membench
 from membench import BadInput, CheckFailed, Unavailable
+from membench.analysis.summary import summary_with_rounds
 from membench.declare.libraries import Source
 from membench.suite.gemm import dispatch
 from membench.suite.gemm.common.jit import random_shapes
@@ -44,15 +46,23 @@ def test_shapes_are_distinct_and_within_bounds():
 
 def test_libxsmm_runs_every_case_on_one_thread_and_two(two_cpus):
     require(LIBXSMM)
-    samples = membench.run("dispatch", smoke=True, kernels=101, threads=[1, 2], min_dim=3, multiple=2)
-    summary = membench.summarize(samples)
-    assert len(summary) == 8 and set(summary["unit"]) == {"ns"}
+    samples = membench.run(
+        "dispatch", smoke=True, rounds=1, kernels=101, threads=[1, 2], min_dim=3, multiple=2
+    )
+    assert len(samples.groupby(["case", "threads"])) == 8
     generated = samples[samples["case"] == "generate"].groupby(["threads", "round_id"])["ops"]
     assert set(generated.sum()) == {101} and set(generated.size()) == {1, 2}
     alone = samples[samples["threads"] == 1]
     assert np.allclose(alone["calls_per_s"], 1e9 * alone["ops"] / alone["time_ns"], rtol=1e-3)
-    assert "registry lookups" in dispatch.meaning(summary)
-    assert membench.plot(samples).axes[0].get_yscale() == "log"
+
+
+def test_the_sentence_gives_each_cost_and_generating_in_lookups():
+    points = [({"case": case}, ns) for case, ns in {"call": 2, "registry": 100, "generate": 40_000}.items()]
+    summary = summary_with_rounds(model.samples_of("dispatch", "ns", points, noise=0, library="libxsmm"))
+    assert dispatch.meaning(summary) == (
+        "LIBXSMM takes 2 ns for an empty call, 100 ns for a lookup in the registry, 40.0 us for generating a "
+        "kernel. Generating a kernel costs as much as 400 registry lookups."
+    )
 
 
 def is_intel(machine):

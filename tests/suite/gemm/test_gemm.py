@@ -6,11 +6,13 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import modelled_machine as model
 import numpy as np
-import pandas as pd
 import pytest
 
 import membench
+from membench.analysis.summary import summary_with_rounds
+from membench.declare.axes import Count
 from membench.engine.planner import make_request
 from membench.errors import CheckFailed
 from membench.schema.isas import MATRIX_ISAS
@@ -61,11 +63,35 @@ def test_a_kernel_that_writes_nothing_exits_1(command, cli, monkeypatch):
     assert "C[0, 0] was never written" in done.stderr
 
 
-def test_gemm_at_odd_shapes_in_every_cache_state(two_cpus):
-    cases = ["plain", "prefetch-ab", "upfront"]
-    samples = membench.run("gemm", case=cases, m=13, n=33, k=531, cold="none,a,b,c", cpus=two_cpus, **ONCE)
-    assert len(membench.summarize(samples)) == 12
-    assert set(samples["ops"]) == {2 * 13 * 33 * 531}
+@pytest.mark.parametrize(("m", "n"), [(13, 33), (37, 64)])
+def test_every_variant_that_the_trial_can_choose_passes_the_check(m, n, two_cpus):
+    def one_variant(point):
+        return gemm.plan(point)[point.choice : point.choice + 1]
+
+    axes = [*gemm.EXPERIMENT.axes, Count("choice", "Which variant.", range(15), range(15), least=0)]
+    each = replace(gemm.EXPERIMENT, plan=one_variant, axes=axes)
+    samples = membench.run(each, case="tuned,upfront", m=m, n=n, k=531, cold="b", cpus=two_cpus, **ONCE)
+    prefetches = ["", "_b_t0", "_b_t1", "_ab_t0", "_ab_t1"]
+    expected = {f"k{depth}{prefetch}" for depth in (256, 512, 544) for prefetch in prefetches}
+    assert set(samples.loc[samples["case"] == "tuned", "variant"]) == expected
+    assert set(samples["ops"]) == {2 * m * n * 531}
+
+
+@pytest.mark.parametrize(
+    ("m", "k", "expected"),
+    [
+        (32, 11008, "k256 k512 k11008"),
+        (256, 11008, "k256 k512"),
+        (256, 1000, "k256 k512 k1024"),
+        (8, 40, "k64"),
+    ],
+)
+def test_all_of_k_is_tried_for_few_rows_or_operands_in_l2(m, k, expected, larger_machine):
+    options = {"case": "plain", "m": m, "k": k, "cold": "none"}
+    (planned,) = make_request(gemm.EXPERIMENT, options, larger_machine(1)).points
+    assert [plan.variant for plan in planned.plans] == expected.split()
+    # The engine alternates the variants in its trial only if they are prepared alike.
+    assert all(plan.prepare == planned.plans[0].prepare for plan in planned.plans)
 
 
 @pytest.fixture
@@ -79,6 +105,7 @@ def usable_onednn(machine):
         pytest.skip(str(reason))
 
 
+@pytest.mark.slow
 def test_the_onednn_found_is_loaded_and_not_one_on_the_library_path(usable_onednn, tmp_path):
     (tmp_path / "libdnnl.so.3").write_text("not the library that was chosen")
     search = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("LD_LIBRARY_PATH")]))
@@ -92,8 +119,10 @@ def test_the_onednn_found_is_loaded_and_not_one_on_the_library_path(usable_onedn
 
 def test_onednn_passes_the_same_check(usable_onednn, machine):
     threads = min(2, machine.usable_cpu_count)
-    samples = membench.run("gemm", case="onednn", m="1,37", n="1,70", k="1,301", threads=threads, **ONCE)
-    assert len(membench.summarize(samples)) == 16
+    samples = membench.run(
+        "gemm", case="onednn", m="1,37", n="1,70", k="1,301", cold="b", threads=threads, **ONCE
+    )
+    assert len(samples.groupby(["m", "n", "k"])) == 8
     assert samples["variant"].str.len().gt(0).all()
 
 
@@ -149,9 +178,9 @@ def test_onednn_is_not_set_beside_a_narrower_instruction_set(tmp_path, monkeypat
 
 def test_upfront_names_a_k_that_fits(larger_machine):
     options = {"case": "upfront", "m": 256}
-    with pytest.raises(membench.Unavailable, match="--k 448 or less"):
+    with pytest.raises(membench.Unavailable, match="--k 480 or less"):
         make_request(gemm.EXPERIMENT, options | {"k": 512}, larger_machine(1))
-    assert make_request(gemm.EXPERIMENT, options | {"k": 448}, larger_machine(1)).points
+    assert make_request(gemm.EXPERIMENT, options | {"k": 480}, larger_machine(1)).points
 
 
 @pytest.mark.parametrize(
@@ -187,7 +216,7 @@ def test_tile_gemm_in_every_type_and_layout(two_cpus):
     samples = membench.run(
         "tile-gemm", distance=3, prefetch_c="yes", cold="none", cpus=two_cpus, **layouts, **ONCE
     )
-    assert len(membench.summarize(samples)) == 2 * 3 * 2 * 4
+    assert len(samples.groupby([*layouts, "b_layout"])) == 2 * 3 * 2 * 4
 
 
 def test_types_that_amx_lacks_are_labelled_with_the_unit_that_runs_them(larger_machine):
@@ -198,23 +227,19 @@ def test_types_that_amx_lacks_are_labelled_with_the_unit_that_runs_them(larger_m
     assert {(p.columns["dtype"], p.columns["isa"]) for p in points} == {("bf16", "amx"), ("fp32", "avx512")}
 
 
-def summary_of(experiment, columns, rows):
-    frame = pd.DataFrame(rows, columns=[*columns, "value"]).assign(unit="GFLOP/s", warnings="ok")
-    frame.insert(0, "experiment", experiment)
-    frame.insert(len(columns) + 1, "rounds", 9)
-    frame.insert(len(columns) + 3, "low", frame["value"] - 1)
-    frame.insert(len(columns) + 4, "high", frame["value"] + 1)
-    return frame
+def summary_of(experiment, points, **options):
+    return summary_with_rounds(model.samples_of(experiment, "GFLOP/s", points, **{"noise": 1e-6} | options))
 
 
 def test_gemm_reports_the_share_of_peak_the_cold_penalty_and_the_bound():
     warm = {"plain": 80, "prefetch-b": 90, "onednn": 60, "peak": 100}
     cold = {"plain": 40, "prefetch-b": 60, "onednn": 30, "peak": 100}
-    rows = [
-        (case, 8, name, value) for name, at in (("none", warm), ("b", cold)) for case, value in at.items()
+    points = [
+        ({"case": case, "cold": state, "memory_bound": bound if case == "peak" else np.nan}, value)
+        for state, rates, bound in (("none", warm, 500), ("b", cold, 70))
+        for case, value in rates.items()
     ]
-    summary = summary_of("gemm", ["case", "m", "cold"], rows)
-    summary["memory_bound"] = [np.nan] * 3 + [500] + [np.nan] * 3 + [70]
+    summary = summary_of("gemm", points, m=8, extra_metrics="memory_bound")
     table = gemm_table(summary)
     assert table["of peak"].dropna().tolist() == ["80%", "90%", "60%", "40%", "60%", "30%"]
     assert table["cold time"].dropna().tolist() == ["+100%", "+50%", "+100%"]
@@ -222,7 +247,7 @@ def test_gemm_reports_the_share_of_peak_the_cold_penalty_and_the_bound():
     for words in (
         "90% of the",
         "1.50x faster than oneDNN",
-        "up to 100%",
+        "a cold product (cold b) is 2.00x slower than a warm one",
         "1.50x faster than plain",
         "allow 70",
     ):
@@ -235,18 +260,29 @@ def test_gemm_reports_the_share_of_peak_the_cold_penalty_and_the_bound():
         }
         for axes in gemm_figure(summary).axes
     ]
-    assert [sorted(lines.values()) for lines in ceilings] == [[100], [70, 100]]
+    assert [sorted(lines.values()) for lines in ceilings] == [
+        pytest.approx([100], 1e-3),
+        pytest.approx([70, 100], 1e-3),
+    ]
+
+
+def test_no_ratio_sets_a_quiet_core_against_a_shared_one():
+    points = [
+        ({"case": "tuned", "warnings": "ok"}, 1200),
+        ({"case": "onednn", "warnings": "core-shared"}, 364),
+    ]
+    said = gemm_meaning(summary_of("gemm", points, m=8, cold="none"))
+    assert said == "The fastest case, tuned, runs at 1,200 GFLOP/s."
 
 
 def test_the_distance_figure_and_sentence():
-    rows = [
-        ("blocked", "row", 0, "abc", 40),
-        ("blocked", "row", 3, "abc", 60),
-        ("vendor", "row", np.nan, "abc", 90),
-    ]
-    summary = summary_of("tile-gemm", ["case", "b_layout", "distance", "cold"], rows)
-    (axes,) = distance_figure(summary).axes
-    drawn = {line.get_label(): list(line.get_ydata()) for line in axes.lines}
+    def summary_with(prefetched, **options):
+        rates = [("blocked", 0, 40), ("blocked", 3, prefetched), ("vendor", np.nan, 90)]
+        points = [({"case": case, "distance": distance}, rate) for case, distance, rate in rates]
+        return summary_of("tile-gemm", points, cold="abc", b_layout="row", **options)
+
+    (axes,) = distance_figure(summary_with(60)).axes
+    drawn = {line.get_label(): list(np.round(line.get_ydata())) for line in axes.lines}
     assert (drawn["blocked"], drawn["vendor"]) == ([40, 60], [90, 90])
-    assert "1.50x faster than not prefetching" in distance_meaning(summary)
-    assert "No distance is measurably faster" in distance_meaning(summary.assign(high=100))
+    assert "1.50x faster than distance 0" in distance_meaning(summary_with(60))
+    assert "No distance is measurably faster" in distance_meaning(summary_with(40, noise=0.1))

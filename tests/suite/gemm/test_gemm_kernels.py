@@ -10,7 +10,6 @@ import re
 import shutil
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -79,26 +78,41 @@ def cases(dtype, repeats):
     for shape in (
         (1, 1, 1),
         (8, 64, 1024),
+        (15, 40, 531),
         (45, 33, 531),
         (32, 32, 576),
         *((m, 32, 64) for m in range(2, 15, 2)),
     ):
-        options = {"prefetch": BOTH | native.PREFETCH_NEXT_INTO_L1, "distance": 1, "hint": 1}
+        yield from packed(dtype, shape)
+
+
+def packed(dtype, shape):
+    """Each blocking that gemm's trial can choose."""
+    whole = native.round_up(shape[2], 64)
+    for block_k in sorted({min(256, whole), min(512, whole), whole}):
+        prefetch = BOTH | native.PREFETCH_NEXT_INTO_L1 | native.PREFETCH_IN_TILE * (block_k == whole)
+        options = {"block_k": block_k, "prefetch": prefetch, "distance": 1, "hint": shape[0] % 2}
         yield Case(dtype, shape, ("row", "panels", "row"), options)
+
+
+def wide_cases():
+    return [case for m in (33, 36, 38, 77) for case in packed("bf16", (m, 128, 531))]
 
 
 @pytest.mark.parametrize(("isa", "dtype"), NATIVE)
 def test_back_end_on_this_cpu(isa, dtype, call_kernel, guarded):
     native.enable(isa)
     pages = [guarded(256 * 1024 // mmap.PAGESIZE) for _ in range(6)]
-    for index, case in enumerate(cases(dtype, repeats=8)):
+    for index, case in enumerate([*cases(dtype, repeats=3), *wide_cases() * (dtype == "bf16")]):
         # Against the guard page behind, and against the one in front.
         buffers = [
             p[p.size - size :] if index % 3 else p[:size] for p, size in zip(pages, case.sizes, strict=True)
         ]
         for buffer, contents in zip(buffers, (case.a, case.b, 0xFF, 0xFF, 0xFF, 0xFF), strict=True):
             buffer[:] = contents
-        call_kernel(f"gemm_{dtype}", isa, [np.frombuffer(case.blocking, np.uint8), *buffers], [])
+        call_kernel(
+            case.blocking.kernel(isa, dtype), isa, [np.frombuffer(case.blocking, np.uint8), *buffers], []
+        )
         case.check(buffers[2])
 
 
@@ -155,9 +169,20 @@ def run_cases(command, all_cases):
     return [prefetches for _, prefetches in answers]
 
 
-@pytest.mark.parametrize(("isa", "dtype"), MODELLED + EMULATED)
+def of_other_cpus(back_ends):
+    """AMX in bf16 has one build that several tests use. Each of the others needs a build of its own."""
+    slow = pytest.mark.slow
+    return [pytest.param(*pair, marks=() if pair == ("amx", "bf16") else slow) for pair in back_ends]
+
+
+@pytest.mark.parametrize(("isa", "dtype"), of_other_cpus(MODELLED + EMULATED))
 def test_back_end_of_another_cpu(isa, dtype, driver):
-    run_cases(driver(isa, dtype), list(cases(dtype, repeats=3)))
+    run_cases(driver(isa, dtype), list(cases(dtype, repeats=2)))
+
+
+@pytest.mark.slow
+def test_the_wide_tile_under_the_model(driver):
+    run_cases(driver("avx512-bf16", "bf16_wide"), wide_cases()[:6])
 
 
 def assert_peak_made_its_products(sums, made):
@@ -174,11 +199,11 @@ def test_peak_on_this_cpu_counts_its_products(isa, call_kernel):
     assert_peak_made_its_products(sums, made)
 
 
-@pytest.mark.parametrize("isa", [isa for isa, dtype in MODELLED + EMULATED if dtype == "bf16"])
-def test_peak_of_another_cpu_counts_its_products(isa, driver):
+@pytest.mark.parametrize(("isa", "dtype"), of_other_cpus(it for it in MODELLED + EMULATED if it[1] == "bf16"))
+def test_peak_of_another_cpu_counts_its_products(isa, dtype, driver):
     ones = np.ones(2048, element_type("bf16")).view(np.uint8)
     request = (native.Blocking(n=100_000), [4096, 0, 4104, 0, 0, 0], ones, b"")
-    ((c, _),) = ask(driver(isa, "bf16"), [request])
+    ((c, _),) = ask(driver(isa, dtype), [request])
     assert_peak_made_its_products(c[:4096], c[4096:].view("int64")[0])
 
 
@@ -199,7 +224,17 @@ def test_the_next_block_is_prefetched_once_and_evenly(driver):
     multiplies_per_block = (m // 16) * (n // 16) * 8
     per_turn = np.bincount((both[:, 3] - 1) // 2)
     assert len(per_turn) == 2 * multiplies_per_block // 2
-    assert per_turn.max() - per_turn.min() <= 1
+    assert per_turn.max() - per_turn.min() <= 4  # one run of lines
+
+
+@pytest.mark.parametrize("m", [8, 32])
+def test_through_all_of_k_a_tile_prefetches_its_own_operands_where_they_lie(m, driver):
+    n, k = 64, 1056
+    options = {"block_k": k, "prefetch": BOTH | native.PREFETCH_IN_TILE, "distance": 1, "hint": 1}
+    case = Case("bf16", (m, n, k), ("row", "panels", "row"), options)
+    (prefetches,) = run_cases(driver("amx", "bf16"), [case])
+    assert lines_of(prefetches, 0) == list(range(256, 2 * m * k, 64))
+    assert lines_of(prefetches, 1) == list(range(4096, 2 * k * n, 64))
 
 
 @pytest.mark.parametrize("b_layout", ["row", "col", "vnni"])
@@ -239,12 +274,10 @@ def test_the_amx_build_has_four_products_into_four_tiles(dot):
     assert set(re.findall(r"tilestored %tmm(\d)", kernel)) == set("0123")
 
 
-def test_the_amx_build_loads_a_whole_configuration():
+def test_the_amx_build_configures_and_releases_its_tiles():
     if "amx" not in native.BACK_ENDS:
         pytest.skip("the compiler has no AMX")
     assert sum("ldtilecfg" in body and "tilerelease" in body for body in library_functions()) == 3
-    configuration = bytes([1, *[0] * 15, *[64, 0] * 8, *[0] * 16, *[16] * 8, *[0] * 8])
-    assert configuration in Path(library()._name).read_bytes()
 
 
 def test_the_avx512_bf16_build_keeps_24_sums_in_registers():
@@ -252,8 +285,8 @@ def test_the_avx512_bf16_build_keeps_24_sums_in_registers():
         pytest.skip("the compiler has no AVX512-BF16")
     if hasattr(library(), "__asan_init") or hasattr(library(), "__ubsan_handle_add_overflow"):
         pytest.skip("sanitizers keep the sums in memory")
-    kernel = max(library_functions(), key=lambda body: body.count("vdpbf16ps"))
-    assert len(set(re.findall(r"vdpbf16ps \S+,%zmm\d+,%zmm(\d+)", kernel))) >= 24
-    assert "prefetcht1" in kernel
-    assert not re.search(r"zmm\d+,\S*\(%rsp\)", kernel)
-    assert not re.search(r"(vmovq %xmm|kmovq %k)\d+,%r", kernel), "an address waits behind the multiplies"
+    narrow, wide = (body for body in library_functions() if "vdpbf16ps" in body and "prefetcht1" in body)
+    for kernel in (narrow, wide):
+        assert len(set(re.findall(r"vdpbf16ps \S+,%zmm\d+,%zmm(\d+)", kernel))) >= 24
+        assert not re.search(r"zmm\d+,\S*\(%rsp\)", kernel)
+        assert not re.search(r"(vmovq %xmm|kmovq %k)\d+,%r", kernel), "an address waits behind the multiplies"

@@ -11,27 +11,29 @@ from membench.present.naming import groups, which_point
 from membench.present.tables import beside_baseline, relation
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
+
+_PANELS = ("cold", "dtype", "a_layout", "hint")
 
 
 def speed(rate: Any) -> str:
     return f"{rate:.3g} GFLOP/s" if rate < 100 else f"{rate:,.0f} GFLOP/s"
 
 
-def temperature(cold: str) -> str:
-    return {"none": "warm", "all": "all caches cold"}.get(cold, f"{', '.join(cold.upper())} cold")
+def name_temperature(axes: Axes, part: pd.DataFrame) -> None:
+    cold = str(part["cold"].iloc[0])
+    words = {"none": "warm", "all": "all caches cold"}.get(cold, f"{', '.join(cold.upper())} cold")
+    axes.set_title(axes.get_title().replace(f"cold {cold}", words), fontsize=10)
 
 
-def distance_figure(
-    summary: pd.DataFrame, panels: Sequence[str] = ("cold", "dtype", "a_layout", "hint")
-) -> Figure:
+def distance_figure(summary: pd.DataFrame, panels: Sequence[str] = _PANELS) -> Figure:
     """A panel for each cache state and a line for each layout. What has no distance is a level line."""
     title = "Tile GEMM: speed against prefetch distance"
     if summary["distance"].nunique() <= 1:
         return figures.bars(summary, panels=panels, title="Tile GEMM")
-    parts, series = figures.split(
-        summary, "distance", [c for c in ("case", "b_layout") if c not in panels], panels
-    )
+    hue = [column for column in ("case", "b_layout") if column not in panels]
+    parts, series = figures.split(summary, "distance", hue, panels)
     figure, cells = figures.new_figure(summary, title, len(parts), sharey=True)
     styles = figures.series_styles(summary, series)
     for axes, (name, part) in zip(cells, parts, strict=True):
@@ -42,9 +44,8 @@ def distance_figure(
             else:
                 figures.draw_lines(axes, line, "distance", series, styles)
         figures.scale_axes(axes, part, "distance", log_x=False)
-        cold = str(part["cold"].iloc[0])
-        heading = name.replace(f"cold {cold}", temperature(cold))
-        figures.label_axes(axes, part, heading, "prefetch distance in K-blocks (0 is off)", None)
+        figures.label_axes(axes, part, name, "prefetch distance in K-blocks (0 is off)", None)
+        name_temperature(axes, part)
     cells[0].set_ylim(0, 1.08 * summary[["value", "high"]].max().max())
     figures.add_legend(figure)
     return figure
@@ -61,6 +62,4 @@ def distance_meaning(summary: pd.DataFrame) -> str:
     if gains.empty and compared["resolved"].notna().any():
         return f"{fastest} No distance is measurably faster than not prefetching."
     row = next((compared if gains.empty else gains).nsmallest(1, "slowdown").itertuples())
-    return (
-        f"{fastest} At best{which_point(row, summary, ())}, prefetching is {relation(row)} not prefetching."
-    )
+    return f"{fastest} At best{which_point(row, summary, ())}, prefetching is {relation(row)} distance 0."

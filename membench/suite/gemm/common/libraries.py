@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import glob
+import itertools
 import os
 import platform
 import re
@@ -14,8 +16,6 @@ from pathlib import Path
 from membench.declare.libraries import Source
 from membench.errors import BadInput, Unavailable
 from membench.native_library import source_dir
-
-_SYSTEM_PREFIXES = ("/usr/local", "/usr")
 
 
 @dataclass(frozen=True)
@@ -63,42 +63,38 @@ class OptionalLibrary:
             f"{self.title} {problem}: run '{self.install}', or add its prefix to CMAKE_PREFIX_PATH"
         )
 
-    def adapter(self, file_name: str, flags: Sequence[str] = ()) -> Source:
+    def adapter(self, file_name: str) -> Source:
         """A file of native/adapters, to be compiled and linked with this library. Raises Unavailable."""
-        adapter = _Adapter(source_dir() / "adapters" / file_name, [*flags, *self.find().flags], self)
+        adapter = _Adapter(source_dir() / "adapters" / file_name, self.find().flags)
+        adapter.advice = f"the {self.title} found cannot be used; try '{self.install}'"
         adapter.command()  # so that a missing compiler is known while planning
         return adapter
 
     def _prefixes(self) -> Iterator[Path]:
         variables = ("CMAKE_PREFIX_PATH", self.root_variable, "CONDA_PREFIX")
         named = [prefix for name in variables for prefix in os.environ.get(name, "").split(os.pathsep)]
-        for prefix in (*named, sys.prefix, site.getuserbase(), *_SYSTEM_PREFIXES, *self.own_prefixes):
-            if prefix:
-                yield Path(prefix).absolute()
+        prefixes = (*named, sys.prefix, site.getuserbase(), "/usr/local", "/usr", *self.own_prefixes)
+        return (Path(prefix).absolute() for prefix in prefixes if prefix)
 
 
 class _Adapter(Source):
     """Our source is not the user's input: if it does not compile, this library's version is unusable."""
 
-    def __init__(self, path: Path, flags: Sequence[str], library: OptionalLibrary) -> None:
-        super().__init__(path, flags)
-        self.library = library
+    advice = ""
 
     def binary(self) -> Path:
         try:
             return super().binary()
         except BadInput as error:
-            title, install = self.library.title, self.library.install
-            raise Unavailable(f"the {title} found cannot be used; try '{install}'. {error}") from None
+            raise Unavailable(f"{self.advice}. {error}") from None
 
 
 def _binary_under(prefix: Path, name: str) -> Path | None:
     # PyPI's packages hold libx.so.2 and no libx.so; Debian's LIBXSMM is static only.
     folders = ("lib", "lib64", f"lib/{platform.machine()}-linux-gnu", "lib/intel64")
-    for pattern in (f"{name}.so", f"{name}.so.[0-9]", f"{name}.a"):
-        for folder in folders:
-            if os.access(prefix / folder, os.R_OK) and (found := sorted((prefix / folder).glob(pattern))):
-                return found[-1]
+    for suffix, folder in itertools.product(("so", "so.[0-9]", "a"), folders):
+        if found := glob.glob(f"{name}.{suffix}", root_dir=prefix / folder):
+            return prefix / folder / max(found)
     return None
 
 

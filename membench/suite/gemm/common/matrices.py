@@ -6,22 +6,17 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.declare.axes import Axis, Count
 from membench.errors import CheckFailed
 from membench.lazy import np
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 ELEMENT_BYTES = {"bf16": 2, "fp16": 2, "fp32": 4, "int8": 1}
 RESULT_BYTES = 4
 # Every byte of an output is set to this first: 3.4e38 as fp32, 2,139,062,143 as int32.
 POISON_BYTE = 0x7F
 MOST_DIMENSION = 1 << 20
-MOST_DISTANCE = 64
-
 _FP32_EPSILON = 2.0**-23
 _REFERENCE_DEPTH = 1024  # of K, widened to float64 at a time
 
@@ -31,11 +26,11 @@ class Product:
     """Random row-major operands and their float64 product. All three are read-only."""
 
     dtype: str
-    a: NDArray[Any]
-    b: NDArray[Any]
-    reference: NDArray[np.float64]
+    a: np.ndarray
+    b: np.ndarray
+    reference: np.ndarray
 
-    def check(self, result: NDArray[Any], what: str, initial: int = 0, truncating: bool = False) -> None:
+    def check(self, result: np.ndarray, what: str, initial: int = 0, truncating: bool = False) -> None:
         """Raises CheckFailed unless `result` (M x N, any strides) is initial + A B."""
         allowed = tolerance(self.dtype, self.a.shape[1], initial, truncating)
         expected = self.reference + initial
@@ -84,10 +79,12 @@ def product_bytes(dtype: str, m: int, n: int, k: int) -> int:
 @functools.lru_cache(maxsize=8)
 def random_product(dtype: str, m: int, n: int, k: int, blas_threads: int | None = 1) -> Product:
     """The same operands on every call. Idle BLAS threads spin, and would disturb a CPU measurement."""
+    from threadpoolctl import threadpool_limits
+
     generator = np.random.default_rng([m, n, k])
     a, b = (_random_matrix(generator, dtype, shape) for shape in ((m, k), (k, n)))
     reference = np.zeros((m, n))
-    with _thread_pools().limit(limits=blas_threads):
+    with threadpool_limits(blas_threads):
         for start in range(0, k, _REFERENCE_DEPTH):
             depth = slice(start, start + _REFERENCE_DEPTH)
             reference += a[:, depth].astype(np.float64) @ b[depth].astype(np.float64)
@@ -96,20 +93,10 @@ def random_product(dtype: str, m: int, n: int, k: int, blas_threads: int | None 
     return Product(dtype, a, b, reference)
 
 
-@functools.cache
-def _thread_pools() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController()
-
-
-def _random_matrix(generator: np.random.Generator, dtype: str, shape: tuple[int, int]) -> NDArray[Any]:
+def _random_matrix(generator: np.random.Generator, dtype: str, shape: tuple[int, int]) -> np.ndarray:
     if dtype == "int8":
         return generator.integers(-128, 128, shape, "int8")
-    values = generator.random(shape, "float32")
-    values *= 2
-    values -= 1
-    return values.astype(element_type(dtype), copy=False)
+    return (generator.random(shape, "float32") * 2 - 1).astype(element_type(dtype), copy=False)
 
 
 def shape_axes(
@@ -129,22 +116,14 @@ def tile_axes(
     b_layouts: Sequence[str] = ("row", "col", "vnni"),
 ) -> list[Axis]:
     """A tile GEMM's axes but for its shape, block sizes and `cold`. The first hint is the default."""
-    orders = ("row", "col")
+    orders, distance = ("row", "col"), "How many K-blocks ahead A and B are prefetched; 0 is off."
     return [
         Axis("dtype", "Type of A and B. C is fp32, or int32 for int8.", ("bf16",), choices=dtypes),
         Axis("a-layout", "A is row- or column-major.", orders[:1], choices=orders),
         Axis("b-layout", "B is row-major, column-major or packed.", b_layouts),
         Axis("c-layout", "C is row- or column-major.", orders[:1], choices=orders),
         Count("c-initial", "The value that every sum starts from.", (1,), least=-1000, most=1000),
-        Count(
-            "distance",
-            "How many K-blocks ahead A and B are prefetched; 0 is off.",
-            distances,
-            smoke=(0, 3),
-            least=0,
-            most=MOST_DISTANCE,
-            consecutive=True,
-        ),
+        Count("distance", distance, distances, smoke=(0, 3), least=0, most=64, consecutive=True),
         Axis("hint", "The cache level that prefetches aim at.", hints[:1], choices=hints),
         Axis("prefetch-c", "Whether C is prefetched too.", ("no",), choices=("no", "yes")),
     ]

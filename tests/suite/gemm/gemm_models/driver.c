@@ -51,7 +51,7 @@ int main(void) {
         for (int i = 0; i < 2; i++) assert(fread(buffers[i], 1, sizes[i], stdin) == (size_t)sizes[i]);
         prefetch_count = multiplies_so_far = 0;
         if (product.m) KERNEL(gemm, GEMM_TYPE)(&args);
-#if defined(GEMM_BF16)
+#if defined(GEMM_BF16) && !defined(GEMM_BF16_WIDE)
         else {
             const uint64_t made =
                 KERNEL(gemm_peak, GEMM_TYPE)(&(mb_args){{buffers[0], buffers[2]}, {product.n}, &never});
