@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from membench.analysis.samples import (
@@ -17,7 +17,7 @@ from membench.analysis.samples import (
 from membench.lazy import np, pd
 from membench.schema.warnings import ALWAYS_SHOWN, CLEAN, SHARED_CORE
 from membench.stats.groups import least_in_group
-from membench.stats.medians import LEAST_ROUNDS, Medians, medians
+from membench.stats.medians import Medians, medians
 from membench.stats.modes import MODES_APART, cut_between_modes
 
 if TYPE_CHECKING:
@@ -48,20 +48,12 @@ class Measured:
         return np.bincount(self.point, by_part, self.points)
 
     def by_state(self) -> Medians:
-        """The points' values, in tables of points by states.
-
-        A state with too few rounds to show a scatter takes that of the point's commonest state.
-        """
+        """The points' values, in tables of points by states."""
         group = self.point * STATES + self.state
         own = medians(self.medians["value"].to_numpy(), group, self.points * STATES)
         own = own[np.arange(self.points * STATES).reshape(-1, STATES)]
         commonest = own[np.arange(self.points)[:, None], own.count[:, :NO_VALUE].argmax(axis=1)[:, None]]
-        enough = own.count >= LEAST_ROUNDS
-        return replace(
-            own,
-            scatter=np.where(enough, own.scatter, commonest.scatter),
-            freedom=np.where(enough, own.freedom, commonest.freedom),
-        )
+        return own.at_most_scattered_as(commonest)
 
 
 def measure_rounds(rows: pd.DataFrame) -> Measured:

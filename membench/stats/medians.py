@@ -35,6 +35,13 @@ class Medians:
         """The standard error of the value's logarithm."""
         return standard_error(self.scatter, self.count)
 
+    def at_most_scattered_as(self, noisier: Medians) -> Medians:
+        """Takes the scatter of values that were no less disturbed, where a few of its own tell less."""
+        own, other = (student_quantile(each.freedom) * each.scatter for each in (self, noisier))
+        takes = (self.count < noisier.count) & (np.isnan(own) | (other < own))
+        scatter = np.where(takes, noisier.scatter, self.scatter)
+        return Medians(self.value, self.count, scatter, np.where(takes, noisier.freedom, self.freedom))
+
     def interval(self) -> tuple[Array, Array]:
         """The low and the high end, at 95%."""
         with np.errstate(over="ignore"):

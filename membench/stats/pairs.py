@@ -29,4 +29,5 @@ def paired_medians(
     needed = np.where(rounds_taken < LEAST_ROUNDS, 1, LEAST_ROUNDS)
     disturbed = clean < np.maximum(needed, _LEAST_CLEAN_SHARE * paired)
     used = np.where(disturbed[group], is_best, is_clean) & (paired >= needed)[group]
-    return medians(ratios[used], group[used], groups), disturbed
+    every = medians(ratios[is_best], group[is_best], groups)
+    return medians(ratios[used], group[used], groups).at_most_scattered_as(every), disturbed
