@@ -177,8 +177,8 @@ _TABLE = (
     ),
     WarningKind(
         "residence-unknown",
-        "the probe could not tell cached lines from flushed ones, so there is no rate",
-        "use a size within L2",
+        "the probe could not tell whether the lines arrived, so there is no rate",
+        "use a size within L2, or for nta within L1",
         always_shown=True,
     ),
     WarningKind("partial", "the run was stopped early", "run it again", always_shown=True, biases=True),

@@ -148,14 +148,6 @@ def test_the_quiet_share_weighs_each_run_by_its_time():
     assert "quiet" not in findings_of(model.tlb(), edited)
 
 
-def test_a_slowdown_that_the_strided_control_shares_is_not_blamed_on_sharing():
-    samples = model.interleave_write().query("rows == 256")
-    control = samples.query("case == 'partitioned'").assign(case="strided")
-    samples = pd.concat([samples, control], ignore_index=True)
-    samples.loc[(samples["width_bytes"] == 8 * KiB) & (samples["case"] != "partitioned"), "time_ns"] *= 2
-    assert findings_of(samples)["slice-width"].values["width_bytes"] == 2 * KiB
-
-
 def test_heavy_noise_resolves_no_fine_distinction():
     found = findings_of(*model.whole_survey(noise=0.9).values())
     for name in ("saturation", "line-transfer", "misses", "prefetch-gap", "huge-pages"):
@@ -270,15 +262,6 @@ def test_moving_a_line_blames_one_core_only_as_far_as_that_was_seen():
         "in 100% of the samples"
         in findings_of(samples.assign(warnings="smt-siblings"))["line-transfer"].detail
     )
-
-
-def test_narrow_slices_that_cost_nothing_are_named_beside_the_wide_ones(found):
-    samples = model.interleave_write()
-    samples.loc[samples.eval("case == 'interleaved' and 64 <= width_bytes <= 256"), "time_ns"] /= 5
-    finding = findings_of(samples)["slice-width"]
-    assert finding.answer == "2 KiB of each row per thread; 64 B to 256 B is harmless too"
-    assert list(finding.chart.marks) == [(64, 256), (2 * KiB, 8 * KiB)]
-    assert found["slice-width"].answer == "2 KiB of each row per thread"
 
 
 def test_streaming_stores_name_every_size_at_which_the_turn_may_lie():

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from membench.declare import kernels
 from membench.declare.axes import Axis, Count
 from membench.declare.experiment import Effort, Experiment, Threads
@@ -12,11 +10,9 @@ from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
 from membench.lazy import np, pd
 from membench.present import figures
-from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, ROWS, TOTAL_RATE, recovery, slices
+from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, TOTAL_RATE
+from membench.suite.sharing.common.slices import ROWS, lay_out, recovery
 from membench.suite.surveying import SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 ELEMENT_BYTES = 4
 TILES = {"rows": None, "16x16": 16, "32x32": 32}
@@ -26,7 +22,7 @@ def plan(point: Point) -> Plan:
     rows, cols, side = point.rows, point.cols, TILES[point.order]
     tile_rows, tile_cols = (side, side) if side else (rows, cols)
     width = cols * ELEMENT_BYTES
-    outputs, stride = slices(point, rows, width)
+    outputs, stride = lay_out(point, rows, width)
     results = point.buffer_per_thread(rows * width)
     shape = [rows, cols, stride // ELEMENT_BYTES, tile_rows, tile_cols]
     steps = [
@@ -70,7 +66,7 @@ def is_tiled(matrix: np.ndarray, tiles: np.ndarray, tile_rows: int, tile_cols: i
     return True
 
 
-def figure(summary: pd.DataFrame) -> Figure:
+def figure(summary: pd.DataFrame) -> figures.Figure:
     return figures.lines(
         summary,
         "cols",
@@ -103,6 +99,4 @@ EXPERIMENT = Experiment(
     meaning=lambda summary: recovery(summary, "cols"),
     method=2,
 )
-SURVEY = SurveyPart(
-    [{"order": "rows,32x32", "cols": "32,128,512", "store": "plain"}], smoke={"store": "plain"}
-)
+SURVEY = SurveyPart([{"order": "32x32", "cols": "32,128,512", "store": "plain"}], smoke={"store": "plain"})

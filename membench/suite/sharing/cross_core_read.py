@@ -8,17 +8,7 @@ from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan
 from membench.errors import Unavailable
 from membench.lazy import pd
-from membench.suite.sharing.common.ring import (
-    COHERENCE_COUNTERS,
-    RING_SIZE,
-    against_baseline,
-    by_size,
-    expect_sums,
-    fill_with_owner,
-    held_modified,
-    one_per_core,
-    state_warnings,
-)
+from membench.suite.sharing.common import ring
 from membench.suite.surveying import SurveyPart
 
 
@@ -31,12 +21,12 @@ def plan(point: Point) -> Plan:
         """Each thread reads the buffer of the thread `ahead` places round the ring."""
         return Phase([kernels.read(buffer, point.line) for buffer in own[ahead:] + own[:ahead]], timed)
 
-    fill = fill_with_owner(own)
+    fill = ring.fill_with_owner(own)
     flush = Phase([kernels.flush(buffer, point.line) for buffer in own])
     # A read leaves a copy with the reader, so the state is rebuilt for every sample.
     state, ahead = {
-        "local": (held_modified(point, fill), 0),
-        "modified": (held_modified(point, fill), 1),
+        "local": (ring.held_modified(point, fill), 0),
+        "modified": (ring.held_modified(point, fill), 1),
         "exclusive": ([flush, reads(0)], 1),
         "shared": ([flush, reads(0), reads(2)], 1),
         "memory": ([flush], 0),
@@ -46,8 +36,8 @@ def plan(point: Point) -> Plan:
     return Plan(
         [*state, timed],
         setup=[fill],
-        check=lambda timings: expect_sums(timings, timed, read),
-        warnings=[] if point.case == "memory" else state_warnings(point),
+        check=lambda timings: ring.expect_sums(timings, timed, read),
+        warnings=[] if point.case == "memory" else ring.state_warnings(point),
     )
 
 
@@ -58,7 +48,7 @@ def meaning(summary: pd.DataFrame) -> str:
         "shared": "reading lines that two other cores hold",
         "memory": "reading lines from memory",
     }
-    return against_baseline(summary, EXPERIMENT, doing, "reading lines that this core wrote last")
+    return ring.against_baseline(summary, EXPERIMENT, doing, "reading lines that this core wrote last")
 
 
 EXPERIMENT = Experiment(
@@ -72,11 +62,11 @@ EXPERIMENT = Experiment(
         "memory": "lines flushed from every cache",
     },
     plan,
-    axes=[RING_SIZE],
-    threads=Threads(least=2, default=one_per_core(most=3)),
-    counters=COHERENCE_COUNTERS,
+    axes=[ring.RING_SIZE],
+    threads=Threads(least=2, default=ring.one_per_core(most=3)),
+    counters=ring.COHERENCE_COUNTERS,
     baseline={"case": "local"},
-    figure=lambda summary: by_size(summary, "Reading lines, by who holds them"),
+    figure=lambda summary: ring.by_size(summary, "Reading lines, by who holds them"),
     meaning=meaning,
     method=2,
 )

@@ -11,24 +11,16 @@ from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan, Timings
 from membench.lazy import pd
 from membench.schema.units import format_size
-from membench.suite.sharing.common.ring import (
-    COHERENCE_COUNTERS,
-    RING_SIZE,
-    STORE,
-    against_baseline,
-    by_size,
-    held_modified,
-    state_warnings,
-)
+from membench.suite.sharing.common import ring
 from membench.suite.surveying import SurveyPart
 
 
 def plan(point: Point) -> Plan:
     own = point.buffer_per_thread(point.size)
     neighbours = own[1:] + own[:1]
-    phases = held_modified(point, Phase([kernels.write(buffer) for buffer in own]))
+    phases = ring.held_modified(point, Phase([kernels.write(buffer) for buffer in own]))
     if point.case == "back":
-        phases += held_modified(point, Phase([kernels.write(buffer) for buffer in neighbours]))
+        phases += ring.held_modified(point, Phase([kernels.write(buffer) for buffer in neighbours]))
     targets = dict(enumerate(neighbours if point.case == "cross" else own, start=1))
     writes = [kernels.write(buffer, point.store, tag, point.line) for tag, buffer in targets.items()]
 
@@ -36,7 +28,7 @@ def plan(point: Point) -> Plan:
         for tag, buffer in targets.items():
             kernels.expect_pattern(buffer, tag)
 
-    return Plan([*phases, Phase(writes, timed=True)], check=check, warnings=state_warnings(point))
+    return Plan([*phases, Phase(writes, timed=True)], check=check, warnings=ring.state_warnings(point))
 
 
 def meaning(summary: pd.DataFrame) -> str:
@@ -44,15 +36,12 @@ def meaning(summary: pd.DataFrame) -> str:
         "cross": "writing lines that another core has just written",
         "back": "taking your own lines back from another core",
     }
-    return against_baseline(summary, EXPERIMENT, doing, "writing lines that this core wrote last")
+    return ring.against_baseline(summary, EXPERIMENT, doing, "writing lines that this core wrote last")
 
 
 def _findings(results: Results) -> list[Finding]:
-    return [
-        Finding("cross-write", BETWEEN_CORES, "Writing another's lines", "cross-core-write").judged_by(
-            _cross, results
-        )
-    ]
+    finding = Finding("cross-write", BETWEEN_CORES, "Writing another's lines", "cross-core-write")
+    return [finding.judged_by(_cross, results)]
 
 
 def _cross(finding: Finding, results: Results) -> None:
@@ -83,11 +72,11 @@ EXPERIMENT = Experiment(
         "back": "each thread writes its own buffer after the neighbour took it",
     },
     plan,
-    axes=[RING_SIZE, STORE],
+    axes=[ring.RING_SIZE, ring.STORE],
     threads=Threads(least=2),
-    counters=COHERENCE_COUNTERS,
+    counters=ring.COHERENCE_COUNTERS,
     baseline={"case": "local"},
-    figure=lambda summary: by_size(summary, "Writing lines that another core holds", panels="store"),
+    figure=lambda summary: ring.by_size(summary, "Writing lines that another core holds", panels="store"),
     meaning=meaning,
     method=2,
 )

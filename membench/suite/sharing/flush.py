@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from membench.declare import kernels
 from membench.declare.axes import Axis
 from membench.declare.experiment import Experiment
@@ -15,9 +13,6 @@ from membench.present import figures
 from membench.present.naming import which_point
 from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, RING_SIZE, held_modified, state_warnings
 from membench.suite.surveying import SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _X86 = ("clflush", "clflushopt", "clwb")
 
@@ -39,7 +34,7 @@ def plan(point: Point) -> Plan:
     )
 
 
-def figure(summary: pd.DataFrame) -> Figure:
+def figure(summary: pd.DataFrame) -> figures.Figure:
     return figures.bars(
         summary,
         "state",

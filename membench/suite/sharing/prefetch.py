@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.finding import ADVICE, HARMLESS_AT_WORST, Chart, Finding
-from membench.analysis.ratios import estimate, ratio
+from membench.analysis.ratios import estimate, ratios
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
 from membench.declare import kernels
 from membench.declare.axes import Axis, Count, size_axis
 from membench.declare.experiment import Effort, Experiment
-from membench.declare.site import Point
+from membench.declare.site import Point, Site
 from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import Unavailable
 from membench.lazy import np, pd
@@ -22,22 +22,18 @@ from membench.schema.units import KiB, format_size, rounded
 from membench.suite.sharing.common.ring import COHERENCE_COUNTERS
 from membench.suite.surveying import SurveyPart
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 # Hardware prefetchers work within 4 KiB, so one probing load in each block brings in no other.
 _BLOCK_BYTES = 4 * KiB
 _LEAST_CONTRAST = 2  # between probing flushed and cached lines
+_LOSSLESS_GAP, _LEAST_KEPT = 64, 0.75  # at that gap no CPU is known to drop prefetches
 _ARRIVED = 0.9
 NEAR_BEST = 0.9
 
 
 def plan(point: Point) -> Plan:
     if point.exceeds_l2(point.size):
-        raise Unavailable(
-            f"{format_size(point.size)} cannot stay in L2 until the probe counts what arrived: "
-            f"use at most {format_size(point.l2 // 2)}"
-        )
+        size, most = format_size(point.size), format_size(point.l2 // 2)
+        raise Unavailable(f"{size} cannot stay in L2 until the probe counts what arrived: use at most {most}")
     own = point.buffer_per_thread(point.size)
     random_states = point.buffer_per_thread(8)
     blocks = point.size // _BLOCK_BYTES
@@ -49,30 +45,38 @@ def plan(point: Point) -> Plan:
 
     flush = Phase([kernels.flush(buffer, point.line) for buffer in own])
     load = Phase([kernels.read(buffer) for buffer in own])
-    timed = Phase([kernels.prefetch(buffer, point.line, point.case, point.gap) for buffer in own], timed=True)
-    # The probe's time is placed between its times on flushed and on loaded lines, taken in the same sample.
-    after, loaded, flushed = probe(), probe(), probe()
+    timed, paced = (
+        Phase([kernels.prefetch(buffer, point.line, point.case, gap) for buffer in own], timed=is_timed)
+        for gap, is_timed in ((point.gap, True), (_LOSSLESS_GAP, False))
+    )
+    # A probe's time is placed between its times on flushed and on loaded lines, taken in the same sample.
+    after, loaded, flushed, kept = probe(), probe(), probe(), probe()
     source = [flush] if point.source == "memory" else [flush, load]
+    # Where nta's lines go to L1 alone, later ones evict them, and the probe misses even those that arrived.
+    trial = [paced, kept] if (point.case, point.source) == ("nta", "memory") else []
 
     def derive(timings: Timings, thread: int) -> dict[str, Any]:
         all_there, none_there = (np.median(timings[phase, thread].time_ns) for phase in (loaded, flushed))
-        resident: Any = math.nan
-        if none_there > _LEAST_CONTRAST * all_there:
-            resident = np.clip((none_there - timings[after, thread].time_ns) / (none_there - all_there), 0, 1)
+        contrast = none_there - all_there if none_there > _LEAST_CONTRAST * all_there else math.nan
+
+        def found(phase: Phase) -> np.ndarray:
+            return np.clip((none_there - timings[phase, thread].time_ns) / contrast, 0, 1).round(3)
+
         if point.case == "load":  # every load arrives, whatever is evicted afterwards
-            return {"resident": np.round(resident, 3)}
-        if np.isnan(resident).any():
-            return {"resident": resident, "bytes": 0, "warnings": {"residence-unknown": True}}
-        return {"resident": np.round(resident, 3), "bytes": np.rint(resident * point.size).astype(np.int64)}
+            return {"resident": found(after)}
+        if math.isnan(contrast) or (trial and np.median(found(kept)) < _LEAST_KEPT):
+            return {"resident": math.nan, "bytes": 0, "warnings": {"residence-unknown": True}}
+        return {"resident": found(after), "bytes": np.rint(found(after) * point.size).astype(np.int64)}
 
-    return Plan(
-        [*source, timed, after, load, loaded, flush, flushed],
-        setup=[Phase([kernels.write(buffer) for buffer in own])],
-        derive=derive,
-    )
+    fill = Phase([kernels.write(buffer) for buffer in own])
+    return Plan([*source, timed, after, load, loaded, flush, flushed, *trial], setup=[fill], derive=derive)
 
 
-def figure(summary: pd.DataFrame) -> Figure:
+def _size(site: Site, most: int) -> list[int]:
+    return [max(32 * KiB, min(most, site.l2 // 2))]
+
+
+def figure(summary: pd.DataFrame) -> figures.Figure:
     parts, series = figures.split(summary, "gap", "case", ["source", "size_bytes", "threads"])
     title = "Prefetching a buffer: how fast, and how much of it arrives"
     drawn, cells = figures.new_figure(summary, title, 2 * len(parts), columns=len(parts), height=2.9)
@@ -94,7 +98,7 @@ def figure(summary: pd.DataFrame) -> Figure:
 
 
 def meaning(summary: pd.DataFrame) -> str:
-    hints = summary[(summary["source"] == "memory") & (summary["case"] != "load")].dropna(subset="resident")
+    hints = summary[(summary["source"] == "memory") & (summary["case"] != "load") & (summary["value"] > 0)]
     if hints.empty:
         return "Run a software hint with --source memory to see how many of its lines arrive."
     delivering = hints[hints["resident"] >= _ARRIVED]
@@ -103,12 +107,10 @@ def meaning(summary: pd.DataFrame) -> str:
     if delivering.empty:
         return f"No hint brought {_ARRIVED:.0%} of the lines in from memory; {loses}."
     best = next(delivering.nlargest(1, "value").itertuples())
-    at = which_point(best, hints, ("case", "gap"))
-    return (
-        f"From memory, {best.case} at gap {best.gap}{at} is the fastest "
-        f"hint that delivers: {best.value:.3g} GB/s, with {best.resident:.0%} of the lines arriving"
-        + (f"; {loses}." if poorest.resident < _ARRIVED else ".")
-    )
+    fastest = f"{best.case} at gap {best.gap}{which_point(best, hints, ('case', 'gap'))}"
+    delivers = f"{best.value:.3g} GB/s, with {best.resident:.0%} of the lines arriving"
+    ending = f"; {loses}" if poorest.resident < _ARRIVED else ""
+    return f"From memory, {fastest} is the fastest hint that delivers: {delivers}{ending}."
 
 
 def _findings(results: Results) -> list[Finding]:
@@ -129,18 +131,15 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
     require_trusted(points, share=0.75)
     # Real loads always arrive, so what they lose was evicted afterwards, or is the probe's noise.
     loads = where(measured, case="load").groupby("gap")["resident"].median()
-    complete = points[
-        points["resident"] >= _ARRIVED * points["gap"].map(loads).fillna(1).clip(lower=_ARRIVED)
-    ]
+    due = _ARRIVED * points["gap"].map(loads).fillna(1).clip(lower=_ARRIVED)
+    complete = points[points["resident"] >= due]
     if complete.empty:
-        raise Unresolved(
-            f"At no gap do more than {points['resident'].max():.0%} of the lines arrive.",
-            "Try the other hints, and longer gaps.",
-            "membench prefetch --source memory --gap 0..1024",
-        )
+        cause = f"At no gap do more than {points['resident'].max():.0%} of the lines arrive."
+        command = "membench prefetch --source memory --gap 0..1024"
+        raise Unresolved(cause, "Try the other hints, and longer gaps.", command)
     best = complete.nlargest(1, "value").iloc[0]
-    shortfalls = [ratio(point, best) for _, point in complete.iterrows()]
-    good = complete[[share.value >= NEAR_BEST or share.high >= 1 for share in shortfalls]]
+    of_best = ratios((point, best) for _, point in complete.iterrows()).set_index(complete.index)
+    good = complete[(of_best["value"] >= NEAR_BEST) | (of_best["high"] >= 1)]
     # The answer is a range, so it stops at the first gap on either side of the best that falls short.
     stretch = (~points["gap"].isin(good["gap"])).cumsum()
     good = good[stretch[good.index] == stretch[points["gap"] == best["gap"]].iloc[0]]
@@ -151,23 +150,13 @@ def _prefetch_gap(finding: Finding, results: Results) -> None:
     finding.mark((least, most))
     span = f"{least} to {most}" if least < most else str(least)
     arriving = " to ".join(dict.fromkeys(f"{share:.0%}" for share in good["resident"].agg(["min", "max"])))
-    detail = (
-        f"At a gap of {span}, {arriving} of the lines prefetched from memory arrive in the cache, "
-        f"at up to {estimate(best)} GB/s."
-    )
+    detail = f"At a gap of {span}, {arriving} of the lines arrive, at up to {estimate(best)} GB/s."
     # The figure may show higher rates at shorter gaps, which lose lines.
     for _, closer in points[points["gap"] < least].iloc[::-1].iterrows():
-        rate = f"{rounded(closer['value'])} GB/s"
-        loses = f"only {closer['resident']:.0%} arrive, at {rate}"
-        detail += f" At a gap of {closer['gap']}, "
-        detail += f"they arrive at {rate}." if closer.name in complete.index else f"{loses}."
-    finding.resolve(
-        f"{span} instructions apart ({hint}), for {rounded(best['value'])} GB/s",
-        detail,
-        gap_least=least,
-        gap_most=most,
-        gb_per_s=float(best["value"]),
-    )
+        share = "they arrive" if closer.name in complete.index else f"only {closer['resident']:.0%} arrive,"
+        detail += f" At a gap of {closer['gap']}, {share} at {rounded(closer['value'])} GB/s."
+    answer = f"{span} instructions apart ({hint}), for {rounded(best['value'])} GB/s"
+    finding.resolve(answer, detail, gap_least=least, gap_most=most, gb_per_s=float(best["value"]))
 
 
 EXPERIMENT = Experiment(
@@ -183,20 +172,16 @@ EXPERIMENT = Experiment(
     },
     plan,
     axes=[
-        size_axis(
-            lambda site: [max(32 * KiB, min(512 * KiB, site.l2 // 2))],
-            lambda site: [max(32 * KiB, min(128 * KiB, site.l2 // 2))],
-            least=32 * KiB,
-        ),
+        size_axis(lambda site: _size(site, 512 * KiB), lambda site: _size(site, 128 * KiB), least=32 * KiB),
         Axis("source", "Where the lines are beforehand.", ["memory", "l2"]),
         Count("gap", "Idle instructions between lines.", [0, 4, 8, 16, 64], [0, 32], least=0, most=4096),
     ],
     isas={},
     counters=COHERENCE_COUNTERS,
     effort=Effort(most_samples=7),
-    method=2,  # in method 1, the bytes of `load` were scaled by the share that stayed resident
+    method=2,
     baseline={"case": "load"},
     figure=figure,
     meaning=meaning,
 )
-SURVEY = SurveyPart([{"case": "load,t0,t1", "source": "memory"}], _findings, smoke={"source": "memory"})
+SURVEY = SurveyPart([{"case": "load,t1", "source": "memory"}], _findings, smoke={"source": "memory"})

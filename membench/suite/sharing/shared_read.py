@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from membench.declare import kernels
 from membench.declare.axes import Count, size_axis
@@ -18,9 +17,6 @@ from membench.present.tables import beside_baseline, relation
 from membench.schema.units import KiB
 from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, expect_sums, fill_with_owner, one_per_core
 from membench.suite.surveying import SurveyPart, default_site
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SHARES_OF_L2 = (0.5, 0.75, 1, 1.9)
 _MOST_READERS_SHOWN = 8
@@ -71,7 +67,7 @@ def table(summary: pd.DataFrame) -> pd.DataFrame:
     return shown
 
 
-def figure(summary: pd.DataFrame) -> Figure:
+def figure(summary: pd.DataFrame) -> figures.Figure:
     summary = with_few_readers(summary)
     reading = readers_at_once(summary)
     per_thread = summary.assign(**{column: summary[column] / reading for column in ("value", "low", "high")})
@@ -99,16 +95,11 @@ def gain_of_sharing(summary: pd.DataFrame) -> str:
     if same.empty:
         return "Run 'private' and 'same' together to see what sharing a buffer gains."
     same = same[same["size_bytes"] == same["size_bytes"].max()].sort_values("visit", kind="stable")
-    first, last = (next(rows.itertuples()) for rows in (same, same[same["visit"] == same["visit"].max()]))
-    later = (
-        f"; on visit {last.visit} it is {relation(last)} each reading its own"
-        if last.visit != first.visit
-        else ""
-    )
-    return (
-        f"On visit {first.visit} after a flush{which_point(first, together, ('case', 'visit'))}, "
-        f"all threads reading one buffer is {relation(first)} each reading its own{later}."
-    )
+    first, *later = same.drop_duplicates("visit").itertuples()
+    at = which_point(first, together, ("case", "visit"))
+    text = f"On visit {first.visit} after a flush{at}, all threads reading one buffer is {relation(first)}"
+    ending = f"; on visit {later[-1].visit} it is {relation(later[-1])} that" if later else ""
+    return f"{text} each reading its own{ending}."
 
 
 EXPERIMENT = Experiment(
