@@ -13,10 +13,10 @@ from membench.machine import Machine
 from membench.schema.units import MiB
 
 Options = dict[str, Any]
-# With nine rounds, an interval leaves out the best round and the worst; with six to eight it spans them.
 ROUNDS = 9
-FEWEST_ROUNDS = 6
-_SPARE_SECONDS = 0.2
+FEWEST_ROUNDS = 6  # of costly points that a finding rests on
+_ROUNDS_WITHOUT_FINDING = 5  # the fewest whose interval is not set by one stalled round
+_SPARE_SECONDS = 0.1
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,10 @@ class SurveyPart:
         if smoke:
             return [{"smoke": True} | self.smoke | asked]
         runs = self.runs(machine) if callable(self.runs) else self.runs
-        return [{"rounds": ROUNDS if self.findings else FEWEST_ROUNDS} | options | asked for options in runs]
+        return [
+            {"rounds": ROUNDS if self.findings else _ROUNDS_WITHOUT_FINDING} | options | asked
+            for options in runs
+        ]
 
     def seconds_allowed(self, expected: float) -> float:
         """For one run. Its waiting for undisturbed samples and its further rounds come out of this."""
@@ -53,7 +56,7 @@ def is_vast(site: Site) -> bool:
     return site.beyond_caches > 512 * MiB
 
 
-def near_and_far(site: Site, sizes: list[int], options: Options) -> list[Options]:
+def near_and_far(site: Site, sizes: list[int]) -> tuple[Options, Options]:
     """Small buffers are cheap and noisy, and large ones neither, so they get different numbers of rounds."""
     near = [size for size in sizes if size <= 4 * site.l2]
-    return [options | {"size": near}, options | {"size": sizes[len(near) :], "rounds": FEWEST_ROUNDS}]
+    return {"size": near}, {"size": sizes[len(near) :], "rounds": FEWEST_ROUNDS}

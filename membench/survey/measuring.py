@@ -42,7 +42,9 @@ def plan(name: str, machine: Machine, smoke: bool, rounds: int | None = None) ->
         except Unavailable as refusal:
             refusals.append(refusal)
             continue
-        request = replace(request, effort=replace(request.effort, span_seconds=0))  # the turns spread it
+        # The turns spread the rounds out, and more rounds tell more than longer ones.
+        effort = replace(request.effort, span_seconds=0, round_seconds=request.effort.round_seconds / 2)
+        request = replace(request, effort=effort)
         if not smoke and not rounds and request.max_time is None:
             allowed = part.seconds_allowed(request.seconds)
             request = replace(request, max_time=allowed, options={**request.options, "max_time": allowed})

@@ -142,7 +142,25 @@ def test_a_ledge_inside_l2_is_not_an_l3(ledge, reported):
     latency = np.select([32 * KiB >= SIZES, ledge >= SIZES, MiB >= SIZES], [1.7, 6, 15], 120)
     found = find_levels(SIZES, latency, reported=reported)
     assert names(found) == ["L1", "L2", "memory"]
-    assert (found.levels[1].latency_ns, found.levels[1].size_bytes) == (6, MiB)
+    assert found.levels[1].latency_ns == 6
+    assert found.levels[1].size_bytes == pytest.approx(ledge, rel=0.1)
+
+
+def test_a_gradual_end_is_printed_as_a_range():
+    def l2_text(policy):
+        caches = [CACHES[0], (MiB, 3.0, policy), (32 * MiB, 7.0, "sharp")]
+        return (
+            find_levels(SIZES[::4] * 0.75, latency_curve(SIZES[::4] * 0.75, caches, 90)).levels[1].size_text
+        )
+
+    assert " to " in l2_text("adaptive") and " to " not in l2_text("sharp")
+
+
+def test_the_l2_of_an_emerald_rapids_guest_ends_where_its_latency_does():
+    near = [6.8, 62.4, 57.4, 38.5, 48.3, 70.6, 61.4, 108.7, 80.0, 90.3, 89.8]  # from 1.41 MiB
+    sizes = 2 ** np.arange(13, 28.01, 0.25)
+    latency = np.r_[[2.1] * 11, [6.8] * 19, near, [140] * 20]
+    assert 1.41 * MiB <= find_levels(sizes, latency).levels[1].size_bytes < 1.68 * MiB
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ from membench.analysis.levels.extents import (
 )
 from membench.analysis.levels.hierarchy import Hierarchy, Level
 from membench.analysis.levels.naming import cache_numbers, memory_index, remarks, why_no_memory
-from membench.analysis.levels.plateaus import find_plateaus, split_off_ledges
+from membench.analysis.levels.plateaus import find_plateaus, without_ledges
 from membench.lazy import np, pd
 
 if TYPE_CHECKING:
@@ -34,7 +34,9 @@ def levels_of_points(points: pd.DataFrame, reported: Mapping[int, int], gpu: boo
     """The levels of one sweep of a summary."""
     sizes = points["size_bytes"]
     disturbed = set(sizes[points["warnings"].str.contains(_TAKING_THE_CACHES)])
-    return find_levels(sizes, points["value"], reported=reported, gpu=gpu, disturbed_sizes=disturbed)
+    # Of two modes the faster counts, since a disturbance only adds time.
+    latencies = points.reindex(columns=["value", "other_value"]).min(axis=1)
+    return find_levels(sizes, latencies, reported=reported, gpu=gpu, disturbed_sizes=disturbed)
 
 
 def find_levels(
@@ -56,12 +58,12 @@ def find_levels(
     if not plateaus:
         return Hierarchy((), ("Latency rises all along the curve, with no plateau.",))
 
-    plateaus, ledges = (plateaus, {}) if gpu else split_off_ledges(curve, plateaus, reported)
+    plateaus = plateaus if gpu else without_ledges(curve, plateaus, reported)
     memory_at = memory_index(curve, plateaus, reported, gpu)
     numbers, notes = cache_numbers(curve, plateaus, memory_at, reported, gpu)
     following = [*plateaus[1:], None]
     levels = [
-        cache_level(curve, plateaus[index], ledges.get(index), following[index], number, gpu)
+        cache_level(curve, plateaus[index], following[index], number, gpu)
         for index, number in enumerate(numbers)
     ]
     if not gpu:

@@ -8,27 +8,24 @@ from itertools import pairwise
 
 from membench.analysis.levels.curve import WIDEST_GAP, Curve, Plateau
 from membench.analysis.levels.hierarchy import Level
-from membench.analysis.levels.plateaus import CACHE_STEP, LEAST_STEP
+from membench.analysis.levels.plateaus import CACHE_STEP, LEAST_STEP, PAST_PAGE_WALKS
 from membench.lazy import np
 
-_STILL_LEVEL = 1.08  # a point that is no slower than this, against a plateau's end, is still on it
 _MOST_PRIVATE_L2_TO_L1 = 10.0  # in latency
-_NEARLY_WHOLE = 0.8  # of the reported size
+_NEARLY_WHOLE = 0.5**0.5  # of the reported size: nearer to all of it than to the half that a sibling leaves
 
 
-def cache_level(
-    curve: Curve, points: Plateau, ledge: Plateau | None, following: Plateau | None, number: int, gpu: bool
-) -> Level:
+def cache_level(curve: Curve, points: Plateau, following: Plateau | None, number: int, gpu: bool) -> Level:
     name = "L2-far" + "-farther" * (number - 3) if gpu and number > 2 else f"L{number}"
     level = Level(name, curve.start_ns(points), int(curve.sizes[points[0]]), int(curve.sizes[points[-1]]))
-    limit_ns = _latency_at_end(curve, points, ledge, following, is_private=number <= 2 and not gpu)
+    limit_ns = _latency_at_end(curve, points, following, is_private=number <= 2 and not gpu)
     first_outside = max(curve.count_up_to(limit_ns), points[0] + 1)
     if first_outside == len(curve.sizes):
         return replace(level, size_low_bytes=level.last_bytes)
 
     # The range runs from the last level point to where the rise is beyond doubt, far on a gradual curve.
     inside = [i for i in points if i < first_outside]
-    first_risen = min(curve.count_up_to(_STILL_LEVEL * curve.end_ns(inside)), first_outside)
+    first_risen = min(curve.count_up_to(LEAST_STEP * curve.end_ns(inside)), first_outside)
     low = int(curve.sizes[max(first_risen - 1, points[0])])
     undoubted_ns = min(LEAST_STEP * limit_ns, curve.start_ns(following) if following else np.inf)
     first_undoubted = int(np.searchsorted(curve.fitted, undoubted_ns))
@@ -42,21 +39,20 @@ def cache_level(
     return replace(level, size_bytes=_rounded(size, low, high))
 
 
-def _latency_at_end(
-    curve: Curve, points: Plateau, ledge: Plateau | None, following: Plateau | None, is_private: bool
-) -> float:
-    """A cache ends where latency is half-way, by ratio, to the next level.
+def _latency_at_end(curve: Curve, points: Plateau, following: Plateau | None, is_private: bool) -> float:
+    """A cache ends half-way, by ratio, to the next level, and never where it is several times as slow.
 
-    L1 and L2 end sooner, at twice their latency, which no TLB explains: the next plateau may lie beyond a
-    level that is too short to show.
+    The next plateau may lie beyond a level that is too short to show. No TLB doubles the latency of L1 or L2,
+    and no page walk triples that of a later cache.
     """
     end_ns = curve.end_ns(points)
     limit = np.sqrt(end_ns * curve.start_ns(following)) if following else CACHE_STEP * end_ns
+    limit = min(limit, PAST_PAGE_WALKS * curve.start_ns(points))
     if is_private:
         # Before a wide gap in the plateau, the level before still had hits, so its start is too fast.
         past_gaps = [curve.fitted[i] for i in points[1:] if curve.span(i - 1, i) > WIDEST_GAP]
         limit = min(limit, max(CACHE_STEP * curve.start_ns(points), LEAST_STEP * max(past_gaps, default=0)))
-    return float(max(limit, curve.fitted[ledge[-1]]) if ledge else limit)
+    return float(limit)
 
 
 def _rounded(size: float, low: float, high: float) -> int:

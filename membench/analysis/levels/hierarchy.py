@@ -6,6 +6,8 @@ from dataclasses import dataclass
 
 from membench.schema.units import format_size
 
+_WIDEST_SHARP_END = 2.01  # one step of a curve that doubles, whose sizes are rounded
+
 
 @dataclass(frozen=True)
 class Level:
@@ -26,12 +28,13 @@ class Level:
 
     @property
     def size_text(self) -> str:
-        """Past L2 a range, as such a cache is shared and what one thread keeps of it differs between runs."""
+        """A range if the end is gradual, and past L2, where one thread's share differs between runs."""
         if self.disturbed:
             return f"at least {format_size(self.size_low_bytes or self.last_bytes)}"
-        if self.size_bytes and self.name.startswith(("L1", "L2")):
-            return format_size(self.size_bytes)
         if self.size_low_bytes and self.size_high_bytes:
+            is_sharp = self.size_high_bytes <= _WIDEST_SHARP_END * self.size_low_bytes
+            if self.size_bytes and is_sharp and self.name.startswith(("L1", "L2")):
+                return format_size(self.size_bytes)
             return f"{format_size(self.size_low_bytes)} to {format_size(self.size_high_bytes)}"
         return f"at least {format_size(self.size_low_bytes)}" if self.size_low_bytes else ""
 

@@ -21,7 +21,7 @@ _SHOULDER_RISE = 1.6  # on a short one, where the curve is much steeper on both 
 # Factors between two latencies.
 CACHE_STEP = 2.0  # from one cache to the next
 LEAST_STEP = 1.25  # the same where no TLB explains a step: after L1, and on a GPU, whose levels lie closer
-_FOURTH_CACHE_STEP = 3.0  # page walks alone can more than double an L3 hit in a guest
+PAST_PAGE_WALKS = 3.0  # page walks alone can more than double an L3 hit in a guest
 _EDGE_STEP = 1.6  # from the end of a plateau, TLB misses included, to the next level
 _MOST_WITHIN_A_LEVEL = 2.5  # from where the level before still has hits to where every load misses the TLB
 
@@ -105,7 +105,7 @@ def _merge_tlb_steps(curve: Curve, runs: list[Plateau], gpu: bool) -> list[Plate
         elif latency >= SLOWEST_CACHE_NS > curve.start_ns(previous):
             step = _EDGE_STEP  # a slow system-level cache can be that close to memory
         elif len(plateaus) >= 3 and latency < SLOWEST_CACHE_NS and run is not runs[-1]:
-            step = _FOURTH_CACHE_STEP
+            step = PAST_PAGE_WALKS
         else:
             step = CACHE_STEP
         if latency >= max(step * curve.start_ns(previous), min(step, _EDGE_STEP) * curve.end_ns(previous)):
@@ -128,24 +128,17 @@ def _with_lone_points(curve: Curve, plateaus: list[Plateau]) -> list[Plateau]:
     return found
 
 
-def split_off_ledges(
-    curve: Curve, plateaus: list[Plateau], reported: Mapping[int, int]
-) -> tuple[list[Plateau], dict[int, Plateau]]:
-    """The plateaus that are levels, and by a level's index the ledge in which it ends.
-
-    A cache that another hardware thread shares at times ends in a short ledge, which is no new level.
-    """
-    kept, ledges = plateaus[:1], {}
+def without_ledges(curve: Curve, plateaus: list[Plateau], reported: Mapping[int, int]) -> list[Plateau]:
+    """A cache that others share at times is followed by a short ledge, which is no level."""
+    kept = plateaus[:1]
     for points in plateaus[1:]:
         same_cache = reported.get(len(kept), 0) if len(kept) <= 2 else 0
         before, first, last = curve.sizes[[kept[-1][-1], points[0], points[-1]]]
         is_short = len(points) > 1 and (last <= 2 * before or (last <= same_cache and last < 3 * first))
         is_false_l4 = len(kept) == 3 and 4 not in reported and _is_end_of_l3(curve, points, reported)
-        if points is not plateaus[-1] and (is_short or is_false_l4):
-            ledges[len(kept) - 1] = points
-        else:
+        if points is plateaus[-1] or not (is_short or is_false_l4):
             kept.append(points)
-    return kept, ledges
+    return kept
 
 
 def _is_end_of_l3(curve: Curve, points: Plateau, reported: Mapping[int, int]) -> bool:

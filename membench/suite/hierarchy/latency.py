@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from membench.analysis.finding import CACHES, Chart, Finding
@@ -22,7 +21,7 @@ from membench.present.naming import format_number, which_rows
 from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
 from membench.suite.hierarchy.common.marks import annotate_at, mark_reported
-from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast, near_and_far
+from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, near_and_far
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -32,6 +31,7 @@ _PER_DOUBLING = 4
 _SHARED_BUFFER_BYTES = 32 * MiB
 _LOCAL_PAGES = 64  # few enough for the TLB, and more than a stream prefetcher tracks
 _NEGLIGIBLE_GAIN = 1.1
+_NEAR_SECONDS = 2.5  # in a survey; the ends of L1 and L2 show only in undisturbed samples
 
 
 def _sizes(site: Site) -> list[int]:
@@ -110,17 +110,13 @@ def _figure(summary: pd.DataFrame) -> Figure:
 
 def _survey_runs(machine: Machine) -> list[Options]:
     site = default_site(machine)
-    fine = geometric_range(8 * KiB, 4 * site.l2, per_doubling=4, multiple=256)
-    coarse = geometric_range(4 * site.l2, site.beyond_caches // 2, per_doubling=2, multiple=256)
-    dense_up_to = 64 * MiB if is_vast(site) else site.beyond_caches // 3
-    sizes = [
-        *fine,
-        *(size for size in coarse[1:-1] if size <= dense_up_to or size.bit_count() == 1),
-        coarse[-1],
-    ]
-    sizes = [size for size in sizes if not coarse[-1] / 1.3 < size < coarse[-1]]
-    largest = {"case": "random", "size": site.beyond_caches, "pages": "huge,base", "rounds": FEWEST_ROUNDS}
-    return [*near_and_far(site, sizes, {"case": "random"}), largest]
+    fine = geometric_range(16 * KiB, 4 * site.l2, per_doubling=4, multiple=256)
+    coarse = geometric_range(4 * site.l2, site.beyond_caches, per_doubling=2, multiple=256)[1:-1]
+    dense_up_to = min(64 * MiB, site.beyond_caches / 3)
+    coarse = [size for size in coarse if size <= dense_up_to or size.bit_count() == 1]
+    near, far = near_and_far(site, [8 * KiB, *fine, *(s for s in coarse if s < site.beyond_caches / 1.4)])
+    largest = {"size": site.beyond_caches, "pages": "huge,base", "rounds": FEWEST_ROUNDS}
+    return [{"case": "random"} | run for run in (near | {"max_time": _NEAR_SECONDS}, far, largest)]
 
 
 def _findings(results: Results) -> list[Finding]:
@@ -131,24 +127,7 @@ def _findings(results: Results) -> list[Finding]:
 
 
 def _huge_pages(finding: Finding, results: Results) -> None:
-    """Loads from memory are the usual case. Where noise hides the gain there, cached lines may show it."""
-    try:
-        _huge_page_gain(finding, results, "latency", "random", "random loads")
-    except Unresolved as in_memory:
-        other = replace(finding, experiment="tlb")
-        try:
-            _huge_page_gain(other, results, "tlb", "spread", "loads of a line per page")
-            # The two page sizes are separate runs there, and a sibling may have shared the TLBs in only one.
-            require_trusted(other.evidence, also=["core-shared"])
-        except Unresolved:
-            raise in_memory from None
-        vars(finding).update(
-            vars(other), detail=f"{other.detail} From memory it is not resolved. {in_memory}"
-        )
-
-
-def _huge_page_gain(finding: Finding, results: Results, experiment: str, case: str, loads: str) -> None:
-    points = results.sweep(experiment, ["size_bytes", "pages"], case=case)
+    points = results.sweep("latency", ["size_bytes", "pages"], case="random")
     slowdown = ratios_along(points, "size_bytes", "base", "huge", by="pages")
     size, gain = max(slowdown.items())
     pair, shown = where(points, size_bytes=size), points[points["size_bytes"] >= min(slowdown) / 16]
@@ -159,7 +138,7 @@ def _huge_page_gain(finding: Finding, results: Results, experiment: str, case: s
             "Set /sys/kernel/mm/transparent_hugepage/enabled to madvise or always.",
         )
     require_trusted(pair)
-    loads = f"{loads} over {format_size(size)}"
+    loads = f"random loads over {format_size(size)}"
     detail = f"On huge pages, {loads} run {gain} times as fast as on base pages."
     if gain.low > 1:
         answer = f"{gain.value:.2f} times as fast for {loads}"

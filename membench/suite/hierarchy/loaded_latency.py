@@ -11,7 +11,6 @@ from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point, Site
 from membench.declare.steps import Phase, Plan, Timings
 from membench.lazy import pd
-from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import varying, which_rows
 from membench.schema.units import KiB, MiB, counted
@@ -24,7 +23,7 @@ from membench.suite.hierarchy.common.traffic import (
     read_share,
     streamed_traffic,
 )
-from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
+from membench.suite.surveying import SurveyPart
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -106,11 +105,6 @@ def _figure(summary: pd.DataFrame) -> Figure:
     return figure
 
 
-def _survey_runs(machine: Machine) -> list[Options]:
-    delays = "0,4096" if is_vast(default_site(machine)) else "0,128,4096"
-    return [{"case": "read", "delay": delays, "rounds": FEWEST_ROUNDS}]
-
-
 EXPERIMENT = Experiment(
     name="loaded-latency",
     question="How does memory latency rise as the other cores use more bandwidth?",
@@ -142,4 +136,4 @@ EXPERIMENT = Experiment(
     meaning=_meaning,
     method=2,
 )
-SURVEY = SurveyPart(_survey_runs)
+SURVEY = SurveyPart([{"case": "read", "delay": "0,128,4096"}])

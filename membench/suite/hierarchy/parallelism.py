@@ -15,13 +15,12 @@ from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point
 from membench.declare.steps import Plan
 from membench.lazy import pd
-from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import which_rows
 from membench.schema.units import KiB, MiB, format_size
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.hierarchy.common.marks import GREY, annotate_at
-from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
+from membench.suite.surveying import SurveyPart
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -81,10 +80,6 @@ def _figure(summary: pd.DataFrame) -> Figure:
     )
 
 
-def _survey_runs(machine: Machine) -> list[Options]:
-    return [{"chains": "1,16,32" if is_vast(default_site(machine)) else "1,8,16,32", "rounds": FEWEST_ROUNDS}]
-
-
 def _findings(results: Results) -> list[Finding]:
     return [
         Finding("misses", CACHES, "Misses in flight", "parallelism").judged_by(_misses_in_flight, results)
@@ -141,4 +136,4 @@ EXPERIMENT = Experiment(
     meaning=_meaning,
     method=2,
 )
-SURVEY = SurveyPart(_survey_runs, _findings)
+SURVEY = SurveyPart([{"chains": "1,16,32"}], _findings)

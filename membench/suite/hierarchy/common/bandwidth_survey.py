@@ -22,16 +22,16 @@ _USE_MORE_CORES = "Run it where more cores are allowed, such as on the whole mac
 
 def bandwidth_runs(machine: Machine) -> list[Options]:
     site, cores, cases = default_site(machine), usable_cores(machine), "read,write,write-stream"
-    sizes = [*geometric_range(16 * KiB, 1 << (site.beyond_caches // 4).bit_length() - 1), site.beyond_caches]
-    if is_vast(site):
-        sizes = [size for size in sizes[:-1] if size <= 64 * MiB or size.bit_length() % 2 == 0] + sizes[-1:]
+    # Every size is tried where streaming stores may begin to win; in fours elsewhere.
+    doublings = geometric_range(16 * KiB, 1 << (site.beyond_caches // 4).bit_length() - 1)
+    sizes = [size for size in doublings if site.l2 // 2 <= size <= 64 * MiB or size.bit_length() % 2]
     counts = geometric_range(1, cores, per_doubling=2)
     if len(counts) > MOST_THREAD_COUNTS:
         counts = geometric_range(1, cores)
         if is_vast(site):
             counts.remove(2)  # the costliest point after one thread, and far from saturating such a machine
     return [
-        *near_and_far(site, sizes, {"case": cases, "threads": 1}),
+        *(run | {"case": cases, "threads": 1} for run in near_and_far(site, [*sizes, site.beyond_caches])),
         *(
             {"case": cases if threads == cores else "read", "rounds": FEWEST_ROUNDS}
             | _spread(machine, threads)

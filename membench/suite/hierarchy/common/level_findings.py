@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Hashable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ from membench.analysis.reported_caches import reported_caches
 from membench.analysis.results import WIDEST_INTERVAL, Results, Unresolved, require_narrow, require_trusted
 from membench.lazy import np, pd
 from membench.schema.units import MiB, exact_size, format_size, rounded
+from membench.stats.medians import medians
 
 WIDEST_RANGE = 6.0  # high over low, of a level's size or latency
 MOST_OF_A_PLATEAU = 0.5
@@ -52,9 +54,15 @@ class Curve:
         return rows[rows["size_bytes"].between(max(level.first_bytes, 2 * before), level.last_bytes)]
 
     def latency(self, level: Level) -> Estimate:
-        """The level's latency, with the interval that is typical of its points."""
-        points = self.plateau(level).dropna(subset="low")
-        low, high = (level.latency_ns * (points[end] / points["value"]).median() for end in ("low", "high"))
+        """The level's latency, with the interval from how its plateau as a whole moves between rounds."""
+        moves: dict[Hashable, list[float]] = defaultdict(list)
+        for point in self.plateau(level).itertuples():
+            counted = min(state for _, state in point.by_round.values)
+            for (name, state), value in point.by_round.values.items():
+                if state == counted:
+                    moves[name].append(value / point.value)
+        whole = medians(np.array([np.median(each) for each in moves.values()]), np.zeros(len(moves), int), 1)
+        [low], [high] = whole.interval() / whole.value * level.latency_ns
         return Estimate(level.latency_ns, float(low), float(high))
 
 
@@ -196,9 +204,11 @@ def _no_clear_plateau(cause: str, curve: Curve) -> Unresolved:
 
 
 def _best_inside(reads: pd.DataFrame, level: Level) -> pd.DataFrame:
-    """The read nearest to half a cache's size, or the largest from memory."""
+    """The read nearest to half a cache's size, or the largest from memory; a steady one if there is any."""
     if reads.empty:
         raise Unresolved("No measured size lies well inside it.")
+    steady = reads[reads["high"] <= WIDEST_INTERVAL * reads["low"]]
+    reads = steady if len(steady) else reads
     target = level.size_bytes / 2 if level.size_bytes else reads["size_bytes"].max()
     return reads.iloc[[np.abs(np.log(reads["size_bytes"].to_numpy(float) / target)).argmin()]]
 
