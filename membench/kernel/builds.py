@@ -20,7 +20,7 @@ from membench.declare.compiling import LANGUAGES, SHIFTS, Recipe, built, flag_wo
 from membench.declare.libraries import SharedLibrary
 from membench.errors import BadInput
 from membench.kernel.expressions import Expressions
-from membench.kernel.trees import WORKING_TREE, Tree, commit_of, repository
+from membench.kernel.trees import WORKING_TREE, Tree, commit_of, git, repository, run_build
 
 # The kernel is compiled on the machine that runs it, so its intrinsics need no further flag.
 _FLAGS = ("-O3", "-march=native")
@@ -143,11 +143,14 @@ class Versions:
     def _tree(self, path: Path, revision: str, variant: str) -> Tree | None:
         if revision == WORKING_TREE and not self.build:
             return None
+        if self.build and not (self.revisions or self.variants[1:] or git(Path(), "rev-parse", "HEAD")):
+            run_build(self.build, Path(), str(Path.cwd()), _build_variables(variant))  # no checkout to spare
+            return None
         root = repository(path)
         if (key := (root, revision, self.build, self.build and variant)) not in self.trees:
             tree = Tree(root, revision)
             if self.build:
-                tree.build(self.build, _build_variables(variant))
+                run_build(self.build, tree.folder, revision, _build_variables(variant))
             self.trees[key] = tree
         return self.trees[key]
 

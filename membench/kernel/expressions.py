@@ -34,8 +34,10 @@ class Expressions:
     parameters: Sequence[str]
 
     def __post_init__(self) -> None:
-        if not all(expression.strip("; \n") for expression in self.calls):
-            raise BadInput("--call is empty: give an expression, such as 'sum(x, count(x))'")
+        for expression in self.calls:
+            code = re.sub(_TEXT, "0", expression).strip("; \n")
+            if not code or code.count("(") != code.count(")"):
+                raise BadInput(f"--call {expression!r} is not whole: write it like 'sum(x, count(x))'")
 
     def cases(self) -> list[str]:
         """For each expression the first function that it calls, with a number if that name is taken."""
@@ -71,7 +73,8 @@ class Expressions:
         if not self.setup:
             return [_kernel(at, body) for at, body in enumerate(bodies)]
         lambdas = [
-            f"auto mb_f{at} = [&](const mb_args *args) {{ {body} }}; mb_calls[{at}].bind(mb_f{at});"
+            f"auto mb_f{at} = [&](const mb_args *args) -> uint64_t {{ {body} }};"
+            f"mb_calls[{at}].bind(mb_f{at});"
             for at, body in enumerate(bodies)
         ]
         calls = [f"return mb_calls[{at}].call(mb_calls[{at}].lambda, args);" for at in range(len(bodies))]

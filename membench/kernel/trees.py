@@ -36,13 +36,29 @@ def repository(path: Path) -> Path:
     for folder in (path.parent, Path()):
         if top := git(folder, "rev-parse", "--show-toplevel"):
             return Path(top)
-    raise BadInput(f"{path} is not in a git repository, which --git, --build and the gate need: run in one")
+    raise BadInput(f"{path} is not in a git repository, which its versions need: run in one")
 
 
 def commit_of(root: Path, revision: str) -> str:
     if found := git(root, "rev-parse", "--verify", "--end-of-options", f"{revision}^{{commit}}"):
         return found
     raise BadInput(f"{root} has no revision {revision!r}: check the name, or fetch it")
+
+
+def run_build(command: str, folder: Path, revision: str, variables: Mapping[str, str]) -> None:
+    done = subprocess.run(
+        command,
+        shell=True,
+        cwd=folder,
+        env={**os.environ, **variables},
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+    )
+    if done.returncode:
+        failure = f"the build {command!r} exits {done.returncode} in {revision}"
+        raise BadInput("\n".join([failure, *done.stdout.splitlines()[-_SHOWN_LINES:]]))
 
 
 class Tree:
@@ -61,21 +77,6 @@ class Tree:
         self.here = here if here.is_relative_to(root) else root
         self.folder = self.top / self.here.relative_to(root)
         self.folder.mkdir(parents=True, exist_ok=True)
-
-    def build(self, command: str, variables: Mapping[str, str]) -> None:
-        done = subprocess.run(
-            command,
-            shell=True,
-            cwd=self.folder,
-            env={**os.environ, **variables},
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            errors="replace",
-        )
-        if done.returncode:
-            failure = f"the build {command!r} exits {done.returncode} in {self.revision}"
-            raise BadInput("\n".join([failure, *done.stdout.splitlines()[-_SHOWN_LINES:]]))
 
     def adopt(self, recipe: Recipe) -> Recipe:
         """The recipe with its paths in this tree. What the tree lacks is copied from the working tree."""

@@ -65,6 +65,9 @@ struct mb_closure {
     }
 };
 #else
+/* C would guess an undeclared function's types, and call it wrongly. */
+#pragma GCC diagnostic error "-Wimplicit-function-declaration"
+
 /* The value if its class of type is from `low` to `high`, else 0. 1 to 4 are integers, 5 pointers, 8 reals. */
 #define MB_IS(value, low, high) (__builtin_classify_type(value) >= low && __builtin_classify_type(value) <= high)
 #define MB_IF(value, low, high) __builtin_choose_expr(MB_IS(value, low, high), value, 0)

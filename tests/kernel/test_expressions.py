@@ -80,6 +80,12 @@ def test_an_error_points_into_the_expression_once(tmp_path, suffix):
     assert error.startswith("--call 'sum(x, count(x), 1)':1:")
 
 
+@pytest.mark.parametrize(("call", "cause"), [("cos(1)", "error: implicit"), ("sum(x, ')'", "is not whole")])
+def test_a_call_that_the_compiler_would_misread_is_refused(tmp_path, call, cause):
+    with pytest.raises(BadInput, match=cause):
+        file_of(tmp_path / "a.c", HEADER, [call]).builds({}, False)[0].binary()
+
+
 def test_a_variable_length_array_is_refused_since_its_type_would_run_the_set_up(tmp_path):
     file = file_of(tmp_path / "a.c", HEADER, ["sum(own, 1)"], "int own[n]; own[0] = 1;")
     with pytest.raises(BadInput, match=r"--setup.*error: .*variabl"):

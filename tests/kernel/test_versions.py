@@ -204,7 +204,8 @@ def test_the_projects_own_benchmarks_name_files_that_exist():
         assert all((ROOT / name).is_file() for name in options["files"])
 
 
-def test_a_revision_needs_a_repository(tmp_path):
+def test_a_revision_needs_a_repository_and_a_build_does_not(tmp_path):
     shutil.rmtree(tmp_path / ".git")
+    assert values(versions("a.h", "N", revisions=(), build="echo '#define N 5' > a.h")) == {"a.h": 5}
     with pytest.raises(BadInput, match="not in a git repository"):
         versions("lib/spin.c", "1")
