@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.finding import ADVICE, Finding
@@ -37,8 +38,8 @@ def _isa(machine: Machine, width: int) -> str | None:
     return next((isa for isa in _ISAS[width] if machine.features.issuperset(VECTOR_ISAS.get(isa, ()))), None)
 
 
-def _spanned(offset: int, width: int, unit: int) -> int:
-    return (offset + width - 1) // unit - offset // unit + 1
+def _contents(size: int) -> np.ndarray:
+    return np.random.default_rng(0).integers(0, 256, size, np.uint8)
 
 
 def _plan(point: Point) -> Plan:
@@ -46,27 +47,21 @@ def _plan(point: Point) -> Plan:
     if width not in _ISAS:
         raise BadInput(f"--width: no access is {width} bytes wide: choose from {', '.join(map(str, _ISAS))}")
     if not (isa := _isa(point.machine, width)):
-        raise Unavailable(
-            f"an access of {width} bytes needs {' or '.join(_ISAS[width])}: choose a narrower one"
-        )
+        raise Unavailable(f"{width} bytes at once need {' or '.join(_ISAS[width])}: choose a smaller --width")
     if point.case == "alias" and offset % width and "offset" not in point.given:
         raise Inapplicable("a misaligned load would hide what aliasing costs")
     buffer = point.buffer(_MOST_OFFSET + 2 * _ALIAS_BYTES)
+    loaded = stored = buffer.part(offset, width)
     if point.case == "alias":
         loaded, stored = buffer.part(_ALIAS_BYTES + offset, width), buffer.part(0, width)
-    else:
-        loaded = stored = buffer.part(offset, width)
     kernel = f"alignment_{point.case}_{isa}"
     timed = Phase([Step(kernel, [loaded, stored], [_TURNS], ops=_TURNS * _ACCESSES)], timed=True, steady=True)
 
-    def contents() -> Any:
-        return np.random.default_rng(0).integers(0, 256, buffer.size, np.uint8)
-
     def prepare() -> None:
-        buffer.array()[:] = contents()
+        buffer.array()[:] = _contents(buffer.size)
 
     def check(timings: Timings) -> None:
-        expected = contents()
+        expected = _contents(buffer.size)
         if point.case != "load":
             expected[stored.offset : stored.offset + width].view(np.uint64)[:] = _TURNS
         expect(np.array_equal(buffer.array(), expected), kernel, 0)
@@ -74,10 +69,8 @@ def _plan(point: Point) -> Plan:
             total = _TURNS * int(loaded.array("uint64").sum()) % 2**64
             expect((timings[timed, 0].result == total).all(), kernel, 0)
 
-    spans = {
-        "lines_touched": _spanned(offset, width, point.line),
-        "pages_touched": _spanned(offset, width, point.machine.page_bytes),
-    }
+    units = {"lines_touched": point.line, "pages_touched": point.machine.page_bytes}
+    spans = {name: (offset + width - 1) // unit - offset // unit + 1 for name, unit in units.items()}
     return Plan([timed], prepare=prepare, check=check, derive=lambda *_: spans, columns={"isa": isa})
 
 
@@ -87,54 +80,32 @@ def _offsets(site: Site) -> list[int]:
 
 
 def _meaning(summary: pd.DataFrame) -> str:
-    sentences = [*_crossing_sentences(summary), *_alias_sentences(summary)]
-    return " ".join(sentences) or (
-        "To see a cost, give --offset 0 with one that crosses a line (such as 60), or for alias with 2048."
-    )
-
-
-def _crossing_sentences(summary: pd.DataFrame) -> list[str]:
-    if "lines_touched" not in summary or "pages_touched" not in summary:
-        return []
+    spans = summary.reindex(columns=["lines_touched", "pages_touched"])
     compared = beside_baseline(summary, EXPERIMENT.baseline)
-    split = compared[(compared["case"] != "alias") & (compared["lines_touched"] > 1)]
+    is_alias, offsets = compared["case"] == "alias", compared["offset_bytes"]
+    over_page = spans["pages_touched"] > 1
     sentences = []
-    for boundary, rows in (
-        ("line", split[split["pages_touched"] == 1]),
-        ("page", split[split["pages_touched"] > 1]),
-    ):
-        if row := worst(rows):
+    for boundary, crosses in (("line", (spans["lines_touched"] > 1) & ~over_page), ("page", over_page)):
+        if row := worst(compared[crosses & ~is_alias]):
             at = which_point(row, summary)
             sentences.append(f"Across a {boundary}, a {row.case}{at} is {relation(row)} an aligned one.")
-    return sentences
-
-
-def _alias_sentences(summary: pd.DataFrame) -> list[str]:
-    """The aligned offset that is farthest from aliasing, against offset 0 as in the table."""
-    compared = beside_baseline(summary[summary["case"] == "alias"], EXPERIMENT.baseline)
-    offsets = compared["offset_bytes"]
-    clear = compared[
-        (offsets % compared["width_bytes"] == 0) & (offsets % _ALIAS_BYTES > 0) & compared["slowdown"].notna()
-    ]
-    if clear.empty:
-        return []
-    farthest = (clear["offset_bytes"] % _ALIAS_BYTES - _ALIAS_BYTES // 2).abs().idxmin()
-    row: Any = next(clear.loc[[farthest]].itertuples())
-    at = which_point(row, summary, ("case", "offset_bytes"))
-    return [
-        f"A load 4 KiB + {row.offset_bytes} B past a store{at} is {relation(row)} one exactly 4 KiB past it."
-    ]
+    # The aligned offset that is farthest from aliasing, against offset 0 as in the table.
+    compared["nearness"] = (offsets % _ALIAS_BYTES - _ALIAS_BYTES // 2).abs()
+    clear = compared[is_alias & (offsets % compared["width_bytes"] == 0) & (offsets % _ALIAS_BYTES > 0)]
+    for row in clear.dropna(subset="slowdown").nsmallest(1, "nearness").itertuples():
+        load = f"A load 4 KiB + {row.offset_bytes} B past a store"
+        at = which_point(row, summary, ("case", "offset_bytes"))
+        sentences.append(f"{load}{at} is {relation(row)} one exactly 4 KiB past it.")
+    return " ".join(sentences) or "To see a cost, give --offset 0 beside 60, or for alias beside 2048."
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
     # Renamed, so that the ticks are plain numbers of bytes.
     rows = summary.rename(columns={"offset_bytes": "offset"}).sort_values("offset", kind="stable")
-    title, xlabel = "Accesses by their offset in a page", "offset, bytes"
-    labels: dict[str, Any] = {"title": title, "xlabel": xlabel, "ylabel": "ns per access (lower is better)"}
-    labels["log_y"] = True  # a store across a page would dwarf the rest
-    if rows["offset"].nunique() > _MOST_BARS:
-        return figures.lines(rows, "offset", "case", "width_bytes", log_x=False, **labels)
-    return figures.bars(rows, "offset", "case", "width_bytes", **labels)
+    draw: Any = partial(figures.lines, log_x=False) if rows["offset"].nunique() > _MOST_BARS else figures.bars
+    # On a linear scale, a store across a page would dwarf the rest.
+    title = "Accesses by their offset in a page"
+    return draw(rows, "offset", "case", "width_bytes", title=title, xlabel="offset, bytes", log_y=True)
 
 
 def _survey_runs(machine: Machine) -> list[Options]:
@@ -150,15 +121,12 @@ def _findings(results: Results) -> list[Finding]:
 def _crossing(finding: Finding, results: Results) -> None:
     points = results.sweep("alignment", ["offset_bytes", "case"], case=("load", "store"))
     aligned, split = where(points, offset_bytes=0), where(points, lines_touched=2, pages_touched=1)
-    pairs = {
-        case: pd.concat([where(split, case=case).head(1), where(aligned, case=case)])
-        for case in ("load", "store")
-    }
-    if any(len(pair) < 2 for pair in pairs.values()):
+    pairs = [pd.concat([where(split, case=c).head(1), where(aligned, case=c)]) for c in ("load", "store")]
+    if any(len(pair) < 2 for pair in pairs):
         raise Unresolved("It needs loads and stores at offset 0 and at an offset that crosses a line.")
-    finding.rests_on(*pairs.values())
-    require_trusted(pd.concat(pairs.values()))
-    load, store = (ratio(pair.iloc[0], pair.iloc[1]) for pair in pairs.values())
+    finding.rests_on(*pairs)
+    require_trusted(pd.concat(pairs))
+    load, store = (ratio(pair.iloc[0], pair.iloc[1]) for pair in pairs)
     require_narrow("The cost to a load", load, "times")
     require_narrow("The cost to a store", store, "times")
     width = int(points["width_bytes"].iloc[0])

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from membench.analysis.finding import BETWEEN_CORES, Chart, Finding
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
@@ -20,14 +21,12 @@ from membench.present.tables import beside_baseline, relation, worst
 from membench.schema.units import counted, geometric_range, rounded
 from membench.suite.surveying import Options, SurveyPart, usable_cores
 
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
 _SHARINGS = {
     "own-line": "on lines of their own",
     "same-line": "on counters packed side by side",
     "same-word": "on one counter",
 }
+_TITLE = "One thread's atomics and locks as threads are added"
 _APART_BYTES = 4096  # no prefetcher brings a neighbour's line from this far
 _OPERATIONS_PER_SAMPLE, _LEAST_QUOTA = 4096, 256
 # A sample must hold many of a mutex's sleeps and wake-ups, each of tens of microseconds.
@@ -50,42 +49,29 @@ def _plan(point: Point) -> Plan:
         counters.array()[:] = 0
         stop.array()[:] = 0
 
-    def done(timings: Timings) -> Any:
-        """By thread and sample."""
-        return np.array([timings[race, thread].result for thread in range(threads)], np.int64)
-
     def check(timings: Timings) -> None:
-        if (done(timings).sum(axis=0) != timings[collect, 0].result).any():
+        if np.any(sum(timings[race, t].result for t in range(threads)) != timings[collect, 0].result):
             raise CheckFailed(f"the counters do not hold what the threads added, so {point.case} is void")
 
     def derive(timings: Timings, thread: int) -> dict[str, Any]:
-        each = done(timings)
+        done = np.array([timings[race, t].result for t in range(threads)], np.int64)
+        fairness = np.round(done.min(axis=0) / done.max(axis=0), 3)
         # With its own count, a starved thread's time per operation would swamp the mean.
-        return {
-            "ops": each.mean(axis=0),
-            "own_ops": each[thread],
-            "fairness": np.round(each.min(axis=0) / each.max(axis=0), 3),
-        }
+        return {"ops": done.mean(axis=0), "own_ops": done[thread], "fairness": fairness}
 
     return Plan([race, collect], prepare=prepare, check=check, derive=derive, may_sleep=may_sleep)
 
 
-def _thread_counts(machine: Machine) -> list[int]:
-    return geometric_range(1, machine.core_count())
-
-
 def _meaning(summary: pd.DataFrame) -> str:
-    threads = summary["threads"].max()
-    if threads == 1:
-        row: Any = next(summary.nlargest(1, "value").itertuples())
-        slowest = f"{format_number(row.value)} ns ({row.case})"
-        return f"One thread takes up to {slowest}; contention needs --threads 2."
     compared = beside_baseline(summary, EXPERIMENT.baseline)
-    busiest = compared[compared["threads"] == threads]
+    busiest = compared[compared["threads"] == compared["threads"].max()]
+    slowest: Any = next(busiest.nlargest(1, "value").itertuples())
+    if slowest.threads == 1:
+        return f"One thread takes up to {format_number(slowest.value)} ns; contention needs --threads 2."
     shared = worst(busiest[busiest["sharing"] != "own-line"])
-    row = shared or next(busiest.nlargest(1, "value").itertuples())
+    row = shared or slowest
     at = which_point(row, summary, ("case", "sharing", "threads"))
-    sentence = f"With {counted(threads, 'thread')} {_SHARINGS[row.sharing]}{at}, "
+    sentence = f"With {row.threads} threads {_SHARINGS[row.sharing]}{at}, "
     sentence += f"each {row.case} takes {format_number(row.value)} ns"
     sentence += f", {relation(shared)} {_SHARINGS['own-line']}." if shared else "."
     if "fairness" in busiest and busiest["fairness"].notna().any():
@@ -95,17 +81,9 @@ def _meaning(summary: pd.DataFrame) -> str:
     return sentence
 
 
-def _figure(summary: pd.DataFrame) -> Figure:
-    title, ylabel = "Atomics and locks as threads are added", "ns per operation of one thread"
-    if summary["threads"].nunique() < 3:
-        return figures.bars(summary, "threads", "sharing", "case", title=title, ylabel=ylabel)
-    return figures.lines(summary, "threads", "sharing", "case", title=title, ylabel=ylabel, log_y=True)
-
-
 def _survey_runs(machine: Machine) -> list[Options]:
-    return [
-        {"case": "add,mutex", "sharing": "own-line,same-word", "threads": [2, max(2, usable_cores(machine))]}
-    ]
+    threads = [2, max(2, usable_cores(machine))]
+    return [{"case": "add,mutex", "sharing": "own-line,same-word", "threads": threads}]
 
 
 def _findings(results: Results) -> list[Finding]:
@@ -117,15 +95,12 @@ def _shared_counter(finding: Finding, results: Results) -> None:
     points = results.sweep("contention", ["threads", "sharing"], case="add")
     threads, slowdown = max(ratios_along(points, "threads", "same-word", "own-line", by="sharing").items())
     pair = where(points, threads=threads, sharing=("same-word", "own-line"))
-    finding.rests_on(
-        pair, chart=Chart(points, "threads", "sharing") if points["threads"].nunique() > 1 else None
-    )
+    is_swept = points["threads"].nunique() > 1
+    finding.rests_on(pair, chart=Chart(points, "threads", "sharing") if is_swept else None)
     require_trusted(pair, also=["smt-siblings"])
     shared_ns = float(where(pair, sharing="same-word")["value"].iloc[0])
-    detail = (
-        f"With {counted(threads, 'thread')} on one counter, an atomic add takes {slowdown} times as long "
-        "as with a counter each."
-    )
+    detail = f"With {counted(threads, 'thread')} on one counter, an atomic add takes {slowdown} times as long"
+    detail += " as with a counter each."
     if threads < 2 or slowdown.low <= 1:
         raise Unresolved(detail)
     finding.resolve(
@@ -148,15 +123,13 @@ EXPERIMENT = Experiment(
     },
     plan=_plan,
     unit="ns",
-    axes=[
-        Axis("sharing", "A counter for each thread, far apart or packed, or one for all.", list(_SHARINGS))
-    ],
+    axes=[Axis("sharing", "A counter for each thread, apart or packed, or one for all.", list(_SHARINGS))],
     metrics=["fairness"],
-    threads=Threads(default=_thread_counts),
+    threads=Threads(default=lambda machine: geometric_range(1, machine.core_count())),
     isas={},
     effort=Effort(round_seconds=0.004),
     baseline={"sharing": "own-line"},
-    figure=_figure,
+    figure=partial(figures.lines, x="threads", hue="sharing", panels="case", title=_TITLE, log_y=True),
     meaning=_meaning,
 )
 SURVEY = SurveyPart(_survey_runs, _findings, smoke={"case": "add"})

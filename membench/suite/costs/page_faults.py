@@ -18,7 +18,7 @@ from membench.engine.cpu.layout import reserved_page_bytes
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import np, pd
 from membench.present import figures
-from membench.present.naming import describe, format_number, which_point
+from membench.present.naming import format_number, which_point
 from membench.present.tables import beside_baseline, divided, relation, worst
 from membench.schema.units import KiB, MiB, format_size, geometric_range, rounded
 from membench.suite.surveying import SurveyPart
@@ -36,53 +36,43 @@ _MOST_FAULTS_PER_PAGE = 1.5  # one huge page that was refused takes hundreds
 
 
 def _page_bytes(point: Point) -> int:
-    if point.pages != "huge":
-        return reserved_page_bytes(point.pages) or point.machine.page_bytes
-    if not point.machine.huge_page_bytes:
-        raise Unavailable("transparent huge pages are off: see /sys/kernel/mm/transparent_hugepage/enabled")
-    return point.machine.huge_page_bytes
-
-
-def _require_support(point: Point) -> None:
-    reserved = reserved_page_bytes(point.pages)
+    """Raises Unavailable if this case cannot be measured on these pages."""
+    machine, reserved = point.machine, reserved_page_bytes(point.pages)
     if reserved and point.case == "unmap":
         raise Unavailable("reserved pages cannot be moved out of a buffer to be unmapped: use --pages huge")
     needs = f"{point.case} on reserved pages" if reserved else point.case
     running = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
-    if point.machine.live and running < (least := _LINUX_NEEDED.get(needs, ())):
+    if machine.live and running < (least := _LINUX_NEEDED.get(needs, ())):
         raise Unavailable(f"measuring {needs} needs Linux {'.'.join(map(str, least))} or later")
+    page = machine.huge_page_bytes if point.pages == "huge" else reserved or machine.page_bytes
+    if not page:
+        raise Unavailable("transparent huge pages are off: see /sys/kernel/mm/transparent_hugepage/enabled")
+    if point.size < page:
+        raise Unavailable(f"a page takes {format_size(page)}: give a larger --size")
+    return page
 
 
 def _plan(point: Point) -> Plan:
-    _require_support(point)
     page = _page_bytes(point)
-    pages, threads = point.size // page, range(point.threads)
-    if not pages:
-        raise Unavailable(
-            f"{format_size(point.size)} hold no page of {format_size(page)}: give a larger --size"
-        )
-    size = pages * page
+    pages, size = point.size // page, point.size // page * page
     buffers = point.buffer_per_thread(size)
 
     def on_all(kernel: str, stride: int = page, timed: bool = False) -> Phase:
         return Phase([Step(kernel, [buffer], [size, stride], size, pages) for buffer in buffers], timed)
 
+    # Every base page is touched, so that a huge page that the kernel refuses shows in faults and time.
+    give, take = on_all("touch", point.machine.page_bytes, point.case == "touch"), [on_all("pages_discard")]
     if point.case == "populate":
         give = on_all("pages_populate", timed=True)
-    else:
-        # Every base page, so that a huge page that the kernel refuses shows in the faults and in the time.
-        give = on_all("touch", point.machine.page_bytes, timed=point.case == "touch")
-    discard = on_all("pages_discard")
-    take = (
-        [on_all("pages_move_out"), on_all("pages_unmap", timed=True)] if point.case == "unmap" else [discard]
-    )
+    elif point.case == "unmap":
+        take = [on_all("pages_move_out"), on_all("pages_unmap", timed=True)]
     before, after = (Phase([Step("faults_so_far")] * point.threads) for _ in range(2))
 
     def faults(timings: Timings, thread: int) -> Any:
         return timings[after, thread].result - timings[before, thread].result
 
     def check(timings: Timings) -> None:
-        for thread in threads:
+        for thread in range(point.threads):
             for phase in (give, *take):
                 if error := int(timings[phase, thread].result.max()):
                     raise Unavailable(f"the kernel refused {point.case}: {os.strerror(error)}")
@@ -90,13 +80,9 @@ def _plan(point: Point) -> Plan:
                 raise CheckFailed(f"{pages} pages took only {fewest} faults, so they were not all new")
 
     def derive(timings: Timings, thread: int) -> dict[str, Any]:
-        per_page = faults(timings, thread) / pages
+        per_page = np.round(faults(timings, thread) / pages, 3)
         refused = (per_page > _MOST_FAULTS_PER_PAGE) & (point.pages != "base")
-        return {
-            "faults_per_page": np.round(per_page, 3),
-            "page_bytes": page,
-            "warnings": {"no-huge-pages": refused},
-        }
+        return {"faults_per_page": per_page, "page_bytes": page, "warnings": {"no-huge-pages": refused}}
 
     return Plan(
         [before, give, after, *take],
@@ -124,14 +110,12 @@ def _meaning(summary: pd.DataFrame) -> str:
         return "The kernel did not grant the huge pages, so these are not their costs."
     rows = rows[~refused]
     first = next(rows.itertuples())
-    times = " and ".join(
-        f"{format_number(row['value'])} ns on {describe('pages', row['pages'])}" for _, row in rows.iterrows()
-    )
+    times = " and ".join(map("{} ns on {} pages".format, map(format_number, rows["value"]), rows["pages"]))
     sentence = f"For each page, {first.case}{which_point(first, summary, ('case', 'pages'))} takes {times}."
     if "page_bytes" in summary:
         compared = beside_baseline(divided(rows, rows["page_bytes"]), EXPERIMENT.baseline)
         if row := worst(compared[compared["pages"] != "base"]):
-            sentence += f" Per byte, {describe('pages', row.pages)} are {relation(row)} base pages."
+            sentence += f" Per byte, {row.pages} pages are {relation(row)} base pages."
     return sentence + (" The kernel did not grant the huge pages." if refused.any() else "")
 
 
@@ -141,8 +125,6 @@ def _figure(summary: pd.DataFrame) -> Figure:
         ylabel = "ns per 4 KiB of one thread"
         scale = 4 * KiB / summary["page_bytes"]
         summary = summary.assign(**{name: summary[name] * scale for name in ("value", "low", "high")})
-    if summary["threads"].nunique() < 3:
-        return figures.bars(summary, "threads", "pages", "case", title=title, ylabel=ylabel)
     return figures.lines(summary, "threads", "pages", "case", title=title, ylabel=ylabel, log_y=True)
 
 

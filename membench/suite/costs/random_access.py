@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from functools import partial
+from typing import Any
 
 from membench.analysis.finding import CACHES, Finding
 from membench.analysis.ratios import estimate
@@ -13,7 +13,7 @@ from membench.declare import kernels
 from membench.declare.axes import size_axis
 from membench.declare.experiment import Effort, Experiment
 from membench.declare.site import Point, Site
-from membench.declare.steps import Buffer, Part, Phase, Plan, Step, Timings
+from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import Unavailable
 from membench.lazy import np, pd
 from membench.machine import Machine
@@ -23,9 +23,6 @@ from membench.schema.units import GiB, KiB, MiB, format_size, geometric_range, r
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, expect
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 LANES, GOLDEN = 8, 0x9E3779B97F4A7C15  # as in the kernel
 _WORD = 8
@@ -54,37 +51,6 @@ def visited(words_in_lane: int, draws: range) -> Any:
     return np.add.outer(places, np.arange(LANES) * words_in_lane).ravel()
 
 
-@dataclass(frozen=True)
-class _Table:
-    """One thread's words, and its count of the draws so far."""
-
-    words: Part
-    counter: Buffer
-
-    @property
-    def lane_words(self) -> int:
-        return self.words.size // _WORD // LANES
-
-    @property
-    def drawn(self) -> int:
-        return int(self.counter.array("uint64")[0])
-
-    def fill(self, operation: str) -> Step:
-        """Words that differ where they are read, so that a read of the wrong one shows."""
-        if operation != "read":
-            return kernels.write(self.words)
-        integers = [self.words.size, *OPERATIONS["read"].inputs[0].bits()]
-        return Step("ramp_fill", [self.words], integers, bytes=self.words.size)
-
-    def visit(self, kernel: str, draws: int) -> Step:
-        integers = [self.lane_words, draws, _WRITTEN]
-        return Step(kernel, [self.words, self.counter], integers, ops=draws * LANES)
-
-    def last_visited(self) -> Any:
-        draws = range(self.drawn - _DRAWS_PER_CALL, self.drawn)
-        return self.words.array("uint64")[visited(self.lane_words, draws)]
-
-
 def _plan(point: Point) -> Plan:
     operation, vector_isas = _KERNELS[point.case]
     if vector_isas and point.isa not in vector_isas:
@@ -92,35 +58,41 @@ def _plan(point: Point) -> Plan:
     if vector_isas and point.size > _MOST_VECTOR_BYTES:
         raise Unavailable(f"a {point.case} reaches {format_size(_MOST_VECTOR_BYTES)}: give a smaller --size")
     isa = point.isa if vector_isas else "scalar"
-    kernel, used = f"random_{operation}_{isa}", LANES * lane_words(point.size) * _WORD
-    tables = [
-        _Table(point.buffer(point.size, thread).part(0, used), point.buffer(_WORD, thread))
-        for thread in range(point.threads)
-    ]
-    setup = [Phase([table.fill(operation) for table in tables])]
-    # Two visits to each line leave the caches as random accesses keep them, and not as the fill did.
-    # Far past the caches, few accesses hit whatever they hold.
+    kernel, in_lane = f"random_{operation}_{isa}", lane_words(point.size)
+    used = LANES * in_lane * _WORD
+    tables = [buffer.part(0, used) for buffer in point.buffer_per_thread(point.size)]
+    counters = point.buffer_per_thread(_WORD)  # of the draws so far
+
+    def visits(draws: int, moved: int = 0) -> list[Step]:
+        integers, pairs = [in_lane, draws, _WRITTEN], zip(tables, counters, strict=True)
+        return [Step(kernel, pair, integers, bytes=moved, ops=draws * LANES) for pair in pairs]
+
+    # Words that are read differ, so that a read of the wrong one shows.
+    ramp = [used, *OPERATIONS["read"].inputs[0].bits()]
+    fills = [Step("ramp_fill", [t], ramp, used) if operation == "read" else kernels.write(t) for t in tables]
+    setup = [Phase(fills)]
+    # Two visits to each line leave the caches as random accesses keep them, and not as the fill did. Far past
+    # the caches that makes no difference. Its bytes, and not a miss for each access, give the expected time.
     if point.size < point.beyond_caches / 2:
-        settling = min(2 * used // LINE // LANES, _MOST_SETTLING_DRAWS)
-        # Its bytes, and not a miss for each access, give the expected time.
-        setup += [Phase([replace(table.visit(kernel, settling), bytes=used) for table in tables])]
-    timed = Phase([table.visit(kernel, _DRAWS_PER_CALL) for table in tables], timed=True, steady=True)
-    summing = [Phase([kernels.read(table.words) for table in tables])] if operation == "update" else []
+        setup.append(Phase(visits(min(2 * used // LINE // LANES, _MOST_SETTLING_DRAWS), moved=used)))
+    timed = Phase(visits(_DRAWS_PER_CALL), timed=True, steady=True)
+    summing = [Phase(list(map(kernels.read, tables)))] if operation == "update" else []
 
     def prepare() -> None:
-        for table in tables:
-            table.counter.array()[:] = 0
+        for counter in counters:
+            counter.array()[:] = 0
 
     def check(timings: Timings) -> None:
         for thread, table in enumerate(tables):
-            run = timings[timed, thread]
-            expect(table.drawn >= int(run.calls.sum()) * _DRAWS_PER_CALL, kernel, thread)
+            run, drawn = timings[timed, thread], int(counters[thread].array("uint64")[0])
+            expect(drawn >= int(run.calls.sum()) * _DRAWS_PER_CALL, kernel, thread)
+            last_visited = table.array("uint64")[visited(in_lane, range(drawn - _DRAWS_PER_CALL, drawn))]
             if operation == "read":
-                expect(run.result[-1] == table.last_visited().sum(), kernel, thread)
+                expect(run.result[-1] == last_visited.sum(), kernel, thread)
             elif operation == "write":
-                expect((table.last_visited() == _WRITTEN).all(), kernel, thread)
+                expect((last_visited == _WRITTEN).all(), kernel, thread)
             else:
-                total = (kernels.pattern_sum(used, 0) + table.drawn * LANES) % 2**64
+                total = (kernels.pattern_sum(used, 0) + drawn * LANES) % 2**64
                 expect(int(timings[summing[0], thread].result[-1]) == total, kernel, thread)
 
     return Plan([timed], setup, summing, prepare, check, columns={"isa": isa})
@@ -141,14 +113,6 @@ def _meaning(summary: pd.DataFrame) -> str:
     ends = " and ".join(f"{format_number(times[size])} ns over {format_size(size)}" for size in sizes)
     at = which_point(first, summary, ("case", "size_bytes"))
     return f"When none waits for another, a random {first.case}{at} takes {ends}."
-
-
-def _figure(summary: pd.DataFrame) -> Figure:
-    title, ylabel = "Independent random accesses", "ns per access (lower is better)"
-    if summary["size_bytes"].nunique() < 3:
-        return figures.bars(summary, panels="size_bytes", title=title, ylabel=ylabel)
-    xlabel = "size per thread"
-    return figures.lines(summary, "size_bytes", title=title, xlabel=xlabel, ylabel=ylabel, log_y=True)
 
 
 def _survey_runs(machine: Machine) -> list[Options]:
@@ -194,7 +158,13 @@ EXPERIMENT = Experiment(
     unit="ns",
     axes=[size_axis(_sizes, [16 * KiB, 2 * MiB], least=4 * KiB)],
     effort=Effort(rounds=6, round_seconds=0.001),
-    figure=_figure,
+    figure=partial(
+        figures.lines,
+        x="size_bytes",
+        title="Independent random accesses",
+        xlabel="size per thread",
+        log_y=True,
+    ),
     meaning=_meaning,
 )
 SURVEY = SurveyPart(_survey_runs, _findings, smoke={"case": "read"})

@@ -97,33 +97,28 @@ def _with_course(summary: pd.DataFrame) -> pd.DataFrame:
 def _with_units(summary: pd.DataFrame) -> pd.DataFrame:
     """For headings and legends, which would give these axes as bare numbers."""
     units = {name: unit for name, unit in _AXIS_UNITS.items() if name in summary}
-    return summary.assign(
-        **{name: summary[name].map(f"{{:g}}{unit}".format, "ignore") for name, unit in units.items()}
-    )
+    named = {name: summary[name].map(f"{{:g}}{unit}".format, "ignore") for name, unit in units.items()}
+    return summary.assign(**named)
 
 
 def _table(summary: pd.DataFrame) -> pd.DataFrame:
-    if "by_round" not in summary:
-        return summary
     columns, at = list(summary), list(summary).index("unit")
     return _with_course(_with_units(summary))[[*columns[:at], *_COURSE, *columns[at:]]]
 
 
 def _meaning(summary: pd.DataFrame) -> str:
     """Of the point that fell furthest short of its rate, or else of the least steady."""
-    if "by_round" not in summary:
-        row: Any = next(summary.itertuples())
-        return f"{_load_name(row, summary)} ran at {format_number(row.value)} GB/s."
     points = _with_course(summary)
     held = points["mean"] / (points["rate"].astype(float) if "rate" in points else np.nan)
     order = held if (held < 1 - _HELD_WITHIN).any() else points["slowest"] / points["mean"]
-    row = next(points.loc[[order.idxmin()]].itertuples())
+    row: Any = next(points.loc[[order.idxmin()]].itertuples())
     seconds, mean, slowest, fastest, first, last = (format_number(getattr(row, name)) for name in _COURSE)
+    at = which_point(row, summary, ("case", "threads", "rate"))
     return (
-        f"{_load_name(row, summary)} averaged {mean} GB/s over {seconds} s{_against_rate(row)}. "
-        f"Its windows of {row.window_seconds:.2g} s ranged from {slowest} (at {row.slowest_at:.1f} s) to "
-        f"{fastest} GB/s. It ran at {first} GB/s in the first tenth of the time, and at {last} in the last."
-        f"{_disturbances(row)}"
+        f"On {counted(row.threads, 'thread')}, {row.case}{at} averaged {mean} GB/s over {seconds} s"
+        f"{_against_rate(row)}. Its windows of {row.window_seconds:.2g} s ranged from {slowest} "
+        f"(at {row.slowest_at:.1f} s) to {fastest} GB/s. It ran at {first} GB/s in the first tenth of the "
+        f"time, and at {last} in the last.{_disturbances(row)}"
     )
 
 
@@ -136,11 +131,6 @@ def _disturbances(row: Any) -> str:
     return f" These figures include the disturbed windows, {count}{f' ({names})' if names else ''}."
 
 
-def _load_name(row: Any, summary: pd.DataFrame) -> str:
-    at = which_point(row, summary, ("case", "threads", "rate"))
-    return f"On {counted(row.threads, 'thread')}, {row.case}{at}"
-
-
 def _against_rate(row: Any) -> str:
     if pd.isna(rate := getattr(row, "rate", np.nan)):
         return ""
@@ -150,19 +140,11 @@ def _against_rate(row: Any) -> str:
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
-    if "by_round" not in summary:
-        return figures.bars(summary)
     has_clock = "measured_ghz" in summary and summary["measured_ghz"].notna().any()
     heights, named = [3, 1] if has_clock else [3], _with_units(summary)
+    grid: dict[str, Any] = {"columns": 1, "height": 4.6 / len(heights), "height_ratios": heights}
     figure, cells = figures.new_figure(
-        named,
-        "Bandwidth over time",
-        len(heights),
-        columns=1,
-        height=4.6 / len(heights),
-        statistic="every window",
-        sharex=True,
-        height_ratios=heights,
+        named, "Bandwidth over time", len(heights), statistic="every window", sharex=True, **grid
     )
     series = varying(named)
     styles = figures.series_styles(named, series)

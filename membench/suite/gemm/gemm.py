@@ -221,7 +221,7 @@ EXPERIMENT = Experiment(
     ],
     metrics=("memory_bound",),
     isas=native.BACK_ENDS,
-    effort=Effort(round_seconds=0.008, most_samples=7),
+    effort=Effort(round_seconds=0.008, most_samples=7, trial_passes=5),
     baseline={"case": "plain"},
     figure=ceilings.gemm_figure,
     meaning=ceilings.gemm_meaning,

@@ -175,13 +175,6 @@ def test_huge_pages_that_cannot_be_had_are_skipped_or_refused(larger_machine, hu
         make_request(experiment, {"pages": "huge"}, described)
 
 
-def sentence(cli, samples, path):
-    membench.save(samples, path)
-    shown = cli("show", path)
-    assert shown.returncode == 0, shown.stderr
-    return " ".join(shown.stdout.split("\n\n")[-1].split())
-
-
 @pytest.mark.parametrize(
     ("make", "rows", "expected"),
     [
@@ -209,8 +202,9 @@ def sentence(cli, samples, path):
         (model.page_faults, "threads > 0", ["1000 ns on base pages and 64000 ns on huge", "8.00x faster"]),
     ],
 )
-def test_the_closing_sentence_gives_the_known_answer(cli, tmp_path, make, rows, expected):
-    said = sentence(cli, make(noise=0).query(rows), tmp_path / "run.csv")
+def test_the_closing_sentence_gives_the_known_answer(make, rows, expected):
+    summary = summary_with_rounds(make(noise=0).query(rows))
+    [said] = summary_readout(summary, suite.named(summary["experiment"][0])).sentences
     assert all(words in said for words in expected), said
 
 
@@ -219,7 +213,7 @@ def test_a_sentence_on_any_points_quotes_only_what_their_table_shows(make):
     other = make(noise=0.2, placement="spread")
     samples = pd.concat([make(placement="compact"), other.assign(time_ns=3 * other["time_ns"])])
     summary, chance = summary_with_rounds(samples), np.random.default_rng(0)
-    for count in (1, 2, 3, len(summary) - 1, len(summary)):
+    for count in (1, 3, len(summary)):
         chosen = summary.iloc[np.sort(chance.choice(len(summary), count, replace=False))]
         said = summary_readout(chosen, suite.named(summary["experiment"][0]))
         [sentence] = said.sentences

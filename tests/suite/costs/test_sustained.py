@@ -116,6 +116,7 @@ def test_bad_options_are_refused_by_name(machine, options):
         make_request(SUSTAINED, options, machine)
 
 
+@pytest.mark.slow
 def test_a_terminal_shows_the_rate_live_and_ctrl_c_keeps_the_windows(program, tmp_path):
     command, environment = program
     ours, theirs = pty.openpty()

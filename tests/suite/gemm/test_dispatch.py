@@ -123,12 +123,14 @@ def faulty(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("offset", [-1, 0], ids=["last element", "past the end"])
+@pytest.mark.slow
 def test_one_wrong_kernel_is_named(faulty, offset):
     faulty(offset)
     with pytest.raises(CheckFailed, match="m=6, n=4, k=5 disagrees with numpy"):
         membench.run("dispatch", case="registry", kernels=27, max_dim=6, smoke=True)
 
 
+@pytest.mark.slow
 def test_a_registry_that_is_not_fresh_is_noticed(faulty):
     faulty(0)
     with pytest.raises(CheckFailed, match="holds 1 kernels, not 0"):

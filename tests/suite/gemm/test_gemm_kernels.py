@@ -99,11 +99,16 @@ def wide_cases():
     return [case for m in (33, 36, 38, 77) for case in packed("bf16", (m, 128, 531))]
 
 
+@functools.cache
+def native_cases(dtype):
+    return [*cases(dtype, repeats=3), *wide_cases() * (dtype == "bf16")]
+
+
 @pytest.mark.parametrize(("isa", "dtype"), NATIVE)
 def test_back_end_on_this_cpu(isa, dtype, call_kernel, guarded):
     native.enable(isa)
     pages = [guarded(256 * 1024 // mmap.PAGESIZE) for _ in range(6)]
-    for index, case in enumerate([*cases(dtype, repeats=3), *wide_cases() * (dtype == "bf16")]):
+    for index, case in enumerate(native_cases(dtype)):
         # Against the guard page behind, and against the one in front.
         buffers = [
             p[p.size - size :] if index % 3 else p[:size] for p, size in zip(pages, case.sizes, strict=True)

@@ -35,17 +35,12 @@ def _sliced(
     streams = passes_of[0].bytes // (length * passes)
     slice_bytes = call_bytes // streams // LINE * LINE
 
-    def on_all(kernel: str, moved: int = 0) -> list[Step]:
-        return [
-            Step(
-                kernel,
-                [progress[thread], partial(kernel_address, step.kernel, isa), *step.pointers],
-                [length, slice_bytes],
-                moved,
-                moved // LINE,
-            )
-            for thread, step in passes_of.items()
-        ]
+    def on_all(name: str, moved: int = 0) -> list[Step]:
+        steps = []
+        for thread, step in passes_of.items():
+            pointers = (progress[thread], partial(kernel_address, step.kernel, isa), *step.pointers)
+            steps.append(Step(name, pointers, [length, slice_bytes], moved, moved // LINE))
+        return steps
 
     timed = Phase(on_all("next_slice", slice_bytes * streams), timed=True, steady=True)
     rest = Phase(on_all("rest_of_lap"))
