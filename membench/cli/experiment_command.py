@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from membench.cli.output import format_option, print_frame
-from membench.cli.reporting import note, print_evidence, print_summary, progress_bar
+from membench.cli.reporting import note, print_notes, print_summary, progress_bar
 from membench.cli.saving import Destination
 from membench.declare.axes import DURATION, Axis
 from membench.declare.experiment import Experiment
@@ -19,6 +19,8 @@ from membench.storage.run import Run
 
 if TYPE_CHECKING:
     from membench.engine.request import Request
+
+_PARTIAL = "the finished samples, marked partial,"
 
 
 def experiment_command(experiment: Experiment) -> click.Command:
@@ -103,7 +105,7 @@ def run_experiment(
         experiment, given_options(options), read_machine(Path(sysroot) if sysroot else None)
     )
     destination = None if dry_run else Destination.checked(experiment.name, output, no_save, force)
-    for line in filter(None, [*request.notes, prefetchers.leftover()]):
+    for line in filter(None, [*(request.notes if dry_run else ()), prefetchers.leftover()]):
         note(line)
     if destination is None:
         plan = request.dry_run()
@@ -126,25 +128,28 @@ def _measure(request: Request, destination: Destination, output_format: str) -> 
                 run = run_request(request, advance)
     except (Interrupted, Exception) as stop:
         if (finished := getattr(stop, "samples", None)) is not None:
-            saved = destination.save(finished, "the finished samples, marked partial,")
             if request.is_lasting and isinstance(stop, Interrupted):  # the usual way to end a long load
-                _present(Run.of(finished), saved, request, destination, output_format)
+                _save_and_present(Run.of(finished), _PARTIAL, request, destination, output_format)
+            else:
+                destination.save(finished, _PARTIAL)
         raise
-    # Saved first, so that nothing that fails later can lose the samples.
-    _present(run, destination.save(run.frame()), request, destination, output_format)
+    _save_and_present(run, "the samples", request, destination, output_format)
 
 
-def _present(
-    run: Run, saved: Path | None, request: Request, destination: Destination, output_format: str
+def _save_and_present(
+    run: Run, what: str, request: Request, destination: Destination, output_format: str
 ) -> None:
     from membench.analysis.summary import summary_with_rounds
     from membench.api import plot_summary
 
-    summary = summary_with_rounds(run.samples, run.record)
-    print_evidence(run.record, already_noted=request.notes)
+    # Saved first, so that nothing that fails later can lose the samples.
+    saved, plot = destination.save(run.frame(), what=None), None
     try:
-        destination.save_plot(saved, lambda: plot_summary(summary, request.experiment))
-    finally:
+        summary = summary_with_rounds(run.samples, run.record)
         print_summary(summary, output_format, request.experiment)
+        plot = destination.save_plot(saved, lambda: plot_summary(summary, request.experiment))
+    finally:
+        places = [f"{name} as {path}" for name, path in ((what, saved), ("the plot", plot)) if path]
+        print_notes(run.record, f"saved {' and '.join(places)}" if places else "")
     if request.experiment.exit_status:
         click.get_current_context().exit(request.experiment.exit_status(summary))

@@ -5,17 +5,20 @@ from __future__ import annotations
 import json
 import sys
 import textwrap
+from collections.abc import Iterable
 from typing import Any
 
 import click
 
 from membench.lazy import pd
 from membench.present.cells import plain_columns, text_columns
+from membench.present.first_screen import WIDTH
 from membench.present.markdown import markdown_table, markdown_text
 from membench.present.naming import plain_text
 
 FOR_PEOPLE = ("table", "markdown")
-_WRAPPER = textwrap.TextWrapper(110, break_on_hyphens=False, break_long_words=False)
+_WRAPPER = textwrap.TextWrapper(WIDTH, break_on_hyphens=False, break_long_words=False)
+_LONGEST_RULE = 60
 _VERBOSE = "membench.verbose"
 
 
@@ -64,6 +67,10 @@ def print_text(text: str, output_format: str) -> None:
         _write(markdown_text(text) + "\n\n")
 
 
+def lines_taken(texts: Iterable[str]) -> int:
+    return sum(len(_WRAPPER.wrap(plain_text(text))) for text in texts)
+
+
 def table_text(frame: pd.DataFrame) -> str:
     """Aligned columns. No line is wrapped or cut, so that a row stays one line for grep."""
     from rich.cells import cell_len
@@ -71,7 +78,7 @@ def table_text(frame: pd.DataFrame) -> str:
     columns = []
     for column in text_columns(frame):
         width = column.width
-        cells = [column.name, "-" * width, *column.cells]
+        cells = [column.name, "-" * min(width, _LONGEST_RULE), *column.cells]
         gaps = [" " * (width - cell_len(cell)) for cell in cells]
         columns.append([g + c if column.is_numeric else c + g for g, c in zip(gaps, cells, strict=True)])
     return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))

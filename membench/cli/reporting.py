@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +14,12 @@ import click
 
 from membench import suite
 from membench.api import declaration_of
-from membench.cli.output import FOR_PEOPLE, is_verbose, plain_text, print_frame, print_text
+from membench.cli.output import FOR_PEOPLE, is_verbose, lines_taken, plain_text, print_frame, print_text
 from membench.declare.experiment import Experiment
 from membench.lazy import pd
-from membench.present.readout import pools_runs, run_notes, summary_readout
+from membench.present.first_screen import fitted, overview_row
+from membench.present.readout import Readout, answers, pools_runs, run_notes, summary_readout
+from membench.schema.units import counted
 from membench.storage.run import Run
 
 if TYPE_CHECKING:
@@ -24,6 +27,8 @@ if TYPE_CHECKING:
 
 PAGE_SUFFIXES = (".html", ".htm")
 _REDRAW_SECONDS = 0.1
+_SCREEN_LINES, _LEAST_ROWS = 30, 4
+_MOST_TABLES, _MOST_SENTENCES, _MOST_NOTES = 2, 4, 2
 
 
 def note(text: str) -> None:
@@ -74,23 +79,46 @@ def save_page(page: Page, path: Path, force: bool) -> None:
     page.require_whole()
 
 
-def print_evidence(sidecar: Mapping[str, Any], already_noted: Sequence[str] = ()) -> None:
-    for line in run_notes(sidecar):
-        if line not in already_noted:
-            note(line)
+def print_notes(record: Mapping[str, Any], saved: str = "") -> None:
+    """A run's first notes, or with -v all that it recorded, and last where it was saved."""
+    notes = list(record.get("notes", ()))
+    if "counters" in record.get("options", {}):  # the user asked for some
+        notes += filter(None, [record.get("counters", {}).get("notice")])
+    shown = run_notes(record) if is_verbose() else notes[:_MOST_NOTES]
+    more = f"-v prints {counted(len(notes) - len(shown), 'more note')}" if len(notes) > len(shown) else ""
+    for line in filter(None, [*shown, "; ".join(filter(None, [saved, more]))]):
+        note(line)
 
 
 def print_summary(summary: pd.DataFrame, output_format: str, experiment: Experiment | None = None) -> None:
+    """The answer, then the table. Without -v, both fit one screen."""
     if output_format not in FOR_PEOPLE:
         print_frame(summary.drop(columns="by_round", errors="ignore"), output_format)
         return
-    for index, (_, part) in enumerate(suite.by_experiment(summary)):
-        said = summary_readout(part, experiment or declaration_of(part))
-        for text in [*[""] * (index > 0), said.heading, ""]:
+    parts = [(part, experiment or declaration_of(part)) for _, part in suite.by_experiment(summary)]
+    if len(parts) > _MOST_TABLES and not is_verbose():
+        print_frame(pd.DataFrame(overview_row(part[0], answers(*part)) for part in parts), output_format)
+        print_text("-v, or one file at a time, gives the tables and the warnings.", output_format)
+        return
+    for index, part in enumerate(parts):
+        said = summary_readout(*part)
+        if not is_verbose():
+            said = _fitting(said, (_SCREEN_LINES + 1) // len(parts) - 1)
+        for text in [*[""] * (index > 0), *said.sentences, *[""] * bool(said.sentences), said.heading]:
             print_text(text, output_format)
         print_frame(said.table, output_format)
-        for text in ["", *said.legend] if said.legend else []:
+        for text in said.legend:
             print_text(text, output_format)
-        for sentence in said.sentences:
-            print_text("", output_format)
-            print_text(sentence, output_format)
+
+
+def _fitting(whole: Readout, lines: int) -> Readout:
+    """Takes rows from the table until all fits, since the legend depends on what the table shows."""
+    if len(whole.sentences) > _MOST_SENTENCES:
+        whole = replace(whole, sentences=[*whole.sentences[:_MOST_SENTENCES], "-v prints the other answers."])
+    rows = lines
+    while True:
+        said = fitted(whole, rows)
+        room = max(_LEAST_ROWS, lines - lines_taken([*said.sentences, said.heading, *said.legend]) - 3)
+        if len(said.table) <= room:
+            return said
+        rows = room

@@ -41,32 +41,32 @@ class Destination:
             check_destination(f"results/{experiment}-{time.strftime('%Y%m%d-%H%M%S')}.csv", force=True)
         )
 
-    def save(self, samples: pd.DataFrame, what: str = "the samples") -> Path | None:
+    def save(self, samples: pd.DataFrame, what: str | None = "the samples") -> Path | None:
+        """Says that `what` was saved. With None, the caller does."""
         from membench.storage import files
 
         if self.path is None:
             return None
-        with stops_deferred():
-            with rescuing(samples, self.path):
-                saved = (
-                    files.save(samples, self.path, self.force)
-                    if self.named
-                    else files.save_new(samples, self.path)
-                )
-            note(f"saved {what} as {saved}")
+        with stops_deferred(), rescuing(samples, self.path):
+            if self.named:
+                saved = files.save(samples, self.path, self.force)
+            else:
+                saved = files.save_new(samples, self.path)
+            if what:
+                note(f"saved {what} as {saved}")
         return saved
 
-    def save_plot(self, saved: Path | None, draw: Callable[[], Figure]) -> None:
+    def save_plot(self, saved: Path | None, draw: Callable[[], Figure]) -> Path | None:
         from membench.present.figures import png_bytes
         from membench.storage.destinations import write_files
 
         if saved is None:
-            return
+            return None
         try:
             write_files({saved.with_suffix(".png"): png_bytes(draw())}, self.force)
         except Exception as error:
             raise MembenchError(f"the plot failed ({error}); the samples are safe in {saved}") from None
-        note(f"saved the plot as {saved.with_suffix('.png')}")
+        return saved.with_suffix(".png")
 
 
 @contextlib.contextmanager

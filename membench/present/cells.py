@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import math
 import numbers
+import re
 from dataclasses import dataclass
 from typing import Any
 
 from membench.lazy import pd
 from membench.present.naming import format_number, plain_text
 from membench.schema.units import format_size
+
+_FIGURE = re.compile(r"[-+]?[\d./]*[%? ]?")  # a number with a mark
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ def text_columns(frame: pd.DataFrame) -> list[TextColumn]:
         cells = [_cell_text(name, value) for value in values]
         if any(cells) or not values:
             shown_name = plain_text(name.removesuffix("_bytes") if is_numeric else name)
-            columns.append(TextColumn(shown_name, cells, is_numeric))
+            columns.append(TextColumn(shown_name, cells, is_numeric or all(map(_FIGURE.fullmatch, cells))))
     return columns
 
 

@@ -29,6 +29,8 @@ class Readout:
     table: pd.DataFrame
     legend: Sequence[str]
     sentences: Sequence[str] = ()
+    axes: Sequence[str] = ()  # the columns of `table` that identify a point,
+    value: str = ""  # and the one with its value
 
 
 def summary_readout(summary: pd.DataFrame, experiment: Experiment | None) -> Readout:
@@ -36,10 +38,12 @@ def summary_readout(summary: pd.DataFrame, experiment: Experiment | None) -> Rea
     shown = experiment.table(summary) if experiment and experiment.table else summary
     baseline, metrics = (experiment.baseline, experiment.metrics) if experiment else ({}, ())
     heading, table = terminal_table(shown, baseline, metrics)
-    return Readout(heading, table, legend(table), _meanings(summary, experiment))
+    axes = [column for column in point_columns(summary) if column in table]
+    value = "value" if "value" in table else summary["unit"].iloc[0]
+    return Readout(heading, table, legend(table), answers(summary, experiment), axes, value)
 
 
-def _meanings(summary: pd.DataFrame, experiment: Experiment | None) -> list[str]:
+def answers(summary: pd.DataFrame, experiment: Experiment | None) -> list[str]:
     """One for each machine, so that no sentence compares across them."""
     sentences = []
     for origin, rows in groups(summary, [column for column in ORIGIN if column in summary]):

@@ -58,19 +58,29 @@ def worst(compared: pd.DataFrame) -> Any:
 
 def caveat(summary: pd.DataFrame) -> str:
     """What to add to a sentence on these points."""
-    doubtful = _warned(summary, CASTING_DOUBT)
-    if not doubtful.any():
-        return " This rests on too few rounds for an interval." if summary["low"].isna().all() else ""
-    present = split_names(summary["warnings"].unique())
-    if _warned(summary, BIASING).mean() >= 0.5:
-        return f" Do not rely on this: see {' and '.join(n for n in present if n in BIASING)} above."
-    names = " or ".join(name for name in present if name in CASTING_DOUBT)
-    # Two threads of one core may be the question, and then nothing disturbed them.
-    ending = "." if names == "smt-siblings" else ", and may differ on an undisturbed machine."
-    if doubtful.all():
-        return f" This rests on points marked {names}{ending}"
-    some = f"{doubtful.sum()} of the {len(summary)} points {'is' if doubtful.sum() == 1 else 'are'}"
-    return f" {some} marked {names}{ending}"
+    text, present = "", split_names(summary["warnings"].unique())
+    if (doubtful := _warned(summary, CASTING_DOUBT)).any():
+        names = [name for name in present if name in CASTING_DOUBT]
+        marked = " or ".join(f"{name} ({WARNINGS[name].meaning})" for name in names)
+        # Two threads of one core may be the question, and then nothing disturbed them.
+        ending = "." if names == ["smt-siblings"] else ", and may differ on an undisturbed machine."
+        text = f" {_share(doubtful)} marked {marked}{ending}"
+        if _warned(summary, BIASING).mean() >= 0.5:
+            advice = WARNINGS[next(name for name in names if name in BIASING)].advice
+            text = f" Do not rely on this. {_share(doubtful)} marked {marked}: {advice}."
+    elif summary["low"].isna().all():
+        text = " This rests on too few rounds for an interval."
+    if "two-modes" in present:
+        text += (
+            f" {_share(_warned(summary, ['two-modes']))} marked two-modes: {WARNINGS['two-modes'].meaning}."
+        )
+    return text
+
+
+def _share(points: pd.Series) -> str:
+    if points.all():
+        return "This rests on points"
+    return f"{points.sum()} of the {len(points)} points {'is' if points.sum() == 1 else 'are'}"
 
 
 def other_placement(summary: pd.DataFrame) -> str | None:
@@ -161,9 +171,9 @@ def _rounds(summary: pd.DataFrame) -> str:
     return text if taken == used else f"{text}, of which {span(used)} count"
 
 
-def legend(table: pd.DataFrame) -> list[str]:
-    """What the marks in a `terminal_table` mean."""
-    names = split_names(table["warnings"].unique()) if "warnings" in table else []
+def legend(table: pd.DataFrame, but: Collection[str] = ()) -> list[str]:
+    """What the marks in a `terminal_table` mean, but for the warnings that are named."""
+    names = [name for name in split_names(table.get("warnings", ())) if name not in but]
     lines = [f"{kind.name}: {kind.meaning}; {kind.advice}" for kind in filter(None, map(WARNINGS.get, names))]
     if "clean" in table:
         lines.insert(

@@ -18,7 +18,7 @@ SMOKE = ("flush", "--smoke")
 
 
 def test_a_run_prints_a_table_and_saves_samples_sidecar_and_plot(cli, tmp_path, two_cpus):
-    done = cli("cross-core-write", "--smoke")
+    done = cli("cross-core-write", "--smoke", "-v")
     assert done.returncode == 0
     assert "vs local" in done.stdout
     assert "another core has just written is" in done.stdout or "there is no ratio" in " ".join(
@@ -29,7 +29,7 @@ def test_a_run_prints_a_table_and_saves_samples_sidecar_and_plot(cli, tmp_path, 
     [saved] = tmp_path.glob("results/cross-core-write-*.csv")
     assert saved.with_suffix(".png").read_bytes().startswith(b"\x89PNG")
     sidecar = json.loads(saved.with_suffix(".json").read_text())
-    assert sidecar["command"] == ["membench", "cross-core-write", "--smoke"]
+    assert sidecar["command"] == ["membench", "cross-core-write", "--smoke", "-v"]
 
     samples = pd.read_csv(saved)
     required = "schema method run host cpu_model experiment case store size_bytes threads pages isa round_id"
@@ -39,7 +39,7 @@ def test_a_run_prints_a_table_and_saves_samples_sidecar_and_plot(cli, tmp_path, 
     for counter in sidecar["counters"]["missing"]:
         assert samples[counter].isna().all()
         assert counter in done.stderr
-    assert cli("show", saved).stdout == done.stdout
+    assert cli("show", saved, "-v").stdout == done.stdout
 
 
 def test_json_is_all_that_goes_to_stdout(cli, tmp_path):

@@ -96,7 +96,7 @@ def test_an_inconclusive_point_has_its_reason_on_the_page(report, no_figures):
 
 def test_the_page_repeats_the_terminal_and_its_command_plans_the_same_points(cli, tmp_path, no_figures):
     options = ["--case", "random", "--size", "8KiB,12800", "--rounds", "2"]
-    shown = cli("latency", *options, "--smoke", "-o", "run.csv")
+    shown = cli("latency", *options, "--smoke", "-o", "run.csv", "-v")
     assert cli("report", "run.csv", "-o", "page.html").returncode == 0
     words = words_of(tmp_path / "page.html")
     table = [line for line in shown.stdout.splitlines() if not line.startswith("--")]

@@ -13,7 +13,7 @@ import click
 from membench import suite
 from membench.cli.experiment_command import given_options, measuring_options
 from membench.cli.output import format_option
-from membench.cli.reporting import note, print_evidence, print_summary, progress_bar
+from membench.cli.reporting import note, print_notes, print_summary, progress_bar
 from membench.cli.saving import rescuing
 from membench.declare.experiment import Experiment
 from membench.errors import BadInput
@@ -82,9 +82,8 @@ def _export_command(first: str) -> click.Command:
     def callback(more: tuple[str, ...], output: str | None, force: bool) -> None:
         from membench.storage.files import load_all
 
-        _Output(Path(first).stem.strip("-") or "samples", output, force).save(
-            load_all([first, *more]).samples
-        )
+        destination = _Output(Path(first).stem.strip("-") or "samples", output, force)
+        note(destination.save(load_all([first, *more]).samples))
 
     parameters = [click.Argument(["more"], nargs=-1, metavar="[FILE]..."), *_output_options()]
     return click.Command(first, callback=callback, params=parameters, help="Export samples as pyperf JSON.")
@@ -103,18 +102,18 @@ def _measure(
     from membench.engine.planner import make_request
     from membench.machine import read_machine
 
-    request = make_request(experiment, options, read_machine())
-    for line in request.notes:
-        note(line)
+    make_request(experiment, options, read_machine())  # refuses bad input before any worker starts
     with progress_bar(experiment.name) as advance:
         workers = run_in_workers(name, options, processes, advance)
     if workers.runs:
         samples = pd.concat(workers.runs, ignore_index=True)
         run_ids = [run["run"].iloc[0] for run in workers.runs]
         with stops_deferred(), rescuing(samples, output.path.with_suffix(".csv")):
-            output.save(samples, dict(zip(run_ids, workers.metadata, strict=False)))
-        print_evidence(Run.of(workers.runs[0]).record, already_noted=request.notes)
-        print_summary(summary_with_rounds(samples), output_format, experiment)
+            saved = output.save(samples, dict(zip(run_ids, workers.metadata, strict=False)))
+        try:
+            print_summary(summary_with_rounds(samples), output_format, experiment)
+        finally:
+            print_notes(Run.of(workers.runs[0]).record, saved)
     if workers.stop:
         if workers.runs:
             note(f"only {len(workers.runs)} of {processes} processes finished")
@@ -133,7 +132,8 @@ class _Output:
             raise BadInput(f"{self.path} does not end in .json: pyperf results are saved as NAME.json")
         check_writable([self.path], force or output is None)
 
-    def save(self, samples: pd.DataFrame, metadata: Mapping[str, Mapping[str, Any]] | None = None) -> None:
+    def save(self, samples: pd.DataFrame, metadata: Mapping[str, Mapping[str, Any]] | None = None) -> str:
+        """Gives the note that says where."""
         from membench.present.pyperf_export import export
         from membench.storage.destinations import AlreadyExists, write_files
 
@@ -146,4 +146,4 @@ class _Output:
             write_files({path: content})
         for point in exported.left_out:
             note(f"left out, as pyperf holds only times above zero: {point}")
-        note(f"saved {len(exported.suite)} pyperf benchmarks as {path}")
+        return f"saved {len(exported.suite)} pyperf benchmarks as {path}"

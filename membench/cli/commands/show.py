@@ -2,8 +2,8 @@
 
 import click
 
-from membench.cli.output import format_option
-from membench.cli.reporting import note_pooled_runs, print_summary
+from membench.cli.output import format_option, is_verbose
+from membench.cli.reporting import note_pooled_runs, print_notes, print_summary
 
 
 @click.command("show")
@@ -19,3 +19,5 @@ def command(files: tuple[str, ...], output_format: str) -> None:
 
     run = note_pooled_runs(load_all(files))
     print_summary(summary_with_rounds(run.samples, run.record), output_format)
+    for record in run.records if is_verbose() else ():
+        print_notes(record)

@@ -1,0 +1,75 @@
+"""What a run or `show` prints without -v."""
+
+import modelled_machine as model
+import pandas as pd
+import pytest
+from sample_frames import joined, make_samples
+
+from membench.cli.reporting import print_notes
+from membench.schema.warnings import WARNINGS
+from membench.storage.files import save
+
+
+@pytest.fixture
+def show(cli, tmp_path):
+    def lines(samples, *options):
+        done = cli("show", save(samples, tmp_path / "run.csv", force=True), *options)
+        assert (done.returncode, done.stderr) == (0, "")
+        return done.stdout.splitlines()
+
+    return lines
+
+
+def sweep(sizes, cases="abc", **options):
+    points = [
+        ({"case": case, "size_bytes": size}, size + n) for size in sizes for n, case in enumerate(cases)
+    ]
+    return model.samples_of("mine", "ns", points, noise=0, rounds=6, **options)
+
+
+def test_the_answer_comes_first_and_v_has_every_point(show):
+    samples = model.latency()
+    short, whole = show(samples), show(samples, "-v")
+    assert short[0] == whole[0] and short[0].startswith("A dependent load takes")
+    assert len(short) <= 30 and short[-1].endswith("-v prints every point")
+    points = samples.drop_duplicates(["case", "size_bytes", "pages"])
+    assert sum(line.startswith(("random", "page-local")) for line in whole) == len(points)
+
+
+def test_an_axis_goes_across_the_columns(show):
+    lines = show(sweep(range(100, 120)))
+    assert lines[1].split() == ["size", "a", "b", "c"]
+    assert [line.split() for line in lines[3:-1]] == [
+        [str(size), "B", str(size), str(size + 1), str(size + 2)] for size in range(100, 120)
+    ]
+
+
+def test_a_long_sweep_keeps_its_ends_and_a_point_with_two_modes(show):
+    modes = make_samples(
+        [10_100] * 6 + [30_300] * 3, 1, experiment="mine", case="a", unit="ns", size_bytes=101
+    )
+    samples = sweep(size for size in range(100, 200) if size != 101)
+    lines = show(
+        joined(samples, modes.assign(**samples.iloc[0][["host", "cpu_model", "run", "pages", "isa"]]))
+    )
+    rows = {line.split()[0]: line.split()[2] for line in lines if " B " in line}
+    assert len(lines) <= 30 and f"{len(rows)} of 100 rows" in lines[-1]
+    assert (rows["100"], rows["101"], rows["199"]) == ("100", "101/303?", "199")
+
+
+@pytest.mark.parametrize("warning", ["core-shared", "preempted", "no-huge-pages"])
+def test_a_doubt_is_said_once(show, warning):
+    text = " ".join(show(model.latency(warnings=warning)))
+    assert text.count(WARNINGS[warning].meaning) == text.count(warning) == 1
+
+
+def test_many_experiments_get_a_line_each(show):
+    samples = pd.concat([model.cross_core_write(), model.parallelism(), model.numa(warnings="preempted")])
+    _, _, write, parallelism, numa, _ = show(samples)
+    assert "another core has just written is 3." in write and "loads in flight" in parallelism
+    assert "preempted" in numa
+
+
+def test_notes_take_three_lines_with_where_it_was_saved(capsys):
+    print_notes({"notes": list("abcde"), "harness": {"floor_ns": 20, "skew_ns": None}}, "saved as x")
+    assert capsys.readouterr().err.splitlines() == ["a", "b", "saved as x; -v prints 3 more notes"]
