@@ -1,48 +1,83 @@
-"""How long the analysis takes at scale: a million rows, and a thousand hosts made from real results.
+"""How long the commands take on saved results, and how much memory, start-up included.
 
-    python experiments/analysis_speed.py rows RESULTS
+    python experiments/analysis_speed.py survey,points,matrix,rows RESULTS
     python experiments/analysis_speed.py hosts RESULTS
 
-RESULTS is a CSV of samples or a survey's folder. Generated files go to --scratch and are reused.
+RESULTS is a survey's folder. The other files are generated from it, in a temporary folder.
 """
 
 import argparse
-import json
+import re
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from membench.analysis.summary import summarize
+from membench.errors import REGRESSED
 from membench.storage.csv_tables import csv_text
-from membench.storage.files import load, load_all, sample_files, save
+from membench.storage.files import load_all, sample_files, save
 
-VERSIONS = 20  # of each file, with different noise; hosts draw from them so that generating is quick
+Commands = Iterator[tuple[str, list[str | Path]]]  # what each reads, and its arguments
+HOSTS = 1000
+RANDOM = np.random.default_rng(0)
+# A child's getrusage would include this process's peak memory, so the program prints its own.
+PROGRAM = """
+import atexit, membench.__main__
+atexit.register(lambda: print(open("/proc/self/status").read()))
+membench.__main__.main()
+"""
 
 
-def time_rows(results: Path, scratch: Path) -> None:
-    plain, spreadsheet = scratch / "million.csv", scratch / "million-semicolons.csv"
-    if not spreadsheet.exists():
-        samples = load_all([results]).frame()
-        samples.attrs = {}
-        copies = range(-(-1_000_000 // len(samples)))
-        runs = [samples.assign(run=f"run{n}", start_ns=samples["start_ns"] + n) for n in copies]
-        million = pd.concat(runs).head(1_000_000)
-        save(million, plain, force=True)
-        million.to_csv(spreadsheet, sep=";", decimal=",", index=False)
-    for path in (plain, spreadsheet):
-        start = time.perf_counter()
-        samples = load(path)
-        loaded = time.perf_counter()
-        points = len(summarize(samples))
-        print(
-            f"{path.name}: {path.stat().st_size / 1e6:.0f} MB, {points} points, "
-            f"load {loaded - start:.1f} s, summarize {time.perf_counter() - loaded:.1f} s"
-        )
+def survey(results: Path, scratch: Path) -> Commands:
+    yield "the survey", ["show", results]
+
+
+def points(results: Path, scratch: Path) -> Commands:
+    first = load_all([results / "latency.csv"]).samples.iloc[0].to_dict()
+    for count in (5_000, 20_000):
+        point, round_id = np.divmod(np.arange(9 * count), 9)
+        for side in ("old", "new"):
+            times = (1000 * RANDOM.lognormal(0, 0.02, len(point))).round(1)
+            columns = {"size_bytes": 4096 + 64 * point, "round_id": round_id, "time_ns": times, "run": side}
+            save(pd.DataFrame(first | columns), scratch / f"{side}.csv", force=True)
+        yield f"{count} points of 9 rounds", ["compare", scratch / "old.csv", scratch / "new.csv"]
+
+
+def matrix(results: Path, scratch: Path) -> Commands:
+    for cpus in (480, 960):
+        die = np.arange(cpus) // 60
+        times = np.where(die[:, None] == die, 40, 120) * RANDOM.lognormal(0, 0.03, (cpus, cpus))
+        triangle = pd.DataFrame(np.where(np.tri(cpus, k=-1), times, np.nan))
+        triangle.to_csv(scratch / "matrix.csv", header=False, index=False, float_format="%.4f")
+        yield f"a matrix of {cpus} CPUs", ["show", scratch / "matrix.csv"]
+
+
+def rows(results: Path, scratch: Path) -> Commands:
+    samples = load_all([results / "latency.csv"]).samples
+    for count in (250_000, 500_000, 1_000_000):
+        runs = (samples.assign(run=f"run{number}") for number in range(count // len(samples) + 1))
+        save(pd.concat(runs).head(count), scratch / "rows.csv", force=True)
+        yield f"{count} rows", ["show", scratch / "rows.csv"]
+
+
+def hosts(results: Path, scratch: Path) -> Commands:
+    """Hosts that differ by 3%. On three of them, one experiment is 1.5 times slower."""
+    folders, files = [scratch / f"node{number}" for number in range(HOSTS)], sample_files(results)
+    slow = {folders[HOSTS * n // 7]: files[n % len(files)] for n in (1, 3, 6)}
+    for file in files:
+        samples = load_all([file]).samples
+        versions = [slowed(samples, factor) for factor in RANDOM.lognormal(0, 0.03, 20)]
+        for folder in folders:
+            text = slowed(samples, 1.5) if slow.get(folder) == file else versions[RANDOM.integers(20)]
+            folder.mkdir(exist_ok=True)
+            (folder / file.name).write_text(text.replace("HOSTNAME", folder.name))
+    print(f"slowed: {', '.join(folder.name for folder in slow)}")
+    yield f"{HOSTS} surveys", ["compare", "--outliers", *folders]
 
 
 def slowed(samples: pd.DataFrame, factor: float) -> str:
@@ -50,43 +85,27 @@ def slowed(samples: pd.DataFrame, factor: float) -> str:
     return csv_text(samples.assign(host="HOSTNAME", **stretched))
 
 
-def time_hosts(results: Path, scratch: Path, count: int) -> None:
-    files = sample_files(results)
-    hosts = [scratch / "hosts" / f"node{number:04}" for number in range(count)]
-    planted = {hosts[count * n // 7].name: files[n % len(files)] for n in (1, 3, 6)}
-    if not hosts[-1].exists():
-        random = np.random.default_rng(0)
-        for file in files:
-            samples = load(file)
-            versions = [slowed(samples, factor) for factor in random.lognormal(0, 0.03, VERSIONS)]
-            for host in hosts:
-                is_slow = planted.get(host.name) == file
-                text = slowed(samples, 1.5) if is_slow else versions[random.integers(VERSIONS)]
-                host.mkdir(parents=True, exist_ok=True)
-                (host / file.name).write_text(text.replace("HOSTNAME", host.name))
-    size = sum(file.stat().st_size for host in hosts for file in host.iterdir())
+def measure(arguments: list[str | Path]) -> str:
     start = time.perf_counter()
-    command = [sys.executable, "-m", "membench", "compare", "--outliers", "--format", "json", *hosts]
-    slow = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=False).stdout)
-    print(
-        f"{count} hosts, {count * len(files)} files, {size / 1e6:.0f} MB: {time.perf_counter() - start:.1f} s"
-    )
-    print(f"slowed {sorted(planted)}\nnamed  {sorted({row['host'] for row in slow})}")
+    done = subprocess.run([sys.executable, "-c", PROGRAM, *arguments], capture_output=True, text=True)
+    seconds = time.perf_counter() - start
+    if done.returncode not in (0, REGRESSED):
+        sys.exit(done.stderr)
+    peak_mib = int(re.findall(r"VmHWM:\s*(\d+)", done.stdout)[-1]) / 1024
+    named = dict.fromkeys(re.findall(r"^node\d+", done.stdout, re.MULTILINE))
+    return f"{seconds:5.1f} s {peak_mib:6.0f} MiB  {' '.join(named)}"
 
 
 def main() -> None:
+    kinds = {kind.__name__: kind for kind in (survey, points, matrix, rows, hosts)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("what", choices=["rows", "hosts"])
+    parser.add_argument("what", help=f"any of {','.join(kinds)}")
     parser.add_argument("results", type=Path)
-    parser.add_argument("--hosts", type=int, default=1000)
-    parser.add_argument("--scratch", type=Path, help="default: a temporary folder")
     options = parser.parse_args()
-    with tempfile.TemporaryDirectory() as temporary:
-        scratch = options.scratch or Path(temporary)
-        if options.what == "rows":
-            time_rows(options.results, scratch)
-        else:
-            time_hosts(options.results, scratch, options.hosts)
+    with tempfile.TemporaryDirectory() as scratch:
+        for name in options.what.split(","):
+            for subject, arguments in kinds[name](options.results, Path(scratch)):
+                print(f"{arguments[0]:8}{subject:28}{measure(arguments)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -56,7 +56,7 @@ class Finding:
     answer: str = NOT_RESOLVED
     detail: str = ""
     values: Mapping[str, Any] = field(default_factory=dict)
-    comparable: dict[str, float] = field(default_factory=dict)  # by name, what another machine's can divide
+    comparable: dict[str, float] = field(default_factory=dict)  # by unit, the figures that machines compare
     evidence: pd.DataFrame = field(default_factory=lambda: pd.DataFrame())
     point_warnings: Sequence[str] = ()  # of each point that it rests on, though `evidence` may show fewer
     chart: Chart | None = None

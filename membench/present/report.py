@@ -6,7 +6,7 @@ import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jinja2
 
@@ -18,15 +18,14 @@ from membench.lazy import pd
 from membench.present import machine_facts
 from membench.present.figures import COLORS
 from membench.present.naming import plain_text
-from membench.present.readout import pools_runs, tally
+from membench.present.ratios import Compared
+from membench.present.readout import pools_runs
 from membench.present.report_blocks import (
     Block,
     experiment_block,
     finding_block,
-    finding_ratios,
     overlay_block,
     ratio_block,
-    ratios_by_experiment,
     unpaired_lines,
 )
 from membench.processes import in_parallel
@@ -34,20 +33,8 @@ from membench.schema.paths import without_absolute_paths
 from membench.schema.warnings import WARNINGS
 from membench.version import VERSION
 
-if TYPE_CHECKING:
-    from membench.analysis.compare import Comparison
-
 MOST_MACHINES = 6
 _MOST_DRAWING_PROCESSES = 8
-
-
-@dataclass(frozen=True)
-class Compared:
-    """A machine against the page's first."""
-
-    comparison: Comparison
-    remarks: Sequence[str]
-    threshold: float
 
 
 @dataclass(frozen=True)
@@ -57,7 +44,7 @@ class Part:
     results: Results
     findings: Sequence[Finding]
     paths: Sequence[str] = ()
-    compared: Compared | None = None  # None for the first machine, and for one with no point in common
+    compared: Compared | None = None  # None for the first machine
 
 
 @dataclass(frozen=True)
@@ -87,7 +74,6 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
         experiments={name: declared.get(name) for name in names},
         anchors=anchors,
         blocks=blocks,
-        finding_ratios=finding_ratios,
         unpaired_lines=unpaired_lines,
         warning_kinds=WARNINGS,
         colors=COLORS,
@@ -141,6 +127,7 @@ def _blocks(
     import matplotlib.backends.backend_svg
     import matplotlib.figure  # noqa: F401  # once, before the processes part
 
+    colors = dict(zip(parts, COLORS if len(parts) > 1 else [""], strict=False))
     jobs: dict[tuple[str, ...], partial[Block]] = {}
     for name in names:
         summaries = {letter: p.results.summaries.get(name, pd.DataFrame()) for letter, p in parts.items()}
@@ -148,13 +135,18 @@ def _blocks(
             jobs["overlay", name] = partial(overlay_block, name, summaries)
         for letter, part in parts.items():
             if name in part.results.samples:
-                jobs["experiment", name, letter] = partial(experiment_block, name, part.results, declared)
-            if part.compared and name in set(part.compared.comparison.points["experiment"]):
-                jobs["ratios", name, letter] = partial(ratio_block, name, part.compared.comparison, letter)
+                jobs["experiment", name, letter] = partial(
+                    experiment_block, name, part.results, declared, colors[letter]
+                )
+            comparison = part.compared.comparison if part.compared else None
+            if comparison and name in set(comparison.experiments["experiment"]):
+                jobs["ratios", name, letter] = partial(ratio_block, name, comparison, letter)
     for finding_id, by_machine in findings.items():
         for letter, finding in by_machine.items():
             results = parts[letter].results
-            jobs["finding", finding_id, letter] = partial(finding_block, finding, results, declared)
+            jobs["finding", finding_id, letter] = partial(
+                finding_block, finding, results, declared, colors[letter]
+            )
     return dict(zip(jobs, in_parallel(list(jobs.values()), _MOST_DRAWING_PROCESSES), strict=True))
 
 
@@ -165,7 +157,7 @@ def _machines(parts: Mapping[str, Part]) -> dict[str, dict[str, Any]]:
 
 
 def _machine(part: Part) -> dict[str, Any]:
-    results, compared = part.results, part.compared
+    results = part.results
     sidecars = [sidecar for name in results.samples for sidecar in results.sidecars(name)]
     started = min((str(sidecar["started"]) for sidecar in sidecars if "started" in sidecar), default="")
     return {
@@ -176,9 +168,7 @@ def _machine(part: Part) -> dict[str, Any]:
         "paths": part.paths,
         "pooled": _pooled(part),
         "absent": results.absent,
-        "compared": compared,
-        "tally": compared and tally(compared.comparison, compared.threshold),
-        "ratios": compared and ratios_by_experiment(compared.comparison),
+        "compared": part.compared,
     }
 
 

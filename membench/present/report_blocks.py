@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -20,16 +21,15 @@ from membench.present.cells import TextColumn, text_columns
 from membench.present.commands import commands, survey_runs
 from membench.present.finding_figures import finding_figure
 from membench.present.machine_facts import EDITED
-from membench.present.naming import format_number
 from membench.present.overlay import overlay_figure
 from membench.present.readout import Readout, comparison_readout, pools_runs, run_notes, summary_readout
-from membench.schema.warnings import ABOUT_COUNTERS, warning_names
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from membench.analysis.compare import Comparison
 
+_SHADES = (0, -0.6, 0.5, -0.3, 0.25, 0.7)  # the share of white, or of black if negative
 _MOST_UNPAIRED = 200  # of one experiment
 
 
@@ -52,7 +52,7 @@ class Block:
         self.heading, self.table = said.heading, text_columns(said.table)
         self.legend, self.sentences = said.legend, said.sentences
 
-    def draw(self, subject: str, figure: Callable[[], Figure | None]) -> None:
+    def draw(self, subject: str, figure: Callable[[], Figure | None], color: str = "") -> None:
         """As an image and not inline markup, so that nothing in a label can become part of the page."""
         import matplotlib
 
@@ -60,7 +60,8 @@ class Block:
         with self.recording_errors(f"the figure of {subject} could not be drawn"), style, catch_warnings():
             filterwarnings("ignore", "Glyph .* missing")  # the fonts here only measure the text
             if drawn := figure():
-                self.image = "data:image/svg+xml;base64," + base64.b64encode(_svg(drawn)).decode()
+                svg = _in_shades(_svg(drawn), color) if color else _svg(drawn)
+                self.image = "data:image/svg+xml;base64," + base64.b64encode(svg).decode()
 
     @contextmanager
     def recording_errors(self, failure: str) -> Iterator[None]:
@@ -80,7 +81,20 @@ def _svg(figure: Figure) -> bytes:
     return svg.getvalue()
 
 
-def finding_block(finding: Finding, results: Results, declared: Mapping[str, Experiment]) -> Block:
+def _in_shades(svg: bytes, color: str) -> bytes:
+    """Beside other machines, a machine's figure has only shades of that machine's colour."""
+    from matplotlib.colors import to_hex, to_rgb
+
+    shades = {
+        series.lower(): to_hex([channel + abs(mix) * ((mix > 0) - channel) for channel in to_rgb(color)])
+        for series, mix in zip(figures.COLORS, _SHADES, strict=False)
+    }
+    return re.sub(r"(?<=: )#[0-9a-f]{6}", lambda each: shades.get(each[0], each[0]), svg.decode()).encode()
+
+
+def finding_block(
+    finding: Finding, results: Results, declared: Mapping[str, Experiment], color: str
+) -> Block:
     measured = [name for name in finding.experiments if name in results.samples]
     block = Block(commands=commands(results, measured, declared))
     # A table for each experiment has one unit and few columns, so its rows fit a phone.
@@ -89,11 +103,11 @@ def finding_block(finding: Finding, results: Results, declared: Mapping[str, Exp
         part.show(summary_readout(rows, None))
         block.sentences = [*block.sentences, *part.sentences]
     if (chart := finding.chart) and chart.points["low"].notna().sum() > 1:
-        block.draw(finding.title, lambda: finding_figure(chart))
+        block.draw(finding.title, lambda: finding_figure(chart), color)
     return block
 
 
-def experiment_block(name: str, results: Results, declared: Mapping[str, Experiment]) -> Block:
+def experiment_block(name: str, results: Results, declared: Mapping[str, Experiment], color: str) -> Block:
     summary, experiment = results.summaries[name], declared.get(name)
     block = Block(commands=commands(results, [name], declared))
     block.survey_runs = survey_runs(results, name, experiment)
@@ -108,7 +122,7 @@ def experiment_block(name: str, results: Results, declared: Mapping[str, Experim
     drawn = _worth_drawing(summary)
     if len(drawn):
         draw = experiment.figure if experiment and experiment.figure else figures.any_result
-        block.draw(name, lambda: draw(drawn))
+        block.draw(name, lambda: draw(drawn), color)
     if len(drawn) < len(summary):
         block.notes.insert(
             0, f"{len(summary) - len(drawn)} of the {len(summary)} points are only in the table"
@@ -145,19 +159,6 @@ def ratio_block(name: str, comparison: Comparison, letter: str) -> Block:
     return block
 
 
-def ratios_by_experiment(comparison: Comparison) -> list[TextColumn]:
-    rows = []
-    for name, points in comparison.points.groupby("experiment", sort=False):
-        ratios, verdicts = points["ratio"], points["verdict"]
-        warned = sum(bool(set(warning_names([cell])) - ABOUT_COUNTERS) for cell in points["warnings"])
-        rows.append(
-            {"experiment": name, "median": ratios.median(), "least": ratios.min(), "most": ratios.max()}
-            | {kind: (verdicts == kind).sum() for kind in ("better", "worse", "same", "inconclusive")}
-            | {"with warnings": warned}
-        )
-    return text_columns(pd.DataFrame(rows))
-
-
 def unpaired_lines(points: Sequence[str]) -> list[str]:
     """Their names, which begin with the experiment's; for a large matrix, only their number."""
     lines = []
@@ -165,14 +166,3 @@ def unpaired_lines(points: Sequence[str]) -> list[str]:
         names = list(group)
         lines += names if len(names) <= _MOST_UNPAIRED else [f"{experiment}: {len(names)} points"]
     return lines
-
-
-def finding_ratios(finding: Finding, first: Finding | None) -> str:
-    """Its figures over those of the first machine's finding."""
-    if not (first and first.resolved and finding.resolved):
-        return ""
-    return ", ".join(
-        f"{name} {format_number(figure / first.comparable[name])}"
-        for name, figure in finding.comparable.items()
-        if first.comparable.get(name)
-    )

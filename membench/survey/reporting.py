@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from membench import suite
+from membench.analysis.between_machines import changed_methods, finding_ratios, why_unpaired
 from membench.analysis.compare import DEFAULT_THRESHOLD, Side, compare_sides
 from membench.analysis.differences import differences
 from membench.analysis.finding import SECTIONS, Finding
@@ -16,6 +17,7 @@ from membench.analysis.quietness import quiet_findings
 from membench.analysis.results import Results
 from membench.errors import BadInput
 from membench.present import report
+from membench.present.ratios import Compared
 from membench.schema.columns import SCHEMA
 from membench.storage.run import Run
 from membench.survey.folder import DONE, Outcome
@@ -70,7 +72,8 @@ def machines_page(machines: Sequence[Gathered], threshold: float = DEFAULT_THRES
     )
     parts = []
     for index, (machine, host) in enumerate(zip(machines, hosts, strict=True)):
-        compared = _compared(sides[0], sides[index], threshold) if index else None
+        findings = hosts[0].findings, host.findings
+        compared = _compared(sides[0], sides[index], findings, threshold) if index else None
         parts.append(report.Part(host.results, host.findings, machine.paths, compared))
     return report.render(parts, suite.experiments())
 
@@ -90,8 +93,16 @@ def _surveyed(machine: Gathered) -> Surveyed:
     return Surveyed.of({name: Run.pooled(parts) for name, parts in runs.items()}, machine.outcomes)
 
 
-def _compared(first: Side, other: Side, threshold: float) -> report.Compared | None:
-    if not pair_points(first.summary, other.summary):
-        return None
-    comparison = compare_sides(first, other, threshold)
-    return report.Compared(comparison, differences(first.run, other.run, comparison.points), threshold)
+def _compared(first: Side, other: Side, findings: Sequence[Sequence[Finding]], threshold: float) -> Compared:
+    comparison = compare_sides(first, other, threshold) if pair_points(first.summary, other.summary) else None
+    paired = set(comparison.points["experiment"]) if comparison else set()
+    old, new = (dict(list(side.summary.groupby("experiment", sort=False))) for side in (first, other))
+    both = [str(name) for name in old if name in new]
+    return Compared(
+        comparison,
+        finding_ratios([first, other], findings, threshold),
+        {name: why_unpaired(old[name], new[name]) for name in both if name not in paired},
+        changed_methods(first.run, other.run),
+        differences(first.run, other.run, comparison.points) if comparison else [],
+        threshold,
+    )

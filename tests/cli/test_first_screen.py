@@ -3,7 +3,6 @@
 import modelled_machine as model
 import pandas as pd
 import pytest
-from sample_frames import joined, make_samples
 
 from membench.cli.reporting import print_notes
 from membench.schema.warnings import WARNINGS
@@ -20,11 +19,9 @@ def show(cli, tmp_path):
     return lines
 
 
-def sweep(sizes, cases="abc", **options):
-    points = [
-        ({"case": case, "size_bytes": size}, size + n) for size in sizes for n, case in enumerate(cases)
-    ]
-    return model.samples_of("mine", "ns", points, noise=0, rounds=6, **options)
+def sweep(sizes):
+    points = [({"case": "abc"[n], "size_bytes": size}, size + n) for size in sizes for n in range(3)]
+    return model.samples_of("mine", "ns", points, noise=0, rounds=6)
 
 
 def test_the_answer_comes_first_and_v_has_every_point(show):
@@ -45,13 +42,9 @@ def test_an_axis_goes_across_the_columns(show):
 
 
 def test_a_long_sweep_keeps_its_ends_and_a_point_with_two_modes(show):
-    modes = make_samples(
-        [10_100] * 6 + [30_300] * 3, 1, experiment="mine", case="a", unit="ns", size_bytes=101
-    )
-    samples = sweep(size for size in range(100, 200) if size != 101)
-    lines = show(
-        joined(samples, modes.assign(**samples.iloc[0][["host", "cpu_model", "run", "pages", "isa"]]))
-    )
+    samples = sweep(range(100, 200))
+    samples.loc[samples.eval("case == 'a' and size_bytes == 101 and round_id >= 4"), "time_ns"] *= 3
+    lines = show(samples)
     rows = {line.split()[0]: line.split()[2] for line in lines if " B " in line}
     assert len(lines) <= 30 and f"{len(rows)} of 100 rows" in lines[-1]
     assert (rows["100"], rows["101"], rows["199"]) == ("100", "101/303?", "199")

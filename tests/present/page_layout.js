@@ -7,13 +7,16 @@
   const page = { left: 0, right: document.documentElement.clientWidth };
 
   const check = (what, element, boxes) => {
-    if (boxes.some(box => sticksOut(box, page))) faults.push(`off the page: ${what}`);
     for (let outer = element; outer !== document.body; outer = outer.parentElement) {
-      const confines = outer.matches("td, th, dt, dd") || getComputedStyle(outer).overflowX !== "visible";
-      if (confines && boxes.some(box => sticksOut(box, outer.getBoundingClientRect()))) {
-        faults.push(`outside its ${outer.localName}: ${what}`);
+      const overflow = getComputedStyle(outer).overflowX;
+      if (outer.matches(".scrolls") && overflow === "auto") {
+        boxes = [outer.getBoundingClientRect()]; // the reader can scroll to the rest
+      } else if (outer.matches("td, th") || overflow !== "visible") {
+        const frame = outer.getBoundingClientRect();
+        if (boxes.some(box => sticksOut(box, frame))) faults.push(`outside its ${outer.localName}: ${what}`);
       }
     }
+    if (boxes.some(box => sticksOut(box, page))) faults.push(`off the page: ${what}`);
   };
 
   const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT);

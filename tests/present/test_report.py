@@ -8,9 +8,11 @@ import shlex
 import modelled_machine as model
 import pandas as pd
 import pytest
+from places import ROOT
 
+from membench.present.figures import COLORS
 from membench.schema.units import MiB
-from membench.storage.files import save
+from membench.storage.files import load, save
 
 MARKUP = "<script>alert(1)</script> $x^$ {{7*7}}"
 
@@ -54,9 +56,10 @@ def test_two_machines_of_one_name_stand_side_by_side(report):
     words = words_of(page)
     assert "A Modelled CPU (localhost), Linux 6.1" in words
     assert "B Modelled CPU (localhost), Linux 6.8" in words
-    assert "6 worse" in words and "parallelism 0.500 0.500 0.500" in words
+    assert "B is slower than A at: parallelism (0.500)." in words and "6 slower" in words
     assert "pooled" not in words
-    assert any(">A<" in figure and ">B<" in figure for figure in figures_of(page))
+    colors = [[color.lower() in figure for color in COLORS[:2]] for figure in figures_of(page)]
+    assert colors == [[True, False], [False, True], [True, True], [True, False], [False, True]]
 
 
 def test_two_surveys_are_not_said_to_differ_in_the_points_that_they_chose(report, no_figures):
@@ -68,12 +71,42 @@ def test_two_surveys_are_not_said_to_differ_in_the_points_that_they_chose(report
     assert "so not compared (228) core-to-core: 228 points" in words
 
 
-def test_only_like_figures_of_two_machines_are_divided(report, no_figures):
+def test_findings_and_points_have_ratios_in_one_direction(report, no_figures):
     small, large = model.latency(largest=256 * MiB), model.latency(host="beta", run="two")
     large["time_ns"] *= 2
-    ratios = re.findall(r"Divided by A's: ([^<]*)", report(small, large).read_text())
-    named = [re.sub(r" [\d.]+", "", found) for found in ratios]
-    assert named == ["size, latency", "size, latency", "latency", "latency"]  # L3's size is a range
+    words = words_of(report(small, large))
+    rows = re.findall(r"(\w+)[\w ]*, latency slower ([\d.]+) ([\d.]+) ([\d.]+) ([\d.]+) ([\d.]+) ns", words)
+    assert len(rows) == 4
+    for ratio, low, high, before, after in (map(float, row[1:]) for row in rows):
+        assert low < ratio < high < 0.7 and ratio == pytest.approx(before / after, 0.01) == pytest.approx(
+            0.5, 0.05
+        )
+    assert re.search(r"B is slower than A at: [^.]*\(0\.\d+\)", words) and "B is faster" not in words
+
+
+def test_an_experiment_has_no_verdict_across_methods_and_a_reason_without_common_points(report, no_figures):
+    old, new = model.cross_core_write(), model.cross_core_write(host="beta", method=2)
+    new["time_ns"] *= 2
+    larger = model.parallelism(host="beta").assign(size_bytes=1024 * MiB)
+    words = words_of(report(pd.concat([old, model.parallelism()]), pd.concat([new, larger])))
+    assert "do not show which is faster" in words and "cross-core-write not comparable 0.500" in words
+    assert words.count("cross-core-write changed its method, from 1 to 2") == 2
+    assert re.search(r"parallelism not compared no point in common: size=1GiB against size=\d", words)
+
+
+@pytest.mark.slow
+def test_the_commands_that_a_report_prints_run(cli, tmp_path, no_figures):
+    assert cli("report", ROOT / "results/reference", "-o", "page.html").returncode == 0
+    assert str(ROOT) not in (tmp_path / "page.html").read_text()
+    commands = [shlex.split(line) for line in dict.fromkeys(commands_of(tmp_path / "page.html"))]
+    assert len(commands) > 20
+    for words in commands:
+        done = cli(*words[words.index("membench") + 1 :], "--dry-run")
+        assert done.returncode in (0, 3), (words, done.stderr)  # 3: this machine lacks what it needs
+    flush = next(words for words in commands if words[1] == "flush")
+    assert cli(*flush[1:], "-o", "again.csv").returncode == 0
+    again, saved = (load(path) for path in (tmp_path / "again.csv", ROOT / "results/reference/flush.csv"))
+    assert set(again["case"] + again["state"]) == set(saved["case"] + saved["state"])
 
 
 def test_runs_of_one_machine_are_pooled_aloud_and_compare_keeps_them_apart(report, cli, tmp_path, no_figures):
@@ -83,8 +116,8 @@ def test_runs_of_one_machine_are_pooled_aloud_and_compare_keeps_them_apart(repor
     result = cli("compare", "0.csv", "1.csv", "-o", "both.html")
     words = words_of(tmp_path / "both.html")
     assert result.returncode == 4 and "pooled" not in words
-    assert re.search(r"A 3\.\d times slower than one's own B 6\.\d times slower", words)
-    assert "1 worse" in words
+    assert re.search(r"3\.\d times slower than one's own 6\.\d times slower", words)
+    assert "1 slower" in words
     assert cli("compare", "0.csv", "1.csv", "-o", "both.html").returncode == 2
 
 
@@ -159,7 +192,7 @@ def test_the_command_needs_no_sidecar_keeps_hosts_apart_and_overwrites_nothing(c
     both.to_csv(tmp_path / "both.csv", sep=";", decimal=",", index=False)
     assert cli("report", "both.csv", "-o", "page.html").returncode == 0
     words = words_of(tmp_path / "page.html")
-    assert re.search(r"A 3\.\d times slower than one's own B 6\.\d times slower", words)
+    assert re.search(r"3\.\d times slower than one's own 6\.\d times slower", words)
     assert "No JSON file" in words
     assert cli("report", "both.csv", "-o", "page.html").returncode == 2
 

@@ -13,6 +13,7 @@ from membench.storage.files import save
 from membench.survey.machines import read_machines
 from membench.survey.reporting import machines_page
 
+pytestmark = pytest.mark.slow
 MARKUP = '<script>document.title="ran"</script><img src=x onerror=alert(1)> $x^$ {{7*7}}'
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 LAYOUT_FAULTS = Path(__file__).with_name("page_layout.js").read_text()
@@ -77,16 +78,35 @@ def test_nothing_is_clipped_on_a_phone_on_a_desktop_or_in_print(page):
         page.set_viewport_size({"width": width, "height": 800})
         assert page.evaluate(LAYOUT_FAULTS) == [], (media, width)
 
-    page.add_style_tag(
-        content="details { overflow: auto } .points tr { width: 60rem } td.n { max-width: 1ch !important }"
+    faults = (
+        "details { overflow: auto } .scrolls { width: 60rem } td.n { max-width: 1ch; white-space: normal }"
     )
+    page.add_style_tag(content=faults.replace(" }", " !important }"))
     kinds = {fault.partition(":")[0] for fault in page.evaluate(LAYOUT_FAULTS)}
     assert kinds >= {"off the page", "outside its details", "broken"}
 
 
+def test_a_table_keeps_its_headings_on_a_phone_and_pastes_as_a_table(page):
+    page.evaluate(OPEN_TABLES)
+    page.set_viewport_size({"width": 375, "height": 700})
+    frame = page.locator(".scrolls:has(tr:nth-child(210))")
+    frame.evaluate("frame => frame.scrollTo(9999, 2000)")
+    heading, cell = (frame.locator(f"tr > {tag}:last-child").first.bounding_box() for tag in ("th", "td"))
+    assert heading["y"] == pytest.approx(frame.bounding_box()["y"], abs=1) and cell["y"] < heading["y"]
+    assert (heading["x"], heading["width"]) == (cell["x"], cell["width"])
+    rows = [row.split("\t") for row in frame.inner_text().strip().splitlines()]
+    assert len(rows) == 211 and {len(row) for row in rows} == {len(rows[0])} and "ns" in rows[0]
+
+
 def test_what_the_reader_sees(page):
     assert page.inner_text("h1") == f"{MARKUP} and Modelled CPU"
-    assert page.locator("h2").all_inner_texts() == ["Findings", "Ratios", "Experiments", "Machines", "Method"]
+    assert page.locator("h2").all_inner_texts() == [
+        "Which is faster",
+        "Findings",
+        "Experiments",
+        "Machines",
+        "Method",
+    ]
     assert page.inner_text("#padding .answer") == "A 128 B"
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
     assert page.evaluate("[...document.links].every(link => document.getElementById(link.hash.slice(1)))")

@@ -133,7 +133,7 @@ def _from_memory(finding: Finding, results: Results) -> None:
     require_in_memory(results, largest)
     time = estimate(largest.iloc[0])
     require_narrow("A read", time, "ns")
-    finding.comparable["time"] = time.value
+    finding.comparable["ns"] = time.value
     size = format_size(largest["size_bytes"].iloc[0])
     finding.resolve(
         f"{rounded(time.value)} ns each over {size}",

@@ -64,7 +64,7 @@ def _link(finding: Finding, results: Results) -> None:
     require_trusted(points.tail(1))
     rate, size = estimate(points.iloc[-1]), format_size(points["size_bytes"].iloc[-1])
     require_narrow("The rate", rate, "GB/s")
-    finding.comparable["rate"] = rate.value
+    finding.comparable["GB/s"] = rate.value
     detail = f"A copy of {size} from pinned host memory runs at {rate} GB/s."
     finding.resolve(f"{rounded(rate.value)} GB/s from pinned memory", detail, gb_per_s=rate.value)
 

@@ -244,7 +244,7 @@ def _line_transfer(finding: Finding, results: Results) -> None:
     require_trusted(pairs, share=0.75)
     typical = Estimate(*(float(pairs[column].median()) for column in ("value", "low", "high")))
     require_narrow("The time", typical, "ns")
-    finding.comparable["time"] = typical.value
+    finding.comparable["ns"] = typical.value
     near, far = pairs["value"].iloc[[0, -1]]
     finding.resolve(
         f"{rounded(typical.value)} ns one way"

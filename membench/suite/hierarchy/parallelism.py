@@ -98,8 +98,6 @@ def _misses_in_flight(finding: Finding, results: Results) -> None:
     overlap = ratio(single.iloc[0], best.iloc[0])
     require_narrow("The overlap", overlap, "misses")
     rising = is_still_falling(points)
-    if not rising:
-        finding.comparable["misses"] = overlap.value
     count = f"{'at least' if rising else 'about'} {overlap.value:.0f}"
     finding.resolve(
         f"{count} from one core",

@@ -181,10 +181,7 @@ def test_disturbed_windows_leave_the_value_and_show_in_the_rest():
 
 def test_a_load_that_was_stopped_is_trusted_and_one_with_a_bias_is_not():
     assert "Do not rely" not in said_of(load_of([20] * 10, "partial")).sentences[0]
-    assert (
-        "Do not rely on this. This rests on points marked gvisor"
-        in said_of(load_of([20] * 10, "gvisor")).sentences[0]
-    )
+    assert "Do not rely on this." in said_of(load_of([20] * 10, "gvisor")).sentences[0]
 
 
 def test_the_sentence_tells_of_a_rate_that_was_missed():

@@ -284,6 +284,6 @@ def test_many_nodes_are_printed_as_a_matrix_for_each_case(capsys):
     ]
     rows[3]["warnings"] = "preempted"
     print_summary(pd.DataFrame(rows), "table")
-    printed = [line.split() for line in capsys.readouterr().out.splitlines()[4:12]]
+    printed = [line.split() for line in capsys.readouterr().out.rpartition("---\n")[2].splitlines()]
     assert printed[1] == ["bandwidth", "1", "110", "111", "112", "113", "117", "GB/s", "ok"]
     assert printed[4] == ["latency", "0", "200", "201", "202", "203", "207", "ns", "preempted"]

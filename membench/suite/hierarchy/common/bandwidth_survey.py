@@ -87,7 +87,7 @@ def _saturation(finding: Finding, results: Results) -> None:
             f"{estimate(most)} on {most['threads']}."
         )
     order = "nearest first" if where(points, placement=SPREAD).empty else "going round the L3s and nodes"
-    finding.comparable["rate"] = enough["value"]
+    finding.comparable["GB/s"] = enough["value"]
     finding.mark((enough["threads"], most["threads"]))
     finding.resolve(
         f"{enough['threads']} of {most['threads']}, for {rounded(enough['value'])} GB/s",

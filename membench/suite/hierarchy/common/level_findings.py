@@ -122,7 +122,7 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
         answer = [f"{rounded(latency.low)} to {rounded(latency.high)} ns"]
     else:
         answer = [f"{rounded(latency.value)} ns"]
-        finding.comparable["latency"] = latency.value
+        finding.comparable["ns"] = latency.value
     detail = [f"A dependent load takes {latency} ns."]
     marked = (level.size_low_bytes or level.first_bytes, level.size_high_bytes or level.last_bytes)
     # Its size is read from the points at which latency climbs, and its latency from those before.
@@ -144,8 +144,6 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
             sizes |= {"size_bytes": None, "size_high_bytes": None}
         elif reported and 2 * level.size_bytes < reported and marked[1] < reported and not device.is_gpu:
             detail.insert(1, "One thread gets much less than that, as happens when others share the cache.")
-        if level.size_text == format_size(level.size_bytes):  # and not a range
-            finding.comparable = {"size": level.size_bytes} | finding.comparable
         values = {**sizes, "reported_bytes": reported, **values}  # type: ignore[dict-item]
     try:
         point = _best_inside(device.reads_inside(results, curve, level), level)
@@ -158,7 +156,7 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
         finding.rests_on(used, point)
         answer.append(f"{rounded(rate.value)} GB/s")
         detail.append(f"{device.reader} reads {format_size(point['size_bytes'].iloc[0])} at {rate} GB/s.")
-        values["read_gb_per_s"] = finding.comparable["read rate"] = rate.value
+        values["read_gb_per_s"] = finding.comparable["GB/s"] = rate.value
     finding.resolve(", ".join(answer), " ".join(part.strip() for part in detail), **values)
 
 

@@ -1,0 +1,84 @@
+"""Which of two machines is faster at what. Every ratio is the other machine's speed over the first's."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from membench.lazy import pd
+from membench.present.cells import TextColumn, text_columns
+from membench.present.naming import format_number
+from membench.schema.units import higher_is_better
+
+if TYPE_CHECKING:
+    from membench.analysis.compare import Comparison
+
+_WORDS = {"better": "faster", "worse": "slower", "same": "alike", "inconclusive": "unclear"}
+
+
+@dataclass(frozen=True)
+class Compared:
+    """A machine against the page's first."""
+
+    comparison: Comparison | None  # None if they have no point in common
+    findings: pd.DataFrame  # from `finding_ratios`
+    unpaired: Mapping[str, str]  # by experiment that both ran, why it has no ratio
+    methods: Mapping[str, str]  # by experiment, how its method changed
+    remarks: list[str]
+    threshold: float
+
+    def sentences(self, letter: str) -> list[str]:
+        """What the intervals decide. A ratio across a change of method decides nothing."""
+        rows = [row for row in (*self._findings(), *self._experiments()) if row["is_comparable"]]
+        sentences = []
+        for word, opening in (
+            ("faster", f"{letter} is faster than A at"),
+            ("slower", f"{letter} is slower than A at"),
+            ("alike", f"They are within {100 * self.threshold:g}% of each other at"),
+        ):
+            chosen = sorted((row for row in rows if row["is"] == word), key=lambda row: row["ratio"])
+            named = [f"{row['at']} ({format_number(row['ratio'])})" for row in chosen]
+            if named:
+                sentences.append(f"{opening}: {', '.join(reversed(named) if word == 'faster' else named)}.")
+        return sentences or ["These results do not show which is faster."]
+
+    def tables(self, letter: str) -> dict[str, list[TextColumn]]:
+        by_title = {"Findings": self._findings(), "Experiments, by their median point": self._experiments()}
+        names = {"is": f"{letter} is", "after": letter, "before": "A"}
+        return {
+            title: text_columns(pd.DataFrame(rows).drop(columns="is_comparable").rename(columns=names))
+            for title, rows in by_title.items()
+            if rows
+        }
+
+    def _findings(self) -> list[dict[str, Any]]:
+        return [
+            self._row(f"{row['title']}, {'bandwidth' if higher_is_better(row['unit']) else 'latency'}", row)
+            | {name: row[name] for name in ("before", "after", "unit")}
+            | {"note": self._note(row)}
+            for row in self.findings.to_dict("records")
+        ]
+
+    def _experiments(self) -> list[dict[str, Any]]:
+        rows, every = [], self.comparison.points if self.comparison else pd.DataFrame()
+        for row in self.comparison.experiments.to_dict("records") if self.comparison else ():
+            points = every[every["experiment"] == row["experiment"]]
+            counts = points["verdict"].value_counts()
+            tally = ", ".join(f"{count} {_WORDS[str(verdict)]}" for verdict, count in counts.items())
+            row["reason"] = next(iter(points["reason"].mode()), None)
+            rows.append(self._row(row["experiment"], row) | {"points": tally, "note": self._note(row)})
+        for name, reason in self.unpaired.items():
+            note = self._note({"experiment": name, "verdict": "inconclusive", "reason": reason})
+            rows.append({"at": name, "is": "not compared", "is_comparable": False, "note": note})
+        return rows
+
+    def _row(self, subject: str, ratio: Mapping[Any, Any]) -> dict[str, Any]:
+        is_comparable = ratio["experiment"] not in self.methods
+        word = _WORDS[ratio["verdict"]] if is_comparable else "not comparable"
+        figures = {name: ratio[name] for name in ("ratio", "low", "high")}
+        return {"at": subject, "is": word, **figures, "is_comparable": is_comparable}
+
+    def _note(self, ratio: Mapping[Any, Any]) -> str:
+        reason = ratio["reason"] if ratio["verdict"] == "inconclusive" and pd.notna(ratio["reason"]) else ""
+        return "; ".join(filter(None, [self.methods.get(ratio["experiment"]), reason]))
