@@ -32,7 +32,9 @@ endif()
 file(GLOB portable_sources CONFIGURE_DEPENDS native/*.c native/arch/*.c native/kernels/*.c)
 add_library(membench MODULE ${portable_sources})
 find_package(Threads REQUIRED)
-target_link_libraries(membench PRIVATE Threads::Threads m)
+target_link_libraries(membench PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
+add_executable(membench-host native/host/main.c)
+target_link_libraries(membench-host PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 # Compiles SOURCES once more for one instruction set. MB_ISA_KERNEL(name) becomes mb_name_<isa>.
 function(mb_instantiate family isa)
@@ -64,6 +66,7 @@ set_source_files_properties(native/build_info.c PROPERTIES COMPILE_DEFINITIONS
   "MB_SOURCE_DIGEST=\"${source_digest}\";MB_COMPILER=\"${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}\"")
 
 install(TARGETS membench LIBRARY DESTINATION membench COMPONENT library)
+install(TARGETS membench-host RUNTIME DESTINATION membench COMPONENT library)
 # Users' kernels, the library adapters and the GPU kernels are compiled at run time.
 install(DIRECTORY native DESTINATION membench COMPONENT sources
   PATTERN kernels EXCLUDE PATTERN "*.cmake" EXCLUDE)

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
     from membench.analysis.compare import compare
     from membench.analysis.summary import summarize
-    from membench.api import plot, run
+    from membench.api import plot, run, time
     from membench.kernel.operands import Operand
     from membench.kernel.own_kernel import kernel_experiment
     from membench.storage.files import load, save
@@ -38,12 +38,14 @@ __all__ = [
     "run",
     "save",
     "summarize",
+    "time",
 ]
 
 # Imported on first use, so that `membench --help` does not wait for pandas.
 _HOMES = {
     "run": "api",
     "plot": "api",
+    "time": "api",
     "save": "storage.files",
     "load": "storage.files",
     "summarize": "analysis.summary",

@@ -2,16 +2,31 @@
 
 from __future__ import annotations
 
+import tempfile
 import warnings
+from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from membench import suite
 from membench.declare.experiment import Experiment
+from membench.errors import Crashed
 from membench.lazy import pd
 from membench.storage.run import Run
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_OPTIONS_OF_A_KERNEL = (
+    "bytes",
+    "flops",
+    "ops",
+    "precision",
+    "threshold",
+    "tolerance",
+    "roofline",
+    "call_limit",
+)
 
 
 def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
@@ -34,6 +49,34 @@ def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
             f"default thread counts are cut down, since {request.machine.binding_notice}", stacklevel=2
         )
     return run_request(request).frame()
+
+
+def time(
+    function: Callable[..., Any] | Mapping[str, Callable[..., Any]], /, *arguments: Any, **options: Any
+) -> pd.DataFrame:
+    """Times `function(*arguments)` in a process of its own, and returns the samples.
+
+    NumPy arrays among the arguments get the cache `state`, by default warm, and are put back if a call
+    changes them, unless `keep` is true. Several functions, by name, are paired with the first. Further
+    options are `run`'s, and `kernel_experiment`'s for the work and for pairs.
+    """
+    from membench.kernel.own_kernel import kernel_experiment
+    from membench.kernel.python_calls import PythonFile
+
+    name = getattr(function, "__name__", type(function).__name__).strip("<>")
+    functions = function if isinstance(function, Mapping) and function else {name: function}
+    own = {key: options.pop(key) for key in _OPTIONS_OF_A_KERNEL if key in options}
+    with tempfile.TemporaryDirectory(prefix="membench-") as folder:
+        file, buffers = PythonFile.written(Path(folder), functions, arguments, options.pop("keep", False))
+        baseline = file.functions[0] if len(functions) > 1 else None
+        try:
+            return run(
+                kernel_experiment(file, buffers, baseline=baseline, **own), **{"state": "warm"} | options
+            )
+        except Crashed as crash:
+            if (error := Path(folder, "error")).exists():
+                crash.args = (f"the function failed in its process:\n{error.read_text()}",)
+            raise
 
 
 def declaration_of(summary: pd.DataFrame) -> Experiment | None:

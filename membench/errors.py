@@ -21,6 +21,13 @@ class CheckFailed(MembenchError):
     """A kernel's output is not what it should be, so its timing means nothing."""
 
 
+class Crashed(CheckFailed):
+    """A user's code crashed, hung, left its buffers or ended its process."""
+
+    address = 0  # of the access that faulted
+    rows: Any = ()  # what the round had measured until then
+
+
 class BadInput(MembenchError, ValueError):
     """An argument or an input file cannot be used."""
 

@@ -99,19 +99,23 @@ static bool run_step(mb_team *team, const mb_step *step, mb_phase phase, const m
     if (counters) mb_counters_read(counters, after);
     if (phase.foreground_steps && !step->background) atomic_fetch_add(&team->foreground_ended, 1);
 
-    record[MB_START] = start;
-    record[MB_END] = end;
-    record[MB_CALLS] = calls;
+    if (!step->joins) {
+        record[MB_START] = record[MB_END] = record[MB_COUNTED_FROM] = start;
+        for (int64_t word = 0; word < reading_words; word++) record[MB_RECORD_WORDS + word] = 0;
+    }
+    record[MB_END] += end - start;
+    record[MB_CALLS] = step->joins ? record[MB_CALLS] + calls : calls;
     record[MB_RESULT] = result;
-    record[MB_COUNTED_FROM] = lead_ticks ? counted_from : start;
+    if (!step->joins || end - start > record[MB_LONGEST]) record[MB_LONGEST] = end - start;
+    if (lead_ticks) record[MB_COUNTED_FROM] -= start - counted_from;
     for (int64_t word = 0; word < reading_words; word++)
-        record[MB_RECORD_WORDS + word] = after[word] - before[word];
+        record[MB_RECORD_WORDS + word] += after[word] - before[word];
     return lead_ticks && !pace->load && start - released_at > 2 * lead_ticks + (end - start) / LATE_SHARE;
 }
 
-/* False once cancelled. */
-static bool run_pass(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample, bool *late,
-                     pacing *pace) {
+/* With `joins`, adds to the sample's records. False once cancelled. */
+static bool run_pass(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample, bool joins,
+                     bool *late, pacing *pace) {
     int64_t next = 0;
     for (int64_t index = 0; index < program->phase_count; index++) {
         mb_phase phase = program->phases[index];
@@ -120,10 +124,12 @@ static bool run_pass(mb_team *team, const mb_program *program, const mb_lane *la
         if (has_step) {
             step = lane->steps[next++];
             step.args.cancel = &team->cancel;
+            step.joins |= joins;
         }
         uint64_t released_at;
         if (!barrier(team, &released_at)) return false;
         if (!has_step) continue;
+        *lane->phase_now = index;
         const mb_counters *counters = phase.timed ? lane->counters : NULL;
         const uint64_t lead_ticks = phase.timed ? program->lead_ticks : 0;
         *late |= run_step(team, &step, phase, counters, sample, released_at, lead_ticks, pace);
@@ -175,14 +181,20 @@ void mb_run_lane(mb_team *team, int64_t thread) {
     mb_watch watch;
     if (thread == 0) team->votes[0] = 0;
     if (!barrier(team, &began)) return;
+    pacing pace = {program.lasting.window_ticks ? &team->program->lasting : NULL, .opened_at = began, .due = began};
+    for (int64_t pass = 0; pass < program.lead_in; pass++) {
+        bool late = false;
+        if (!run_pass(team, &program, &lane, 0, false, &late, &pace) || !barrier(team, &began)) return;
+    }
     mb_watch_begin(&watch, lane.witness);
     now = began;
-    pacing pace = {program.lasting.window_ticks ? &team->program->lasting : NULL, .opened_at = began, .due = began};
 
     for (int64_t pass = 0;; pass++) {
         const uint64_t started = now;
         bool late = false;
-        if (!run_pass(team, &program, &lane, done, &late, &pace) || !barrier(team, &ended)) return;
+        for (int64_t summed = 0; summed < program.summed_passes; summed++)
+            if (!run_pass(team, &program, &lane, done, summed > 0, &late, &pace)) return;
+        if (!barrier(team, &ended)) return;
         pace.opened_at = ended;
         mb_testimony testimony = mb_watch_testify(&watch);
         if (late) testimony.troubles |= MB_LATE;
@@ -207,6 +219,7 @@ void mb_run_lane(mb_team *team, int64_t thread) {
         if (thread == 0) {
             team->program->samples_done = done;
             team->program->waited_ticks = waited_ticks;
+            team->program->sample_ticks = pass_ticks;
         }
 
         if (done >= program.most_samples || (vote & WAS_STOPPED)) return;

@@ -7,7 +7,7 @@
 #include "witness.h"
 
 /* A step's record of one sample; the counter differences follow. */
-enum { MB_START, MB_END, MB_CALLS, MB_RESULT, MB_COUNTED_FROM, MB_RECORD_WORDS };
+enum { MB_START, MB_END, MB_CALLS, MB_RESULT, MB_COUNTED_FROM, MB_LONGEST, MB_RECORD_WORDS };
 
 typedef struct {
     mb_kernel *kernel;
@@ -16,6 +16,7 @@ typedef struct {
     uint64_t period_ticks; /* in a window, the time from one call's start to the next; 0 is no wait */
     int32_t phase;
     int32_t background;
+    int64_t joins;     /* its records are an earlier step's, to which it adds */
     uint64_t *records; /* one for each sample */
 } mb_step;
 
@@ -30,6 +31,7 @@ typedef struct {
     const mb_counters *counters; /* NULL when nothing is counted */
     mb_testimony *testimonies;   /* one for each sample */
     mb_witness *witness;
+    volatile int64_t *phase_now; /* of its latest step, which tells whose fault a crash is */
 } mb_lane;
 
 /* A load without a break: each pass is a window of time, for which every timed step repeats its kernel. */
@@ -45,6 +47,8 @@ typedef struct {
     int64_t phase_count;
     const mb_lane *lanes; /* one for each thread */
     int64_t least_samples, most_samples;
+    int64_t lead_in;         /* passes that come first, unrecorded and unwatched */
+    int64_t summed_passes;   /* that add up to one sample */
     int64_t warm_passes;     /* unrecorded, at the start and again after a disturbance */
     uint64_t warm_ticks;     /* the first of them go on for at least this long */
     uint64_t budget_ticks;   /* no sample beyond the least starts once the samples have taken this long */
@@ -52,8 +56,9 @@ typedef struct {
     uint64_t lead_ticks;     /* how far ahead the barrier sets a timed phase's start */
     uint64_t long_ticks;     /* a pass this long does not notice that it began with cold caches */
     mb_lasting lasting;
-    int64_t samples_done;    /* written by the engine, as is the next */
+    int64_t samples_done;    /* written by the engine, as are the next */
     uint64_t waited_ticks;   /* the patience that was spent */
+    uint64_t sample_ticks;   /* of the shortest sample, with its untimed phases */
 } mb_program;
 
 typedef struct mb_team mb_team;
@@ -62,7 +67,7 @@ typedef struct mb_team mb_team;
  * The eventfd `done` is signalled each time a program ends. With `stay_awake`, a thread of idle priority
  * spins on each CPU between programs: a host may wake two sleeping CPUs on one hardware thread. */
 MB_EXPORT mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done, int stay_awake);
-MB_EXPORT int32_t mb_team_tid(const mb_team *team, int64_t thread);
+MB_EXPORT int64_t mb_team_tid(const mb_team *team, int64_t thread);
 MB_EXPORT void mb_team_start(mb_team *team, mb_program *program);
 /* How many barriers the team has passed, which shows whether it is getting on. */
 MB_EXPORT int32_t mb_team_barriers(mb_team *team);

@@ -97,7 +97,7 @@ mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done, int stay
     return NULL;
 }
 
-int32_t mb_team_tid(const mb_team *team, int64_t thread) { return team->workers[thread].tid; }
+int64_t mb_team_tid(const mb_team *team, int64_t thread) { return team->workers[thread].tid; }
 
 void mb_team_start(mb_team *team, mb_program *program) {
     team->program = program;

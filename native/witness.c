@@ -68,6 +68,7 @@ static mb_observation observe(const mb_witness *witness) {
     seen.ticks = mb_ticks();
     seen.cpu_ns = (uint64_t)cpu_time.tv_sec * 1000000000u + (uint64_t)cpu_time.tv_nsec;
     seen.switches = (uint64_t)(usage.ru_nivcsw + (witness->may_sleep ? 0 : usage.ru_nvcsw));
+    seen.sleeps = (uint64_t)usage.ru_nvcsw;
     seen.faults = (uint64_t)(usage.ru_minflt + usage.ru_majflt);
     return seen;
 }
@@ -76,7 +77,8 @@ static int lost_cpu(const mb_witness *witness, const mb_observation *before, con
     const double wall_ns = (double)(after->ticks - before->ticks) / witness->ticks_per_ns;
     const double lost_ns = wall_ns - (double)(after->cpu_ns - before->cpu_ns);
     if (lost_ns <= MOST_LOST_SHARE * wall_ns) return 0;
-    return after->switches != before->switches || (lost_ns > JITTER_NS && !witness->may_sleep);
+    const int slept = witness->hides_sleep || after->sleeps != before->sleeps;
+    return after->switches != before->switches || (lost_ns > JITTER_NS && !(witness->may_sleep && slept));
 }
 
 /* A core that is its own gives one width again and again; a shared one scatters. */

@@ -13,6 +13,7 @@ typedef struct {
     int32_t length;     /* of a reading, in units of about a microsecond */
     int32_t cpu;
     int32_t may_fault, may_sleep;
+    int64_t hides_sleep; /* the system does not count it */
 
     double steady_width; /* the greatest width that several readings in a row agreed on */
     uint64_t watched_ticks, undisturbed_ticks;
@@ -26,7 +27,7 @@ typedef struct {
 } mb_testimony;
 
 typedef struct {
-    uint64_t ticks, cpu_ns, switches, faults;
+    uint64_t ticks, cpu_ns, switches, sleeps, faults;
     double ghz, width;
 } mb_observation;
 

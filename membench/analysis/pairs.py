@@ -6,9 +6,9 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.rounds import Measured
-from membench.analysis.samples import ELSEWHERE, number_groups
+from membench.analysis.samples import ELSEWHERE, number_groups, pooled
 from membench.lazy import np, pd
-from membench.schema.warnings import DISTURBING
+from membench.schema.warnings import DISCREDITING, DISTURBING
 from membench.stats.groups import least_in_group
 from membench.stats.medians import LEAST_ROUNDS
 from membench.stats.pairs import paired_medians
@@ -27,7 +27,15 @@ def paired_columns(rows: pd.DataFrame, measured: Measured) -> tuple[dict[str, An
         return {}, {}
     samples = _beside_baselines(rows, measured)
     pairs = samples[(samples["state"] == samples["baseline_state"]) & (samples["state"] < ELSEWHERE)]
-    parts = pairs.groupby(["point", "round", "state"], as_index=False)[["ratio", "code_shift"]].median()
+    by_part = pairs.groupby(["point", "round", "state"], as_index=False)
+    parts = by_part[["ratio", "code_shift"]].median()
+    is_rate, part = pairs["is_rate"].to_numpy(), by_part.ngroup().to_numpy()
+    ours, theirs = (
+        pooled(pairs[f"{side}value"].to_numpy(), pairs[f"{side}calls"].to_numpy(), is_rate, part)
+        for side in ("", "baseline_")
+    )
+    of_all_calls = (ours / theirs) ** np.sign(np.bincount(part, is_rate - 0.5))
+    parts["ratio"] = parts["ratio"].where(np.isnan(of_all_calls), of_all_calls)
     parts = parts[parts["ratio"].between(0, math.inf, "neither")]
     point, round_, state = (parts[name].to_numpy(int) for name in ("point", "round", "state"))
     by_point = samples.groupby("point").agg(
@@ -43,6 +51,9 @@ def paired_columns(rows: pd.DataFrame, measured: Measured) -> tuple[dict[str, An
         np.minimum(low, ratio.value / (1 + LEAST_MARGIN)),
         np.maximum(high, ratio.value * (1 + LEAST_MARGIN)),
     )
+    for name in DISCREDITING.intersection(measured.warned):
+        # Its speed says nothing of a kernel that works, so the interval reaches down to no gain.
+        low = np.where(measured.total(measured.warned[name]) > 0, np.minimum(low, 1), low)
     verdict = np.where(np.isnan(taken), None, verdicts(low, high, threshold))  # type: ignore[call-overload]
 
     warned = {"code-alignment": np.zeros(measured.points, bool)}
@@ -64,6 +75,7 @@ def _beside_baselines(rows: pd.DataFrame, measured: Measured) -> pd.DataFrame:
             wanted = wanted.assign(**{column: baseline.astype(object).fillna(own[column].astype(object))})
     is_own, is_wanted = np.split(number_groups(pd.concat([own[moment], wanted]), moment), 2)
     columns = {"point": samples.point, "state": samples.state, "value": samples.values["value"].to_numpy()}
+    columns["calls"] = samples.calls
     pairs = own.reindex(columns=["verdict_threshold", "code_shift"]).assign(**columns, round=samples.round)
     baselines = pd.DataFrame(columns, is_own).add_prefix("baseline_")
     pairs = pairs.assign(moment=is_wanted, is_rate=samples.is_rate).join(baselines, on="moment", how="inner")

@@ -12,6 +12,7 @@ from membench.analysis.samples import (
     WARNED_SHARE,
     Samples,
     first_rows,
+    pooled,
     read_samples,
 )
 from membench.lazy import np, pd
@@ -64,6 +65,8 @@ def measure_rounds(rows: pd.DataFrame) -> Measured:
     points = int(point.max()) + 1
 
     by_part = samples.values.groupby(part).median()
+    of_all_calls = pooled(samples.values["value"].to_numpy(), samples.calls, samples.is_rate, part)
+    by_part["value"] = by_part["value"].where(np.isnan(of_all_calls), of_all_calls)
     by_part.loc[state == NO_VALUE] = np.nan
     by_part.insert(0, "samples", np.bincount(part))
     speed = by_part["value"].where(samples.is_rate[first], 1 / by_part["value"]).to_numpy()

@@ -23,6 +23,7 @@ STATES = NO_VALUE + 1
 PLACEMENTS_APART = 2.0  # a line takes about five times as long to cross between two L3s as within one
 WARNED_SHARE = 0.25  # of some samples; fewer cannot push their median outside the others' quartiles
 _LEAST_OVERLAP = 0.1  # of a sample; threads that share less of it took turns
+_LEAST_SHARE_OF_CALLS = 0.2
 _LINE_BYTES = 64
 _OVERLAP, _START, _SPAN, _IS_RATE = " overlap", " start", " span", " rate"  # no file has such columns
 _CHOOSING_CPUS = (*ORIGIN, "experiment", "threads", "placement", "from_cpu", "to_cpu", "cpu_node")
@@ -38,6 +39,7 @@ class Samples:
     round: Array  # of all points: no two points share a number
     state: Array
     is_rate: Array
+    calls: Array  # of a user's kernel, over which it is the mean; otherwise NaN
     values: pd.DataFrame  # `value`, the metrics, and the counts per line
     flags: dict[str, Array]  # by warning
     start_s: Array
@@ -69,6 +71,11 @@ def read_samples(rows: pd.DataFrame) -> Samples:
     apart = held_back & (values.pop(_OVERLAP).to_numpy() < _LEAST_OVERLAP)
     no_value = incomplete | apart | _too_coarse(timeless, round_[first], run)
     no_value |= flags.get("residence-unknown", none) | values["value"].isna().to_numpy()
+    calls = (
+        _numbers(rows, "averaged_calls")[first] if "averaged_calls" in rows else np.full(len(first), np.nan)
+    )
+    # The engine lengthens the samples of a kernel that does some work only now and then.
+    no_value |= calls < _LEAST_SHARE_OF_CALLS * pd.Series(calls).groupby(run).transform("max").to_numpy()
 
     elsewhere = none
     if "crossing_ns" in values:
@@ -84,7 +91,17 @@ def read_samples(rows: pd.DataFrame) -> Samples:
     flags |= {name: flags.get(name, none) | flag for name, flag in seen.items()}
     start_s, seconds = (values.pop(name).to_numpy() / 1e9 for name in (_START, _SPAN))
     is_rate = values.pop(_IS_RATE).to_numpy(bool)
-    return Samples(keys, first, point[first], round_[first], state, is_rate, values, flags, start_s, seconds)
+    return Samples(
+        keys, first, point[first], round_[first], state, is_rate, calls, values, flags, start_s, seconds
+    )
+
+
+def pooled(values: Array, calls: Array, is_rate: Array, group: Array) -> Array:
+    """Each group's value over all its calls, so that work which only some of them do counts in full."""
+    power = np.where(is_rate, -1.0, 1.0)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        mean_cost = np.bincount(group, values**power * calls) / np.bincount(group, calls)
+        return mean_cost ** np.sign(np.bincount(group, power))
 
 
 def _placed_elsewhere(crossing_ns: pd.Series, team: Array) -> Array:

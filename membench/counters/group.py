@@ -41,10 +41,10 @@ class Group:
     def __init__(self, columns: Columns, counters: Mapping[str, Counter], tid: int) -> None:
         self._columns, self._counters = columns, counters
         events = [event for counter in counters.values() for event in counter.events]
-        self._descriptors = syscall.open_group(events, tid) if events else []
-        self.native = NativeCounters(self._descriptors[0] if events else -1, len(events))
+        self.descriptors = syscall.open_group(events, tid) if events else []
+        self.native = NativeCounters(self.descriptors[0] if events else -1, len(events))
         if all(event.on_pmu for event in events):
-            for index, descriptor in enumerate(self._descriptors):
+            for index, descriptor in enumerate(self.descriptors):
                 # For rdpmc. Past the limit on locked memory this fails, and the group is read by system call.
                 page = libc.mmap(None, mmap.PAGESIZE, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
                 self.native.pages[index] = None if page == -1 else page
@@ -58,8 +58,8 @@ class Group:
                 self.native.pages[index] = None
                 libc.munmap(page, mmap.PAGESIZE)
         self.native.leader = -1
-        syscall.close_group(self._descriptors)
-        self._descriptors = []
+        syscall.close_group(self.descriptors)
+        self.descriptors = []
 
     def decode(self, deltas: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Every column of the plan, and the warnings, from differences of readings (one row a sample).
@@ -74,7 +74,7 @@ class Group:
         owners = np.array([name for name, counter in self._counters.items() for _ in counter.events])
         missing, unproven = self._columns.missing, self._columns.unproven
         if unproven:  # the totals include the untimed phases and the barriers, where most events occur
-            unproven -= set(owners[np.array(syscall.read_group(self._descriptors)[1]) > 0])
+            unproven -= set(owners[np.array(syscall.read_group(self.descriptors)[1]) > 0])
         for name in self._counters:
             if len(deltas) and not running.any():
                 missing.setdefault(name, NEVER_RAN)

@@ -196,6 +196,11 @@ def size_axis(default: Values, smoke: Values, least: int = 256, per_doubling: fl
     return Bytes("size", help_text, default, smoke, least=least, per_doubling=per_doubling)
 
 
+def require_few_points(count: int) -> None:
+    if count > MOST_POINTS:
+        raise BadInput(f"the sweep has {count:,} points, past the limit of {MOST_POINTS:,}: split it up")
+
+
 def listed(given: Any) -> list[str]:
     """The items of comma-separated text, a number, or any nesting of lists and arrays of them."""
     given = given.tolist() if hasattr(given, "tolist") else given

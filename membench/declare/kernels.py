@@ -15,13 +15,17 @@ HINTS = ("load", "t0", "t1", "t2", "nta", "write")
 
 
 @functools.cache
-def kernel_address(name: str, *isas: str) -> int:
-    """The first of `isas` for which the kernel is built, or else its one portable form."""
+def kernel_symbol(name: str, *isas: str) -> str:
+    """For the first of `isas` for which the kernel is built, or else its one portable form."""
     for symbol in (*(f"mb_{name}_{isa}" for isa in isas), f"mb_{name}"):
-        function = getattr(library(), symbol.replace("-", "_"), None)
-        if function is not None:
-            return ctypes.cast(function, ctypes.c_void_p).value or 0
+        if hasattr(library(), symbol.replace("-", "_")):
+            return symbol.replace("-", "_")
     raise Unavailable(f"this build has no kernel {name!r} for {' or '.join(dict.fromkeys(isas))}")
+
+
+@functools.cache
+def kernel_address(name: str, *isas: str) -> int:
+    return ctypes.cast(library()[kernel_symbol(name, *isas)], ctypes.c_void_p).value or 0
 
 
 def require_kernel(name: str) -> None:

@@ -9,8 +9,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from membench.declare.compiling import Recipe, built, cache_folder, file_version, flag_words, require_file
-from membench.declare.steps import Address
+from membench.declare.steps import Address, Function
 from membench.errors import BadInput
+from membench.native_library import source_dir
 
 _loaded_versions: dict[Path, tuple[int, int, int]] = {}
 
@@ -21,9 +22,14 @@ class SharedLibrary:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser().absolute()
 
-    def kernel(self, name: str) -> Address:
-        """For a step: the function `name`, which has the signature in membench.h."""
-        return lambda: self.address(name)
+    def kernel(self, name: str) -> Address | Function:
+        """For a step: the function `name`, which has the signature in membench.h.
+
+        A user's runs in another process. membench's own adapters share their state with this one.
+        """
+        if self.path.is_relative_to(source_dir()):
+            return lambda: self.address(name)
+        return Function(self, name)
 
     def address(self, name: str) -> int:
         address = self.dependency(name)

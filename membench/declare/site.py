@@ -81,6 +81,7 @@ class Point(Site):
     smoke: bool = False
     given: frozenset[str] = frozenset()  # the options that the user named
     buffers: list[Buffer] = field(default_factory=list)
+    _named: dict[object, Buffer] = field(default_factory=dict, init=False)
 
     def __getattr__(self, key: str) -> Any:
         try:
@@ -92,6 +93,14 @@ class Point(Site):
         """Declares a buffer; nothing is allocated while planning."""
         self.buffers.append(Buffer(size, owner, node))
         return self.buffers[-1]
+
+    def named_buffer(self, name: str, size: int, owner: int = 0, **more: Any) -> Buffer:
+        """Declares a buffer, unless one with the same fields has been declared already."""
+        key = (name, size, owner, *more.items())
+        if key not in self._named:
+            self._named[key] = Buffer(size, owner, name=name, **more)
+            self.buffers.append(self._named[key])
+        return self._named[key]
 
     def buffer_per_thread(self, size: int) -> list[Buffer]:
         return [self.buffer(size, thread) for thread in range(self.threads)]

@@ -130,11 +130,14 @@ def _phases(placed: Sequence[Placed], step: Callable[[Memory], Step]) -> list[Ph
 
 
 def _evict_everything(point: Point) -> list[Phase]:
-    return [Phase([kernels.read(scratch) for scratch in point.buffer_per_thread(point.beyond_caches)])]
+    scratch = (
+        point.named_buffer("for evicting", point.beyond_caches, t, pages="huge") for t in range(point.threads)
+    )
+    return [Phase(list(map(kernels.read, scratch)))]
 
 
 def _into_l2(point: Point, placed: Sequence[Placed]) -> list[Phase]:
     """Loads, then other lines to displace these from L1: CPUs may drop a software prefetch, but no load."""
     size = _L1_DISPLACEMENTS * point.l1
-    scratch = [Placed(point.buffer(size, thread), "warm", thread) for thread in _by_thread(placed)]
+    scratch = [Placed(point.named_buffer("for L1", size, t), "warm", t) for t in _by_thread(placed)]
     return _phases([*placed, *scratch, *scratch], kernels.read)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import ctypes
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
 
 from membench.declare.lasting import Lasting
 from membench.errors import BadInput
@@ -27,6 +28,10 @@ class Buffer:
     size: int
     owner: int = 0
     node: int | None = None
+    # The rest applies to the buffers of a user's code, which are shared with its processes.
+    name: str = ""  # for messages
+    pages: str | None = None  # in place of the point's; `sparse` ones are not allocated until they are used
+    lead: int = 0  # it starts this far into its first page
     mapped_at: int | None = field(default=None, repr=False)
 
     @property
@@ -77,12 +82,24 @@ Memory = Buffer | Part
 Address = Callable[[], int]
 
 
+class Library(Protocol):
+    def binary(self) -> Path: ...
+
+
+@dataclass(frozen=True)
+class Function:
+    """A function of a user's library. It has an address only in a Process, and there 0 if it is absent."""
+
+    library: Library
+    name: str
+
+
 @dataclass(frozen=True)
 class Step:
     """`calls` calls of one kernel on one thread. `bytes` and `ops` are the work of one call."""
 
-    kernel: str | Address
-    pointers: Sequence[Memory | Address] = ()
+    kernel: str | Address | Function
+    pointers: Sequence[Memory | Address | Function | str] = ()  # text names a built-in kernel
     integers: Sequence[int] = ()
     bytes: int = 0
     ops: int = 0
@@ -115,6 +132,7 @@ class Phase:
     steps: Sequence[Step | None] | Mapping[int, Step]
     timed: bool = False
     steady: bool = False
+    joins: Phase | None = None  # an earlier timed phase; their one row is the mean of both
 
     def by_thread(self) -> dict[int, Step]:
         pairs = self.steps.items() if isinstance(self.steps, Mapping) else enumerate(self.steps)
@@ -129,10 +147,45 @@ class Timing:
     time_ns: NDArray[np.float64]
     calls: NDArray[np.uint64]
     result: NDArray[np.uint64]  # what the last call returned
+    passes: Any = 1  # of which each sample is the mean
+    longest_ns: Any = None  # of one of those
 
 
 Timings = Mapping[tuple[Phase, int], Timing]  # by phase and thread
 Derive = Callable[[Timings, int], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Process:
+    """A freshly started process, with the first `threads` of a plan's CPUs. Equal ones are the same."""
+
+    libraries: tuple[Path, ...]
+    threads: int
+    title: str = ""  # for messages; by default the function that was running
+    key: Hashable = None
+    command: tuple[str, ...] = ()  # of an interpreter, in place of membench-host
+    buffers: Sequence[Buffer] = field(default=(), compare=False)  # whose addresses it relies on
+    start: Callable[[Run], Any] | None = field(default=None, compare=False)  # is called once it has started
+
+
+class Run(Protocol):
+    """Runs phases once in a process. Raises Crashed if a step fails or outlasts `seconds`."""
+
+    def __call__(
+        self, process: Process, phases: Sequence[Phase], seconds: float | None = None
+    ) -> Timings: ...
+
+    def started(self, process: Process) -> Any:
+        """Starts the process if need be, and gives what its `start` returned."""
+
+
+@dataclass(frozen=True, eq=False)
+class Turn:
+    """Phases that a process repeats for a moment, before the next one has its turn."""
+
+    process: Process | None
+    phases: Sequence[Phase]
+    key: Hashable = None  # is the same in every round
 
 
 @dataclass(frozen=True, eq=False)
@@ -164,6 +217,8 @@ class Plan:
     warm_calls: int = 1  # calls of a steady phase that it takes to bring its data back into the caches
     hang_seconds: float | None = None  # a phase that lasts this long ends the run with an error
     lasting: Lasting | None = None  # the timed phase runs without a break for a set time
+    # Follows `prepare`, and gives the round's turns. `phases` then only tell the planner what they will be.
+    turns: Callable[[Run], Sequence[Turn]] | None = None
 
     def __post_init__(self) -> None:
         for phases in (self.phases, self.setup, self.finish):
@@ -173,8 +228,20 @@ class Plan:
     def all_phases(self) -> list[Phase]:
         return [*self.setup, *self.phases, *self.finish]
 
+    @property
+    def functions(self) -> list[Function]:
+        steps = (step for phase in self.all_phases() for step in phase.by_thread().values())
+        return [
+            each for step in steps for each in (step.kernel, *step.pointers) if isinstance(each, Function)
+        ]
+
+    @property
+    def is_hosted(self) -> bool:
+        """Whether it runs a user's code, and therefore in other processes."""
+        return bool(self.turns or self.functions)
+
     def timed_steps(self) -> Iterator[tuple[Phase, int, Step]]:
         """The steps that give rows, each with its phase and thread."""
         for phase in self.phases:
-            if phase.timed:
+            if phase.timed and not phase.joins:
                 yield from ((phase, t, step) for t, step in phase.by_thread().items() if step.gives_rows)

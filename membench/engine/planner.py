@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from membench.declare.axes import DURATION, MOST_POINTS
+from membench.declare.axes import DURATION, require_few_points
 from membench.declare.experiment import Effort, Experiment
 from membench.declare.site import Point, Site
 from membench.declare.steps import Plan
@@ -47,6 +47,11 @@ def make_request(
     notes: list[str] = []
     back_end = back_end_of(experiment)
     sites = back_end.sites(experiment, machine, given, notes)
+    # Before `requires`, which may compile for every point. Defaults that depend on the machine come after.
+    values = (
+        asked.get(axis.key) or axis.default for axis in axes_of(experiment)[experiment.cases_together :]
+    )
+    require_few_points(len(sites) * math.prod(len(each) or 1 for each in values if not callable(each)))
     if experiment.requires:
         experiment.requires(machine)
     points = Planner(experiment, asked, smoke, frozenset(given), notes, may_shrink).plan(sites)
@@ -89,9 +94,7 @@ class Planner:
 
     def plan(self, sites: Sequence[Site]) -> list[Planned]:
         grids = [self._grid(site) for site in sites]
-        count = sum(math.prod(map(len, grid.values())) for grid in grids)
-        if count > MOST_POINTS:
-            raise BadInput(f"the sweep has {count:,} points, past the limit of {MOST_POINTS:,}: split it up")
+        require_few_points(sum(math.prod(map(len, grid.values())) for grid in grids))
         points: dict[object, Planned] = {}
         skipped: list[tuple[dict[str, Any], Unavailable]] = []
         ran: set[tuple[str, Any]] = set()

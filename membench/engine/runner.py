@@ -21,7 +21,7 @@ from membench.engine.lasting import CutShort, in_stretches
 from membench.engine.options import MOST_ROUNDS, back_end_of
 from membench.engine.planned import Planned, Rows
 from membench.engine.request import MOST_ROWS, Request, rows_per_round
-from membench.errors import BadInput, Interrupted
+from membench.errors import BadInput, Crashed, Interrupted
 from membench.lazy import np, pd
 from membench.schema.columns import KNOWN_AXES, KNOWN_METRICS, PLACEMENT, SCHEMA
 from membench.storage.run import Run
@@ -177,7 +177,7 @@ class _Measurement:
             for planned in shuffled(group, len(group)):
                 try:
                     self._keep(planned, round_id, producer.measure(planned.point, planned.plans, round_id))
-                except CutShort as stop:
+                except (CutShort, Crashed) as stop:
                     self._keep(planned, round_id, stop.rows)
                     raise
                 self._visits += 1
@@ -185,7 +185,7 @@ class _Measurement:
                     self._on_progress(min(1, self._visits / planned_visits))
 
     def _keep(self, planned: Planned, round_id: int, rows: Sequence[Rows]) -> None:
-        if not planned.plans[0].lasting:
+        if not (planned.plans[0].lasting and rows):
             self._collector.add(planned, round_id, rows)
             return
         for number, stretch in enumerate(in_stretches(rows), round_id * STRETCHES):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from membench.declare.axes import Axis, size_axis
@@ -22,7 +23,7 @@ Arrays = Mapping[str, "NDArray[Any]"]
 Fill = Callable[[Arrays, Integers], None]
 
 _USUAL_STATES = ("warm", "l2", "remote-dirty", "flushed", "evicted")
-_USUAL_STATES_OF_A_TEAM = ("untouched", "flushed")
+_STATES_WITHOUT_PLACE = ("untouched", "flushed")  # for a team's buffers, and for a kernel's own memory
 
 
 @dataclass(frozen=True)
@@ -36,10 +37,9 @@ class Signature:
     fill: Fill | None
 
     def __post_init__(self) -> None:
-        if not 1 <= len(self.operands) <= MOST_POINTERS:
+        if len(self.operands) > MOST_POINTERS:
             raise BadInput(
-                f"a kernel takes 1 to {MOST_POINTERS} buffers, not {len(self.operands)}: "
-                "name each with --buffer"
+                f"a kernel takes at most {MOST_POINTERS} buffers, not {len(self.operands)}: join some"
             )
         if len(self.operands) + len(self.parameters) > MOST_INTEGERS - 2:
             raise BadInput(
@@ -50,6 +50,8 @@ class Signature:
             require_column_name(name)
             if names.count(name) > 1:
                 raise BadInput(f"the name {name!r} is taken: give each buffer, parameter and macro its own")
+        if self.fill and any(len(operand.files) > 1 for operand in self.operands.values()):
+            raise BadInput("`fill` writes one set of contents, and a glob gives several: give one of the two")
         for name, operand in self.operands.items():
             if operand.index is not None and operand.index not in self.operands:
                 raise BadInput(
@@ -70,10 +72,10 @@ class Signature:
         common = Axis(
             "state",
             "State before every sample of the buffers that have none of their own.",
-            _USUAL_STATES_OF_A_TEAM if self.team else _USUAL_STATES,
+            _STATES_WITHOUT_PLACE if self.team or not own else _USUAL_STATES,
             choices=(*STATES,),
         )
-        return ([common] if None in own else []) + [axis for axis in own if axis]
+        return ([common] if None in own or not own else []) + [axis for axis in own if axis]
 
     def state_column(self, name: str) -> str:
         return "state" if self.operands[name].state is None else f"{name}_state"
@@ -89,7 +91,9 @@ class Signature:
             for name, each in self.operands.items()
         }
         states = {name: point.values[self.state_column(name)] for name in operands}
-        return Arguments(operands, sizes, states, parameters, macros, point.threads, self.fill)
+        of_heap = [point.values["state"]] if "state" in point.values else states.values()
+        flushes_heap = set(of_heap) <= {"flushed", "evicted"}
+        return Arguments(operands, sizes, states, parameters, macros, point.threads, self.fill, flushes_heap)
 
     def _sizes(self, point: Point, parameters: Integers) -> dict[str, int]:
         own = {name: each.own_size(name, parameters) for name, each in self.operands.items()}
@@ -110,16 +114,23 @@ class Arguments:
     macros: Mapping[str, Any]
     threads: int
     users_fill: Fill | None
+    flushes_heap: bool
+    pages: str | None = None  # in place of the point's
+    file_index: int = 0
 
     @property
     def total_bytes(self) -> int:
         return sum(self.sizes.values())
 
-    @property
-    def is_steady(self) -> bool:
-        """Whether nothing is done between two calls."""
-        renewed = any(operand.is_renewed for operand in self.operands.values())
-        return set(self.states.values()) == {"untouched"} and not renewed
+    def inputs(self) -> list[Arguments]:
+        """One for each file of a glob, with that file's size. `sizes` has the largest."""
+        globs = {name: each.file_sizes for name, each in self.operands.items() if each.files}
+        return [
+            replace(
+                self, sizes={**self.sizes, **{n: s[at % len(s)] for n, s in globs.items()}}, file_index=at
+            )
+            for at in range(max(map(len, globs.values()), default=1))
+        ]
 
     def named(self, thread: int = 0) -> Integers:
         """As the user's Python functions get them."""
@@ -130,11 +141,21 @@ class Arguments:
         in_order = [*self.sizes.values(), *self.parameters.values(), thread, self.threads]
         return [*(in_order + [0] * MOST_INTEGERS)[: MOST_INTEGERS - 2], thread, self.threads]
 
-    def fill(self, memories: Arrays, thread: int) -> Arrays:
-        """Writes the first contents into bytes, and returns them as arrays of their element types."""
+    def fill(self, memories: Arrays, thread: int) -> set[str]:
+        """Writes the first contents into bytes. Gives the names of those that the user's `fill` has taken."""
         for seed, (name, operand) in enumerate(self.operands.items()):
-            operand.fill(memories[name], seed)
-        arrays = {name: operand.view(memories[name]) for name, operand in self.operands.items()}
+            operand.fill(memories[name], seed, self.file_index)
+        arrays = _Noting({name: operand.view(memories[name]) for name, operand in self.operands.items()})
         if self.users_fill:
             self.users_fill(arrays, self.named(thread))
-        return arrays
+        return arrays.taken
+
+
+class _Noting(UserDict[str, Any]):
+    def __init__(self, arrays: Arrays) -> None:
+        super().__init__(arrays)
+        self.taken: set[str] = set()
+
+    def __getitem__(self, name: str) -> Any:
+        self.taken.add(name)
+        return super().__getitem__(name)

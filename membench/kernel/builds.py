@@ -48,9 +48,6 @@ class Version:
     builds: Sequence[SharedLibrary]  # the same code, at different places in a line
     labels: Mapping[str, str]  # of its rows
 
-    def address(self, turn: int = 0) -> int:
-        return self.builds[turn % len(self.builds)].address(self.function)
-
     def shift(self, turn: int) -> int | None:
         """How many bytes past the start of a line the code is linked; None where it is not moved."""
         return SHIFTS[turn % len(SHIFTS)] if len(self.builds) > 1 else None

@@ -14,11 +14,10 @@ from pathlib import Path
 
 from membench import suite
 from membench.counters import is_counter_name
-from membench.declare.axes import Bytes
+from membench.declare.axes import Bytes, Pages
 from membench.declare.compiling import require_file
 from membench.declare.experiment import Experiment
 from membench.errors import BadInput, MembenchError
-from membench.kernel.guarded_call import report_crashes
 from membench.schema.columns import PLACEMENT
 
 _TAKEN = {
@@ -44,7 +43,6 @@ def load_experiment(path: str | os.PathLike[str]) -> Experiment:
     require_free_names(experiment)
     if (case := experiment.baseline.get("case")) and case not in experiment.cases:
         raise BadInput(f"the baseline {case!r} is not a case: choose from {', '.join(experiment.cases)}")
-    report_crashes()
     return replace(experiment, plan=_errors_explained(path)(experiment.plan))
 
 
@@ -76,7 +74,11 @@ def require_free_names(experiment: Experiment) -> None:
     if not experiment.cases:
         raise BadInput(f"{experiment.name} has no case: give cases={{name: what it measures}}")
     axes = [axis for axis in experiment.axes if axis.column != "size_bytes" or not isinstance(axis, Bytes)]
-    names = [*(axis.key for axis in axes), *experiment.labels, *experiment.metrics]
+    names = [
+        *(axis.key for axis in axes if not isinstance(axis, Pages)),
+        *experiment.labels,
+        *experiment.metrics,
+    ]
     for name in names:
         require_column_name(name)
         if name in _TAKEN or is_counter_name(name) or names.count(name) > 1:

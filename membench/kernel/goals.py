@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from membench.analysis.summary import summarize, summary_with_rounds
 from membench.declare.experiment import Goal
-from membench.kernel.tuning import against_best
+from membench.kernel.tuning import against_best, credible
 from membench.lazy import pd
 from membench.schema.columns import point_columns
 
@@ -18,10 +18,10 @@ def pairs_goal(precision: float | None) -> Goal:
     """Each ratio is precise, and lies clear of the threshold."""
 
     def unsettled(samples: pd.DataFrame) -> pd.DataFrame:
-        pairs = summarize(samples).dropna(subset="ratio")
+        pairs = summarize(samples).dropna(subset="verdict")
         is_open = _is_wide(pairs, precision or DEFAULT_PRECISION) | (pairs["verdict"] == "inconclusive")
         # No number of rounds narrows what the place of the code spreads.
-        return pairs[is_open & ~pairs["warnings"].str.contains("code-alignment")]
+        return credible(pairs[is_open & ~pairs["warnings"].str.contains("code-alignment")])
 
     return _goal(unsettled, precision, " or have no verdict")
 

@@ -1,28 +1,30 @@
-"""The plan of one point of a user's kernel. Each version in turn gets its inputs and states, and is timed."""
+"""The plan of one point of a user's kernel. Its versions are checked, and then take turns in each round."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from membench.declare.site import Point
-from membench.declare.states import state_cpus, state_phases, state_warnings
-from membench.declare.steps import Phase, Plan, Step, Timings
+from membench.declare.states import state_warnings
+from membench.declare.steps import Phase, Plan, Run, Step, Timings, Turn
 from membench.errors import BadInput, Inapplicable, Unavailable
 from membench.kernel.arguments import Arguments, Signature
-from membench.kernel.buffers import Buffers
 from membench.kernel.builds import KernelFile, Version
+from membench.kernel.calls import Call
+from membench.kernel.checks import Checks, stores_to
 from membench.kernel.operands import Integers
 from membench.kernel.roofs import Roofs, Traffic
-from membench.kernel.teams import OwnThreads, span
-from membench.kernel.turns import Turn, in_order
-from membench.kernel.vetting import Admission, Vetting
+from membench.kernel.teams import span
+from membench.lazy import np
 
 Work = int | Callable[[Integers], float]
 
-_LONG_CALL_NS = 100_000  # fetching its code and learning its branches is a small part of so long a call
+# A nanosecond's work that no core can do: 256 bytes, or two of AMX's largest products, a cycle at 6 GHz.
+_IMPOSSIBLE_RATES = {"bytes": 1500, "flops": 25_000, "ops": 25_000}
+_CHECKING_SHARE = 0.1  # of a run's time, at most, goes on checking later calls
 
 
 @dataclass(frozen=True)
@@ -34,8 +36,10 @@ class Kernel:
     threshold: float
     signature: Signature
     work: Mapping[str, Work]
-    vetting: Vetting
+    checks: Checks
     roofline: bool
+    call_limit: float | None
+    first_values: Mapping[str, Any]  # of the swept parameters and macros
 
     @property
     def is_paired(self) -> bool:
@@ -47,155 +51,203 @@ class Kernel:
         builds = file.builds(macros, shifted=self.is_paired or bool(macros))
         return Version(title, file.symbol(function), builds, labels)
 
-    def baseline_of(self, version: Version, macros: Mapping[str, Any]) -> Version | None:
-        function = self.baseline or version.labels["case"]
-        if function not in self.files[0].functions:
-            return None
-        baseline = self.version(self.files[0], function, macros)
-        return None if baseline.title == version.title else baseline
+    def calls(self, point: Point, arguments: Arguments) -> dict[tuple[str, str], Call]:
+        """By file and function."""
+        return {
+            (file.name, function): Call(
+                point, self.version(file, function, arguments.macros), arguments, self.signature.team
+            )
+            for function in dict.fromkeys([*filter(None, [self.baseline]), *point.case.split(",")])
+            for file in self.files
+            if function in file.functions
+        }
 
     def plan(self, point: Point) -> Plan:
         arguments = self.signature.at(point)
-        functions = dict.fromkeys([*filter(None, [self.baseline]), *point.case.split(",")])
-        versions = [
-            self.version(file, function, arguments.macros)
-            for function in functions
-            for file in self.files
-            if function in file.functions
-        ]
-        if not versions:
+        if not (calls := self.calls(point, arguments)):
             raise Inapplicable(f"no file has a function {point.case}")
-        return _PointPlanner(self, point, arguments, versions).plan()
-
-
-class _PointPlanner:
-    def __init__(
-        self, kernel: Kernel, point: Point, arguments: Arguments, versions: Sequence[Version]
-    ) -> None:
-        self._kernel, self._point, self._arguments, self._versions = kernel, point, arguments, versions
-        self._team = kernel.signature.team
-        # A point that is too large for this machine is refused only after it is planned.
-        self._can_try = point.machine.live and 2 * arguments.total_bytes < point.machine.memory_bytes
-        may_start_threads = self._team and point.threads > 1 and self._can_try
-        starts_threads = may_start_threads and kernel.vetting.starts_threads(versions, arguments)
-        self._callers = range(1 if starts_threads else point.threads)
-        # Even with one CPU, OpenMP must be told how many threads to use.
-        is_lone_caller = self._team and len(self._callers) == 1
-        self._own_threads = OwnThreads(point, versions) if is_lone_caller else None
-        if self._own_threads and "remote-dirty" in arguments.states.values():
-            raise Unavailable("remote-dirty needs a helper, whose CPU the kernel's own threads may want")
-        self._buffers = Buffers.declare(point, arguments, self._callers, self._team)
-        self._placements = self._buffers.placements()
-        self._states = state_phases(point, self._placements)
-        self._visits, self._visit = itertools.count(), 0
-        self._admitted: dict[str, Admission] = {}  # by version
-
-    def plan(self) -> Plan:
-        kernel, point, arguments = self._kernel, self._point, self._arguments
-        roofs = self._roofs() if kernel.roofline else None
-        takes_turns = roofs is not None or len(self._versions) > 1
-        own_turns = [self._turn(version, roofs) for version in self._versions]
-
-        def arranged(rehearsed: bool) -> list[Phase]:
-            turns = in_order([*own_turns, *(roofs.turns() if roofs else ())], self._visit)
-            return [phase for turn in turns for phase in turn.phases(rehearsed)]
-
-        phases = arranged(takes_turns)
-
-        def prepare() -> None:
-            for version in self._versions:
-                baseline = kernel.baseline_of(version, arguments.macros)
-                self._admitted[version.title] = kernel.vetting.admit(
-                    version, baseline, arguments, self._callers
-                )
-            # The visit chooses the place of the code in a line, and the order of the turns.
-            self._visit = next(self._visits)
-            phases[:] = arranged(takes_turns and (roofs is not None or self._would_inherit()))
-            self._buffers.fill()
-
-        plan = Plan(
-            phases,
-            setup=roofs.setup if roofs else (),
-            prepare=prepare,
-            check=roofs.rank if roofs else None,
-            columns={"size_bytes": arguments.total_bytes, "isa": "as-built", **self._pairing()},
-            warnings=state_warnings(point, self._placements),
-            cpus=state_cpus(point, self._placements),
-            host_bytes=arguments.total_bytes * (1 + bool(kernel.vetting.check) + kernel.is_paired),
-            may_sleep=self._team,
-            hang_seconds=kernel.vetting.limit_seconds(arguments),
-        )
-        return self._own_threads.lend_cpus(plan) if self._own_threads else plan
-
-    def _would_inherit(self) -> bool:
-        """Whether a call that came straight after another version's would feel the difference."""
-        if min(admission.call_ns for admission in self._admitted.values()) < _LONG_CALL_NS:
-            return True
-        states = self._arguments.states
-        # The other states begin with a flush, but a warm line stays dirty or clean as it was.
-        warm = [name for name, state in states.items() if state == "warm"]
-        return "untouched" in states.values() or any(map(self._is_written, warm))
-
-    def _is_written(self, buffer: str) -> bool:
-        writes = self._kernel.vetting.writes
-        return any(writes(version, buffer, self._arguments, self._callers) for version in self._versions)
-
-    def _pairing(self) -> dict[str, Any]:
-        kernel = self._kernel
-        columns = {
-            "baseline_source": kernel.files[0].name if len(kernel.files) > 1 else None,
-            "baseline_case": kernel.baseline,
-            "verdict_threshold": kernel.threshold if kernel.is_paired else None,
+        baselines: dict[Call, Call] = {}
+        first_values: dict[Call, Call] = {}
+        if self.checks.compares_outputs:
+            for (_, function), call in calls.items():
+                baseline = calls.get((self.files[0].name, self.baseline or function), call)
+                baselines |= {} if baseline is call else {call: baseline}
+            first = self.signature.at(replace(point, values={**point.values, **self.first_values}))
+            if first.named() != arguments.named() and first.sizes == arguments.sizes:
+                first_values = dict(zip(calls.values(), self.calls(point, first).values(), strict=True))
+        pairing = {
+            "baseline_source": self.files[0].name if len(self.files) > 1 else None,
+            "baseline_case": self.baseline,
+            "verdict_threshold": self.threshold if self.is_paired else None,
         }
-        return {name: value for name, value in columns.items() if value is not None}
+        columns = {name: value for name, value in pairing.items() if value is not None}
+        return _Rounds(self, [*calls.values()], baselines, first_values).plan(columns)
 
-    def _turn(self, version: Version, roofs: Roofs | None) -> Turn:
+    def plan_calls(
+        self, calls: Sequence[Call], columns: Mapping[str, Any], inspect: Callable[[Run], None] | None = None
+    ) -> Plan:
+        """Without comparing their outputs. `inspect` is called once, before the first turn."""
+        return _Rounds(self, calls, {}, {}, inspect).plan(columns)
+
+    def amount(self, name: str, arguments: Arguments, thread: int = 0) -> int:
+        """One call's work; of a glob's files, the mean."""
+        amounts = []
+        for each in arguments.inputs():
+            declared = self.work.get(name, each.total_bytes if name == "bytes" else 1)
+            amounts.append(declared(each.named(thread)) if callable(declared) else declared)
+        if name in self.work and not 1 <= (amount := sum(amounts) / len(amounts)) < 1 << 63:
+            raise BadInput(f"{name} is {amount:g} for one call: give a positive number")
+        return round(sum(amounts) / len(amounts))
+
+
+class _Rounds:
+    """`baselines` and `first_values` give, for a call, the one whose outputs it should have."""
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        calls: Sequence[Call],
+        baselines: Mapping[Call, Call],
+        first_values: Mapping[Call, Call],
+        inspect: Callable[[Run], None] | None = None,
+    ) -> None:
+        self._kernel, self._calls, self._inspect = kernel, calls, inspect
+        self._baselines, self._first_values = baselines, first_values
+        self._round, self._next_check_at = -1, 0.0
+        self._warnings: dict[Call, set[str]] = {call: set() for call in calls}
+        self._roofs: Roofs | None = None
+
+    def plan(self, columns: Mapping[str, Any]) -> Plan:
+        first = self._calls[0]
+        total_bytes = first.arguments.total_bytes
+        if self._kernel.roofline:
+            self._new_roofs([], is_steady=False)  # declares their buffers
+        return Plan(
+            [phase for call in self._calls for phase in (*call.preparation(), self._timed(call, False))],
+            turns=self._turns,
+            check=self._end_round,
+            columns={"size_bytes": total_bytes, "isa": "as-built", "pages": first.pages, **columns},
+            warnings=state_warnings(first.point, first.placements()),
+            cpus=next((call.cpus for call in self._calls if call.cpus), None),
+            host_bytes=total_bytes * (2 + min(len(self._baselines), 2)),
+            may_fault=True,  # what the kernel allocates, and what it waits for, are part of its cost
+            may_sleep=True,
+            hang_seconds=self._kernel.call_limit,
+        )
+
+    def _turns(self, run: Run) -> list[Turn]:
+        self._round, self._run = self._round + 1, run
+        first = self._calls[0]
+        if self._round == 0:
+            self._choose_callers()
+            self._check()
+        for call in self._calls:
+            call.begin_round(run, self._round)
+        if self._round == 0 and self._inspect:
+            self._inspect(run)
+        spoilt = {name for call in self._calls for name in call.arguments.sizes if call.spoils(name)}
+        if self._round == 0 and self._kernel.roofline:
+            written = [name for name in first.arguments.sizes if stores_to(run, first, name)]
+            first.fill()
+            self._roofs = self._new_roofs(written, self._is_steady(first, first.renewals(spoilt)))
+        turns, filled = [], None
+        for call in self._calls:
+            if filled != (filled := (call.memories, call.set_up.contents and call)):
+                call.fill()
+            turns.append(self._turn(call, spoilt))
+        for call in self._calls:
+            call.ask(run, *call.each_round)
+        return turns + (self._roofs.turns(run) if self._roofs else [])
+
+    def _choose_callers(self) -> None:
+        calls, first = [*self._calls, *self._first_values.values()], self._calls[0]
+        if first.team and len(first.callers) > 1:
+            if any(self._kernel.checks.starts_threads(self._run, call) for call in self._calls):
+                for call in calls:
+                    call.callers = range(1)
+            if first.lends_cpus and "remote-dirty" in first.arguments.states.values():
+                raise Unavailable("remote-dirty needs a helper, whose CPU the kernel's own threads may want")
+
+    def _check(self) -> None:
+        for call in [*self._calls, *self._first_values.values()]:
+            call.begin_round(self._run, self._round)
+        began = time.monotonic()
+        found = self._kernel.checks.examine(self._run, self._calls, self._baselines, self._first_values)
+        for call, warnings in found.items():
+            self._warnings[call] |= warnings
+        self._next_check_at = began + (time.monotonic() - began) / _CHECKING_SHARE
+
+    def _end_round(self, timings: Timings) -> None:
+        """Checks later calls after the rounds 1, 2, 4 and so on."""
+        if self._roofs:
+            self._roofs.rank(timings)
+        is_due = (self._round + 1).bit_count() == 1 and time.monotonic() > self._next_check_at
+        if is_due or self._round == 0:
+            self._check()
+
+    def _turn(self, call: Call, spoilt: Collection[str]) -> Turn:
+        phases: list[Phase] = []
+        timed = None
+        for arguments in call.arguments.inputs():
+            renewals = call.renewals(spoilt, arguments.file_index)
+            timed = timed or self._timed(call, self._is_steady(call, renewals))
+            own = Phase(call.steps_with(arguments), timed=True, joins=timed) if phases else timed
+            phases += [*renewals, *call.preparation(arguments), own]
+        return Turn(call.process, phases, call)
+
+    def _is_steady(self, call: Call, renewals: Sequence[Phase]) -> bool:
+        """Whether nothing is done between two calls. Members of a team need the barrier there."""
+        is_cold = call.arguments.flushes_heap or set(call.arguments.states.values()) - {"untouched"}
+        return not (renewals or is_cold or (call.team and len(call.callers) > 1))
+
+    def _timed(self, call: Call, steady: bool) -> Phase:
+        kernel, members = self._kernel, len(call.callers) if call.team else 1
+        shift = call.version.shift(call.round)
+
         def derive(timings: Timings, thread: int) -> dict[str, Any]:
-            input_changed = self._admitted[version.title].input_changed
-            columns: dict[str, Any] = {"warnings": {"input-changed": input_changed}}
-            if (shift := version.shift(self._visit)) is not None:
+            timing, warnings = timings[timed, thread], dict.fromkeys(self._warnings[call], True)
+            columns: dict[str, Any] = {"averaged_calls": timing.passes}
+            if shift is not None:
                 columns["code_shift"] = shift
-            if self._team:  # its call lasts from the first member's start to the last one's end
+            if call.team:  # its call lasts from the first member's start to the last one's end
                 columns["start_ns"], columns["time_ns"] = span(timings, timed)
-            return columns | (roofs.columns(timings, timed) if roofs else {})
-
-        steps = [
-            Step(
-                lambda: version.address(self._visit),
-                [*memories.values()],
-                self._arguments.slots(thread),
-                *self._work_of(thread),
-                labels=version.labels,
-                derive=derive,
+            core_ns = (
+                columns.get("time_ns", timing.time_ns)
+                / timing.calls
+                * (call.point.threads if call.team else 1)
             )
-            for thread, memories in enumerate(self._buffers.by_thread)
-        ]
-        # Members of a team need the barrier between two calls.
-        steady = self._arguments.is_steady and not (self._team and len(steps) > 1)
-        timed, renewals = Phase(steps, timed=True, steady=steady), self._buffers.renewals()
-        return Turn([*renewals, Phase(steps)], [*renewals, *self._states, timed])
+            least_ns = [kernel.amount(n, call.arguments, thread) / _IMPOSSIBLE_RATES[n] for n in kernel.work]
+            warnings["implausible"] = bool(np.median(core_ns) < max(least_ns, default=0))
+            return (
+                columns
+                | {"warnings": warnings}
+                | (self._roofs.columns(timings, timed) if self._roofs else {})
+            )
 
-    def _amount(self, name: str, thread: int = 0) -> int:
-        if name not in self._kernel.work:
-            return self._arguments.total_bytes if name == "bytes" else 1
-        declared = self._kernel.work[name]
-        amount = declared(self._arguments.named(thread)) if callable(declared) else declared
-        if not 1 <= amount < 1 << 63:
-            raise BadInput(f"{name} is {amount} for one call: give a positive number")
-        return round(amount)
+        def declared(thread: int, step: Step) -> Step:
+            """A rate adds the threads' work up, where a time per op averages it."""
 
-    def _work_of(self, thread: int) -> tuple[int, int]:
-        """A step's bytes and ops. A rate adds the threads' work up, where a time per op averages it."""
-        members = len(self._callers) if self._team else 1
+            def share(name: str) -> int:
+                return (
+                    kernel.amount(name, call.arguments, thread) + members - 1 - thread % members
+                ) // members
 
-        def share(name: str) -> int:
-            return (self._amount(name, thread) + members - 1 - thread % members) // members
+            ops = share("flops") if "flops" in kernel.work else kernel.amount("ops", call.arguments, thread)
+            return replace(step, bytes=share("bytes"), ops=ops, labels=call.labels, derive=derive)
 
-        return share("bytes"), share("flops") if "flops" in self._kernel.work else self._amount("ops", thread)
+        steps = call.steps_with(call.arguments.inputs()[0])
+        timed = Phase([declared(*each) for each in enumerate(steps)], timed=True, steady=steady)
+        return timed
 
-    def _roofs(self) -> Roofs:
-        point, arguments = self._point, self._arguments
-        written = list(filter(self._is_written, arguments.operands)) if self._can_try else []
-        own_threads = self._own_threads if point.threads > 1 else None
-        traffic = Traffic(arguments, written, self._amount("bytes"), point.threads if self._team else 1)
-        return Roofs(point, traffic, own_threads, "flops" in self._kernel.work)
+    def _new_roofs(self, written: Sequence[str], is_steady: bool) -> Roofs:
+        first = self._calls[0]
+        if not first.arguments.sizes:
+            raise BadInput(
+                "--roofline streams over as many bytes as the buffers have: name them with --buffer"
+            )
+        moved, sharers = (
+            self._kernel.amount("bytes", first.arguments),
+            first.point.threads if first.team else 1,
+        )
+        traffic = Traffic(first.arguments, written, moved, sharers, is_steady)
+        return Roofs(first, traffic, "flops" in self._kernel.work)

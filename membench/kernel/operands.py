@@ -3,9 +3,13 @@
 from __future__ import annotations
 
 import ctypes
+import glob
+import math
+import os
+import struct
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 from membench.declare.axes import Axis, Bytes
 from membench.declare.states import STATES
@@ -25,16 +29,8 @@ ELEMENT_BYTES = {
     **{"bfloat16": 2, "float16": 2, "float32": 4, "float64": 8},
 }
 FRACTION_BITS = {"bfloat16": 7, "float16": 10, "float32": 23, "float64": 52}
-_USUAL_INTEGERS = (1, 100)
+_USUAL_INTEGERS, _USUAL_REALS = (1, 100), (0.5, 1.5)  # the second are far from the slow subnormals
 _OFFSET_LIMIT = 4096  # the smallest page
-
-
-class _Draw(NamedTuple):
-    """Random elements, as mb_fill_random in native/kernels/inputs.c takes them."""
-
-    least: int
-    span: int
-    knee: int = 0
 
 
 @dataclass(frozen=True)
@@ -43,9 +39,11 @@ class Operand:
 
     `size` is bytes, text such as "1MiB", or a function of the parameters; without it the buffer takes
     an equal share of --size. `state` is one or several of STATES; without it the buffer follows --state.
-    With a `dtype` it holds random numbers, and otherwise zeros. Unless `shared`, each thread has one.
+    With a `dtype` it holds random numbers, and otherwise zeros, or the contents of `file`: a raw or .npy
+    file, or a glob whose files take turns. Unless `shared`, each thread has one.
 
-    Before every sample, `restore` puts its first contents back, and `fresh` draws new ones. Integers are
+    By default random numbers are drawn anew for every call, and other contents are put back if a call has
+    changed them. `fresh` always draws, `restore` always puts back, and `keep` does neither. The numbers are
     valid element indices into the buffer named by `index`, or lie in `range`, both ends included.
     It starts `offset` bytes past a page boundary. Paired functions may leave a `scratch` buffer different.
     """
@@ -57,21 +55,34 @@ class Operand:
     restore: bool = False
     fresh: bool = False
     index: str | None = None
-    range: tuple[int, int] | None = None
+    range: tuple[float, float] | None = None
     offset: int | None = None
     scratch: bool = False
+    keep: bool = False
+    file: str | os.PathLike[str] | None = None
+    files: Sequence[NDArray[np.uint8]] = field(default=(), repr=False, compare=False)  # as read from `file`
 
     def __post_init__(self) -> None:
+        if self.file is not None and not self.files:
+            if not (self.size is None and self.index is None and self.range is None):
+                raise BadInput("a file gives the size and the contents: leave out the size, index and range")
+            files, dtype = _read_files(self.file, self.dtype)
+            object.__setattr__(self, "files", files)
+            object.__setattr__(self, "dtype", dtype)
         if self.dtype is not None and self.dtype not in ELEMENT_BYTES:
             raise BadInput(f"{self.dtype!r} is not an element type: choose from {', '.join(ELEMENT_BYTES)}")
-        if self.restore and self.fresh:
-            raise BadInput("restore keeps the contents and fresh replaces them: give one")
+        if self.restore + self.fresh + self.keep > 1:
+            raise BadInput("restore puts the contents back, fresh replaces them, keep leaves them: give one")
+        if self.keep and len(self.files) > 1:
+            raise BadInput("keep leaves the contents, and a glob replaces them: give one")
         if self.index is not None and self.range is not None:
             raise BadInput("index and range both say which integers to draw: give one")
-        if (self.index is not None or self.range is not None) and "int" not in (self.dtype or ""):
-            raise BadInput("index and range draw integers: give an integer type too, such as uint32")
+        if self.index is not None and "int" not in (self.dtype or ""):
+            raise BadInput("index draws integers: give an integer type too, such as uint32")
+        if self.range is not None and self.dtype is None:
+            raise BadInput("range draws numbers: give an element type too, such as uint32 or float32")
         if self.range is not None:
-            self._integers(*self.range)
+            self._kind()
         if self.offset is not None and not 0 <= self.offset < _OFFSET_LIMIT:
             raise BadInput(f"the offset {self.offset} is not within a page: give 0 to {_OFFSET_LIMIT - 1}")
 
@@ -80,12 +91,16 @@ class Operand:
         return ELEMENT_BYTES[self.dtype or "uint8"]
 
     @property
-    def is_renewed(self) -> bool:
-        return self.restore or self.fresh
+    def has_fixed_contents(self) -> bool:
+        return self.restore or self.keep
+
+    @property
+    def file_sizes(self) -> list[int]:
+        return [contents.size for contents in self.files]
 
     def own_size(self, name: str, parameters: Integers) -> int | None:
         if self.size is None:
-            return None
+            return max(self.file_sizes, default=None)
         sizes = Bytes(f"buffer {name}", "", ()).parse(
             self.size(parameters) if callable(self.size) else self.size
         )
@@ -116,31 +131,64 @@ class Operand:
             return memory.view(ml_dtypes.bfloat16)
         return memory.view(self.dtype or "uint8")
 
-    def fill(self, memory: NDArray[np.uint8], seed: int) -> None:
-        if self.dtype is None and not self.fresh:
+    def fill(self, memory: NDArray[np.uint8], seed: int, index: int = 0) -> None:
+        if self.files:
+            memory[:] = self.files[index % len(self.files)]
+        elif self.dtype is None and not self.fresh:
             memory[:] = 0
-            return
-        size, width = ctypes.c_int64(memory.size), ctypes.c_int64(self.element_bytes)
-        drawn = (ctypes.c_uint64 * 3)(*self._draw())
-        library().mb_fill_random(memory.ctypes, size, width, drawn, ctypes.c_uint64(seed))
+        else:
+            kind = (ctypes.c_int64 * 4)(*self._kind())
+            library().mb_fill_random(memory.ctypes, ctypes.c_int64(memory.size), kind, ctypes.c_uint64(seed))
 
     def refresh(self, memory: Memory) -> Step:
-        return Step("refresh", [memory], [memory.size, self.element_bytes, *self._draw()], memory.size)
+        return Step("refresh", [memory], [memory.size, *self._kind()], memory.size)
 
-    def _draw(self) -> _Draw:
-        """Floating-point numbers from 0.5 to 1.5, far from the slow subnormals; integers; or any bytes."""
+    def _kind(self) -> list[int]:
+        """Of its random elements, as mb_fill_random in native/kernels/inputs.c takes it."""
         if self.dtype is None:
-            return _Draw(0, 256)
-        if fraction := FRACTION_BITS.get(self.dtype):
-            exponent_of_one = (1 << (8 * self.element_bytes - fraction - 2)) - 1
-            return _Draw((exponent_of_one - 1) << fraction, 1 << fraction, 1 << (fraction - 1))
-        return self._integers(*(self.range or _USUAL_INTEGERS))
-
-    def _integers(self, least: int, most: int) -> _Draw:
-        count = 1 << 8 * self.element_bytes
-        lowest = 0 if str(self.dtype).startswith("uint") else -count // 2
+            return [1, 0, 0, 256]
+        fraction = FRACTION_BITS.get(self.dtype, 0)
+        least, most = self.range or (_USUAL_REALS if fraction else _USUAL_INTEGERS)
         if least > most:
             raise BadInput(f"the range {least}..{most} runs backwards: put the smaller end first")
-        if not lowest <= least <= most < lowest + count:
+        limits = np.finfo(self.dtype.replace("bfloat16", "float32")) if fraction else np.iinfo(self.dtype)
+        kind = float if fraction else int
+        if not (kind(limits.min) <= least <= most <= kind(limits.max) and math.isfinite(most - least)):
             raise BadInput(f"{self.dtype} cannot hold the numbers from {least} to {most}: give a wider type")
-        return _Draw(least, most - least + 1)
+        if fraction:
+            return [
+                self.element_bytes,
+                fraction,
+                *struct.unpack("2q", struct.pack("2d", least, most - least)),
+            ]
+        if least % 1 or most % 1:
+            raise BadInput(f"{self.dtype} holds whole numbers, and {least}..{most} are not: round them")
+        return [self.element_bytes, 0, int(least), int(most) - int(least) + 1]
+
+
+def _read_files(pattern: str | os.PathLike[str], dtype: str | None) -> tuple[list[NDArray[Any]], str | None]:
+    """The bytes of a file, or of a glob's in the order of their names, and their element type."""
+    name = os.path.expanduser(pattern)
+    paths = (
+        [name] if os.path.exists(name) else sorted(filter(os.path.isfile, glob.glob(name, recursive=True)))
+    )
+    files = []
+    for path in paths:
+        try:
+            with open(path, "rb") as file:
+                is_npy = path.lower().endswith(".npy")
+                array = np.lib.format.read_array(file) if is_npy else np.frombuffer(file.read(), np.uint8)
+        except (OSError, ValueError) as error:
+            raise BadInput(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+        own = array.dtype.name
+        if is_npy and own in ELEMENT_BYTES and (dtype := dtype or own) != own:
+            raise BadInput(f"{path} holds {own}, not {dtype}: convert it, or name no type")
+        if array.nbytes % ELEMENT_BYTES.get(dtype or "", 1):
+            raise BadInput(f"the {array.nbytes} bytes of {path} are not whole {dtype} elements")
+        if array.size:
+            files.append(
+                np.ascontiguousarray(array, array.dtype.newbyteorder("=")).reshape(-1).view(np.uint8)
+            )
+    if not files:
+        raise BadInput(f"{pattern} is empty" if paths else f"there is no file {pattern}: check the path")
+    return files, dtype

@@ -7,14 +7,18 @@ import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
+from typing import Any
 
-from membench.declare.axes import Axis, Count, listed
+from membench.declare.axes import Axis, Count, Pages, listed, require_few_points
 from membench.declare.compiling import flag_words
 from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare.site import Site
 from membench.errors import BadInput, Unjudged
 from membench.kernel import roofs
 from membench.kernel.arguments import Fill, Signature
 from membench.kernel.builds import Versions, kernel_files
+from membench.kernel.checks import Check, Checks
 from membench.kernel.experiment_files import require_free_names
 from membench.kernel.expressions import Expressions
 from membench.kernel.gate import exit_status
@@ -22,8 +26,9 @@ from membench.kernel.goals import DEFAULT_THRESHOLD, best_value_goal, pairs_goal
 from membench.kernel.kernel_plans import Kernel, Work
 from membench.kernel.operands import Operand
 from membench.kernel.preparation import Preparation, has_rival
+from membench.kernel.python_calls import PythonFile
 from membench.kernel.reading import with_reading
-from membench.kernel.vetting import Check, Vetting
+from membench.machine.sysfs import read_text
 
 File = str | os.PathLike[str]
 
@@ -31,12 +36,19 @@ _MOST_VALUE = 1 << 53  # beyond it a column with gaps is no longer exact
 _UNITS = {"flops": "GFLOP/s", "ops": "ns", "bytes": "GB/s"}  # the first that is declared decides
 # Rounds are whole turns of the four places of the code in a line. Disturbed pairs count, so none waits.
 _PAIRED_EFFORT = Effort(rounds=12, round_seconds=0.025, most_samples=60, span_seconds=0.3, waits=False)
-_SWEPT_EFFORT = Effort(rounds=12)
-_ROOFLINE_EFFORT = Effort(round_seconds=0.012, most_samples=30)  # a sample holds the roofs' turns too
+_LONE_EFFORT = Effort(rounds=12, round_seconds=0.012, waits=False)
+_HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
+
+
+def _pages_of_malloc(site: Site) -> list[str]:
+    return ["huge" if site.machine.live and "[always]" in read_text(_HUGE_PAGES) else "base"]
+
+
+_PAGES = Pages("pages", "Transparent huge, base or reserved pages; by default malloc's.", _pages_of_malloc)
 
 
 def kernel_experiment(
-    file: File | Sequence[File],
+    file: File | Sequence[File] | PythonFile,
     buffers: Mapping[str, Operand],
     *,
     functions: str | Sequence[str] = (),
@@ -82,26 +94,35 @@ def kernel_experiment(
     compares = tolerance != "none"
     _require_numbers(precision=precision, call_limit=call_limit)
     _require_numbers(threshold=threshold, tolerance=tolerance if compares else None, may_be_zero=True)
-    vetting = Vetting(
-        team, check, compares, float(tolerance) if compares and tolerance is not None else None, call_limit
-    )
+    checks = Checks(check, compares, float(tolerance) if compares and tolerance is not None else None)
     least_change = DEFAULT_THRESHOLD if threshold is None else threshold
     swept = [
         *map(_parameter_axis, parameters, parameters.values()),
         *map(_macro_axis, defines, defines.values()),
     ]
+    require_few_points(math.prod(len(axis.parse(axis.default)) for axis in swept))
     macros = {axis.key: axis.parse(axis.default) for axis in swept[len(parameters) :]}
     types = {name: operand.dtype for name, operand in buffers.items()}
-    files = kernel_files(
-        _several(file),
-        functions,
-        baseline,
-        [*_several(link), *flag_words(flags)],
-        Expressions(_several(calls), setup, types, list(parameters)),
-        versions or Versions(),
-        {name: values[0] for name, values in macros.items()},
+    is_python = isinstance(file, PythonFile)
+    files: Sequence[Any] = (
+        [file]
+        if isinstance(file, PythonFile)
+        else kernel_files(
+            _several(file),
+            functions,
+            baseline,
+            [*_several(link), *flag_words(flags)],
+            Expressions(_several(calls), setup, types, list(parameters)),
+            versions or Versions(),
+            {name: values[0] for name, values in macros.items()},
+        )
     )
-    kernel = Kernel(files, baseline, least_change, signature, work, vetting, roofline)
+    # In a pair, a parameter may well change the outputs: each value has its baseline to agree with.
+    compared = swept[len(parameters) :] if len(files) > 1 or baseline else swept
+    first_values = {axis.key: axis.parse(axis.default)[0] for axis in compared}
+    kernel = Kernel(
+        files, baseline, least_change, signature, work, checks, roofline, call_limit, first_values
+    )
     _require_sense(kernel, precision, threshold is not None, tolerance is not None)
 
     namesakes = [] if baseline else files
@@ -113,18 +134,20 @@ def kernel_experiment(
         cases={name: f"the function {name}" for each in files for name in each.functions},
         plan=kernel.plan,
         unit=_UNITS[next(iter(work))] if work else "ns",
-        axes=[*signature.size_axes(), *signature.state_axes(), *swept],
+        axes=[*signature.size_axes(), *signature.state_axes(), *swept, _PAGES],
         labels=["source"] if len(files) > 1 else [],
         metrics=[*roofs.METRICS, *(roofs.COMPUTE_METRICS if "flops" in work else ())] if roofline else [],
-        threads=Threads(default=lambda machine: [machine.core_count()]) if team else Threads(),
+        threads=Threads(default=lambda machine: [machine.core_count()])
+        if team
+        else Threads(most=1 if is_python else None),
         isas={},
-        effort=_effort(kernel),
-        requires=preparation.build,
+        effort=_PAIRED_EFFORT if kernel.is_paired else _LONE_EFFORT,
+        requires=None if is_python else preparation.build,
         cases_together=baseline is not None,
         goal=pairs_goal(precision) if kernel.is_paired else best_value_goal(precision),
-        record=preparation.record,
+        record=None if is_python else preparation.record,
         exit_status=None if threshold is None else lambda summary: exit_status(summary, threshold, gone),
-        method=2,
+        method=3,
     )
     require_free_names(experiment)
     states = {axis.column: axis.parse(axis.default) for axis in signature.state_axes()}
@@ -135,14 +158,6 @@ def kernel_experiment(
 
 def _several(given: File | Sequence[File]) -> list[str]:
     return [os.fspath(given)] if isinstance(given, str | os.PathLike) else [os.fspath(each) for each in given]
-
-
-def _effort(kernel: Kernel) -> Effort:
-    if kernel.is_paired:
-        return _PAIRED_EFFORT
-    if kernel.roofline:
-        return _ROOFLINE_EFFORT
-    return _SWEPT_EFFORT if kernel.signature.macros else Effort()
 
 
 def _require_sense(kernel: Kernel, precision: float | None, is_gate: bool, has_tolerance: bool) -> None:
@@ -159,7 +174,7 @@ def _require_sense(kernel: Kernel, precision: float | None, is_gate: bool, has_t
             "name them alike, or name the one to compare with in --baseline"
         )
     has_ratios = kernel.is_paired or signature.macros or signature.parameters
-    if ((is_gate or has_tolerance) and not kernel.is_paired) or (precision is not None and not has_ratios):
+    if (is_gate and not kernel.is_paired) or ((has_tolerance or precision is not None) and not has_ratios):
         raise BadInput(
             "--precision, --threshold and --tolerance judge a pair: "
             "give a second file, or --baseline FUNCTION"

@@ -30,7 +30,7 @@ class Preparation:
         if not machine.live:
             return
         notice_edits()
-        self._kernel.vetting.forget()
+        self._kernel.checks.forget()
         files = self._kernel.files
         self._sources = [file.describe() for file in files]
         for file in files:
@@ -56,7 +56,7 @@ class Preparation:
         ]
 
     def record(self) -> dict[str, Any]:
-        return {"sources": self._sources, "notes": [*self._notes, *self._kernel.vetting.notes]}
+        return {"sources": self._sources, "notes": self._notes}
 
     def _binary(self, file: KernelFile, setting: Sequence[Any]) -> Path:
         macros = dict(zip(self._macros, setting, strict=True))

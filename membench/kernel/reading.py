@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from membench.declare.experiment import Experiment
 from membench.declare.states import STATES
 from membench.kernel.roofline import roof_sentences, roofline_figure
-from membench.kernel.tuning import best_values, state_columns
+from membench.kernel.tuning import best_values, credible, state_columns
 from membench.kernel.verdicts import ratio_figure, ratio_text, verdict_sentences
 from membench.lazy import np, pd
 from membench.present import figures
@@ -97,7 +97,7 @@ def _states_and_functions(summary: pd.DataFrame, following: str) -> list[str]:
         usual = ", ".join(dict.fromkeys(baseline.values()))
         point = which_point(row, summary, ["case", *baseline])
         sentences.append(f"With {found}, {row.case}{point} is {relation(row)} {usual}.")
-    rivals = summary
+    rivals = credible(summary)
     for column in varying(summary, ["case"]):
         rivals = rivals[rivals[column] == getattr(row, column)]
     if len(rivals) > 1:
@@ -117,4 +117,8 @@ def _figure(summary: pd.DataFrame) -> Figure:
         x = max(numeric, key=lambda column: summary[column].nunique())
         is_linear = len(set(np.diff(np.sort(summary[x].unique())))) == 1
         return figures.lines(summary, x, log_x=not is_linear)
-    return ratio_figure(summary) if _has_pairs(summary) else figures.bars(summary, "case")
+    return (
+        ratio_figure(summary)
+        if _has_pairs(summary) and summary["ratio"].notna().any()
+        else figures.bars(summary, "case")
+    )

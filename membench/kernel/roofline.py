@@ -19,7 +19,13 @@ def roof_sentences(summary: pd.DataFrame) -> list[str]:
     """On the points nearest to their roof and furthest from it."""
     ranked = summary.dropna(subset="share_of_roof").sort_values("share_of_roof", ascending=False)
     rows = list(ranked.itertuples())
-    return [_sentence(row, summary) for row in rows[:1] + rows[1:][-1:]]
+    sentences = [_sentence(row, summary) for row in rows[:1] + rows[1:][-1:]]
+    for row in summary[summary["share_of_roof"].isna() & summary["bandwidth_roof"].notna()][:1].itertuples():
+        sentences.append(
+            f"The roofline does not apply to {row.case}{which_point(row, summary)}: it is far faster than "
+            "any loop could be, so it does less work than was counted. Declare a call's bytes with --bytes."
+        )
+    return sentences
 
 
 def _sentence(row: Any, summary: pd.DataFrame) -> str:
@@ -33,6 +39,10 @@ def _sentence(row: Any, summary: pd.DataFrame) -> str:
         return f"{found}, which binds it: only less work can make it much faster."
     left = f"{found}, which leaves at most {format_number(1 / share)}x to gain"
     return f"{left}; latency or other instructions hold it back." if share < _FAR_BELOW else f"{left}."
+
+
+def _share_text(share: float, roof: str) -> str:
+    return "the roofline does not apply" if np.isnan(share) else f"{share:.0%} of {roof}"
 
 
 def roofline_figure(summary: pd.DataFrame) -> Figure:
@@ -55,7 +65,7 @@ def _draw_roofline(axes: Axes, summary: pd.DataFrame) -> None:
         xs = np.array([ends[0], point["compute_roof"] / point["bandwidth_roof"], ends[1]])
         roof = np.minimum(xs * point["bandwidth_roof"], point["compute_roof"])
         axes.plot(xs, roof, color=style["color"], linestyle=style["linestyle"], linewidth=1.2)
-        label = figures.plain(f"{name or point['case']}: {point['share_of_roof']:.0%} of its roof")
+        label = figures.plain(f"{name or point['case']}: {_share_text(point['share_of_roof'], 'its roof')}")
         axes.plot(point["flops_per_byte"], point["value"], label=label, markersize=7, **style)
     axes.set(xscale="log", yscale="log", xlim=ends, xlabel="flops per byte", ylabel="GFLOP/s")
     for axis in (axes.xaxis, axes.yaxis):
@@ -64,9 +74,9 @@ def _draw_roofline(axes: Axes, summary: pd.DataFrame) -> None:
 
 def _draw_shares(axes: Axes, summary: pd.DataFrame) -> None:
     names = [figures.plain(name) for name, _ in groups(summary, varying(summary) or ["case"])]
-    bars = axes.barh(range(len(names)), summary["share_of_roof"], 0.6, color=figures.COLORS[0])
+    bars = axes.barh(range(len(names)), summary["share_of_roof"].fillna(0), 0.6, color=figures.COLORS[0])
     shares = zip(summary["share_of_roof"], summary["bandwidth_roof"], strict=True)
-    texts = [f"{share:.0%} of {format_number(roof)} GB/s" for share, roof in shares]
+    texts = [_share_text(share, f"{format_number(roof)} GB/s") for share, roof in shares]
     axes.bar_label(bars, texts, padding=4, fontsize=8, bbox={"color": "white", "pad": 1})
     axes.axvline(
         1, color=figures.COLORS[1], label="the best built-in loop, at the same size and state", zorder=1

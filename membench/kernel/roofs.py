@@ -9,10 +9,11 @@ from typing import Any
 
 from membench.declare.site import Point
 from membench.declare.states import Placed, state_phases
-from membench.declare.steps import Part, Phase, Step, Timings
+from membench.declare.steps import Function, Part, Phase, Run, Step, Timings, Turn
+from membench.errors import Unavailable
 from membench.kernel.arguments import Arguments
-from membench.kernel.teams import OwnThreads, span
-from membench.kernel.turns import Turn
+from membench.kernel.calls import Call
+from membench.kernel.teams import span
 from membench.lazy import np
 from membench.schema.isas import VECTOR_ISAS
 from membench.suite.hierarchy.bandwidth import variants
@@ -24,6 +25,7 @@ _WRITTEN_SHARES = {"read": 0, "triad": 1 / 3, "copy": 1 / 2, "write": 1}
 _PEAK_FLOPS = 21 << 19  # whole iterations for every vector width and number of chains
 _PAGE = 4096
 _STEADY_BYTES = 1 << 20
+_MOST_SHARE = 1.25  # no tuning beats the built-in loops by more, so the kernel does less than was counted
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Traffic:
     written: Sequence[str]
     moved: int
     sharers: int
+    is_steady: bool  # nothing is done between two calls
 
     @property
     def written_share(self) -> float:
@@ -71,17 +74,17 @@ class Roofs:
     would favour whichever shape met a quiet moment, and a roof that is too low flatters the kernel.
     """
 
-    def __init__(
-        self, point: Point, traffic: Traffic, own_threads: OwnThreads | None, with_peak: bool
-    ) -> None:
-        self._point, self._own_threads = point, own_threads
+    def __init__(self, call: Call, traffic: Traffic, with_peak: bool) -> None:
+        point = self._point = call.point
+        own_threads = self._own_threads = call.own_threads if len(call.callers) < point.threads else None
+        self._call, self._library = call, call.version.builds[0]
         arguments, name = traffic.arguments, traffic.operation()
         operation = OPERATIONS[name]
         count = len(operation.inputs)
-        size = max(arguments.total_bytes // traffic.sharers, LINE * count)
+        size = max(arguments.total_bytes // traffic.sharers, LINE * 3)
         self._stride = -(-(size + SLACK) // _PAGE) * _PAGE
         threads = [Arrays(operation, memory) for memory in self._memories(size + SLACK)]
-        self.setup = [self._phase([arrays.fill(index) for arrays in threads]) for index in range(count)]
+        self._setup = [self._phase([arrays.fill(index) for arrays in threads]) for index in range(count)]
 
         states = traffic.states(count, writes=name != "read")
         placements = [
@@ -94,7 +97,7 @@ class Roofs:
         twice = name != "read" and traffic.counts_written_twice
         per_pass = threads[0].length * (count + twice)
         passes = max(1, round(traffic.moved / traffic.sharers / per_pass))
-        if arguments.is_steady:  # what a call itself costs is no part of the roof
+        if traffic.is_steady:  # what a call itself costs is no part of the roof
             passes = max(passes, _STEADY_BYTES // per_pass)
         self._streamed_bytes = point.threads * passes * per_pass
 
@@ -105,19 +108,35 @@ class Roofs:
             for shape in variants(with_isa, point, case, size):
                 kernel = f"bandwidth_{case}_{shape}"
                 steps = [Step(kernel, arrays.parts, [arrays.length, passes]) for arrays in threads]
-                timed = self._phase(steps, timed=True, steady=arguments.is_steady)
-                turn = Turn([self._phase(steps)], [*preparation, timed])
-                self._rivals.append(_Loop(f"roof: {case} {shape}", turn, timed))
+                timed = self._phase(steps, timed=True, steady=traffic.is_steady)
+                self._rivals.append(_Loop(f"roof: {case} {shape}", [*preparation, timed]))
         self._multiplying = self._phase([_peak(arguments)] * point.threads, timed=True) if with_peak else None
 
-    def turns(self) -> list[Turn]:
-        multiplying = [Turn([], [self._multiplying])] if self._multiplying else []
-        return [*(loop.turn for loop in self._rivals), *multiplying]
+    def turns(self, run: Run) -> list[Turn]:
+        """In the process of the kernel's first build, whose threads they may need."""
+        call, number = self._call, self._call.round
+        call.begin_round(run, 0)
+        process = call.process
+        if (
+            self._own_threads
+            and not call.ask(run, Step("pointer", [Function(self._library, "GOMP_parallel")]))[0]
+        ):
+            raise Unavailable(
+                "--roofline cannot put its own loops on threads that the kernel starts without OpenMP: "
+                "let --team start the threads, and divide the work by MB_THREAD"
+            )
+        call.begin_round(run, number)
+        run(process, self._setup)
+        loops = [
+            *(loop.phases for loop in self._rivals),
+            *([[self._multiplying]] if self._multiplying else []),
+        ]
+        return [Turn(process, phases, phases[-1]) for phases in loops]
 
     def rank(self, timings: Timings) -> None:
         """After a round, and before its `columns`."""
         for loop in self._rivals:
-            loop.score += np.log(np.median(_rate(timings, loop.timed, self._streamed_bytes)))
+            loop.score += np.log(np.median(_rate(timings, loop.phases[-1], self._streamed_bytes)))
         self._rivals.sort(key=lambda loop: loop.score, reverse=True)
         del self._rivals[max(2, (len(self._rivals) + 1) // 2) :]
 
@@ -125,33 +144,37 @@ class Roofs:
         """For the rows of `kernel`, each sample against the roofs that were measured beside it."""
         steps, best = kernel.by_thread().values(), self._rivals[0]
         moved, flops = sum(step.bytes for step in steps), sum(step.ops for step in steps)
-        bandwidth = _rate(timings, best.timed, self._streamed_bytes)
+        bandwidth = _rate(timings, best.phases[-1], self._streamed_bytes)
         share = _rate(timings, kernel, moved) / bandwidth
         columns = {"variant": best.name, "bandwidth_roof": bandwidth, "share_of_roof": share}
         if self._multiplying:
             peak = _rate(timings, self._multiplying, self._point.threads * _PEAK_FLOPS)
             share = np.maximum(share, _rate(timings, kernel, flops) / peak)
             columns |= {"compute_roof": peak, "flops_per_byte": flops / moved, "share_of_roof": share}
+        if np.median(share) > _MOST_SHARE:
+            columns["share_of_roof"] = np.nan
         return columns
 
     def _memories(self, size: int) -> list[Part]:
-        """By thread. Threads that the kernel starts find theirs at equal strides in one buffer."""
-        if not self._own_threads:
-            return [buffer.part(0) for buffer in self._point.buffer_per_thread(size)]
-        whole = self._point.buffer(self._stride * self._point.threads)
-        return [whole.part(thread * self._stride, size) for thread in range(self._point.threads)]
+        """By thread. A team's threads, which the kernel may start, find theirs at equal strides."""
+        point, pages = self._point, self._call.pages
+        if not self._call.team:
+            return [
+                point.named_buffer("of the roof", size, t, pages=pages).part(0) for t in range(point.threads)
+            ]
+        whole = point.named_buffer("of the roof", self._stride * point.threads, pages=pages)
+        return [whole.part(thread * self._stride, size) for thread in range(point.threads)]
 
     def _phase(self, steps: Sequence[Step], timed: bool = False, steady: bool = False) -> Phase:
         if self._own_threads:
-            steps = [self._own_threads.on_each(steps[0], _best_isa(self._point), self._stride)]
+            steps = [self._own_threads.on_each(steps[0], self._library, self._stride)]
         return Phase(steps, timed, steady)
 
 
 @dataclass
 class _Loop:
     name: str
-    turn: Turn
-    timed: Phase  # its steps declare no work, so they give no rows
+    phases: Sequence[Phase]  # the last is timed; its steps declare no work, so they give no rows
     score: float = 0
 
 

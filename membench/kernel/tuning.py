@@ -9,6 +9,7 @@ from membench.lazy import pd
 from membench.present.naming import format_number, groups, varying
 from membench.schema.columns import OPTIONAL_AXES, ORIGIN, PLACEMENT, point_columns
 from membench.schema.units import higher_is_better
+from membench.schema.warnings import DISCREDITING
 
 _MOST_SENTENCES, _MOST_NAMED = 6, 12
 
@@ -24,10 +25,15 @@ def swept_columns(summary: pd.DataFrame) -> list[str]:
     return [c for c in point_columns(summary) if c not in others and summary[c].nunique() > 1]
 
 
+def credible(summary: pd.DataFrame) -> pd.DataFrame:
+    """Without the rows that can never be named best."""
+    return summary[~summary["warnings"].str.contains("|".join(DISCREDITING))]
+
+
 def against_best(summary: pd.DataFrame) -> Iterator[pd.DataFrame]:
     """Each set of points that differ only in what was swept, best first, with their ratios to the best."""
     swept = swept_columns(summary)
-    for _, rows in groups(summary, varying(summary, swept)) if swept else ():
+    for _, rows in groups(credible(summary), varying(summary, swept)) if swept else ():
         is_rate = higher_is_better(rows["unit"].iloc[0])
         ranked = rows.sort_values("value", ascending=not is_rate)
         best, *_ = points = ranked.to_dict("records")
@@ -57,6 +63,8 @@ def best_values(summary: pd.DataFrame) -> list[str]:
         sentences.append(sentence)
     if len(sentences) > _MOST_SENTENCES:
         sentences[_MOST_SENTENCES:] = [f"The table has {len(sentences) - _MOST_SENTENCES} more such sweeps."]
+    if swept and (left_out := len(summary) - len(credible(summary))):
+        sentences.append(f"Of {len(summary)} rows, {left_out} cannot be named best: see their warnings.")
     return sentences
 
 

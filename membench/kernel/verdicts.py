@@ -28,9 +28,12 @@ def verdict_sentences(summary: pd.DataFrame) -> list[str]:
         )
         shown = by_doubt.sort_values(["is_open", "width"])[-1:]
     sentences = [_sentence(row, summary) for row in shown.itertuples()]
-    if len(pairs) > 1:
-        counts = ", ".join(f"{count} {name}" for name, count in pairs["verdict"].value_counts().items())
-        sentences.append(f"Of {len(pairs)} pairs: {counts}.")
+    judged = summary.dropna(subset="verdict")
+    if len(pairs) < len(judged):
+        sentences.append("Where there is no ratio, too few neighbouring samples met the same conditions.")
+    if len(judged) > 1:
+        counts = ", ".join(f"{count} {name}" for name, count in judged["verdict"].value_counts().items())
+        sentences.append(f"Of {len(judged)} pairs: {counts}.")
     return sentences
 
 
@@ -53,7 +56,7 @@ def _naming_columns(summary: pd.DataFrame) -> list[str]:
 
 def _baseline_name(row: Any, summary: pd.DataFrame) -> str:
     """A baseline is the first row that has no ratio, of the row's own function if there is one."""
-    unpaired = summary[summary["ratio"].isna()]
+    unpaired = summary[summary["verdict"].isna()]
     first = pd.concat([unpaired[unpaired["case"] == row.case], unpaired])[:1]
     names = (name for c in _naming_columns(summary) for name in first[c] if name != getattr(row, c))
     return " of ".join(names) or "its baseline"

@@ -32,7 +32,7 @@ SUMMARIZED = (
     *("ratio", "ratio_low", "ratio_high", "verdict", "doubtful"),
 )
 _RESERVED = {*REQUIRED, *ORIGIN, *PAIRING, *SUMMARIZED, "core_width", "crossing_ns"}
-_RESERVED |= {"schema", "run", "cpu", "variant", "extra_axes", "extra_metrics"}
+_RESERVED |= {"schema", "run", "cpu", "averaged_calls", "variant", "extra_axes", "extra_metrics"}
 # Experiments may give these as metrics, but they cannot identify a point.
 _SHARED_METRICS = {"measured_ghz", "code_shift", "share_of_roof", "bandwidth_roof"}
 

@@ -123,7 +123,24 @@ _TABLE = (
     WarningKind(
         "input-changed",
         "the kernel changes a buffer, and its later calls, which are timed, differ widely from its first",
-        "give that buffer the word restore or fresh",
+        "measure again: 0.1.0 saved this, and inputs are now renewed by default",
+        biases=True,
+    ),
+    WarningKind(
+        "outputs-differ",
+        "its outputs are not those of the first swept value, so it is never named best",
+        "mend the kernel; if they may differ, give --tolerance none",
+        always_shown=True,
+    ),
+    WarningKind(
+        "outputs-unchecked",
+        "the compared calls changed no buffer and had nothing to return, so the check could not have failed",
+        "give the buffers an element type, and store or return the result",
+    ),
+    WarningKind(
+        "implausible",
+        "no hardware does the declared work so fast; the compiler may have removed it",
+        "store or return the result, and check the declared work",
         biases=True,
     ),
     WarningKind(
@@ -189,6 +206,7 @@ ALWAYS_SHOWN = frozenset(kind.name for kind in _TABLE if kind.always_shown)
 BIASING = frozenset(kind.name for kind in _TABLE if kind.biases)
 CASTING_DOUBT = BIASING | DISTURBING  # whatever rests on such a point must say so
 DELAYING = frozenset(kind.name for kind in _TABLE if kind.delays_thread)
+DISCREDITING = frozenset({"outputs-differ", "implausible"})  # such a row is never better or best
 ABOUT_COUNTERS = frozenset(kind.name for kind in _TABLE if kind.about_counters)
 
 

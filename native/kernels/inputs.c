@@ -1,5 +1,4 @@
-/* The contents of a user's buffers, renewed before a sample. */
-#include <stdatomic.h>
+/* The contents of a user's buffers, renewed before a call. */
 #include <string.h>
 
 #include "kernel.h"
@@ -17,32 +16,51 @@ MB_INLINE uint64_t next_random(uint64_t *state) {
     return (uint64_t)(product >> 64) ^ (uint64_t)product;
 }
 
-MB_INLINE void draw(char *memory, int64_t bytes, size_t width, const uint64_t range[3], uint64_t state) {
-    const uint64_t least = range[0], span = range[1], knee = range[2];
+/* A number in a format with so many bits of fraction, cut towards zero. What would be subnormal is zero. */
+MB_INLINE uint64_t narrowed(double number, int bits, int fraction_bits) {
+    uint64_t wide;
+    memcpy(&wide, &number, sizeof wide);
+    const int64_t lost_bias = 1024 - (INT64_C(1) << (bits - fraction_bits - 2));
+    const int64_t magnitude = (int64_t)(wide << 1 >> (53 - fraction_bits)) - (lost_bias << fraction_bits);
+    return wide >> 63 << (bits - 1) | (uint64_t)(magnitude >> fraction_bits > 0 ? magnitude : 0);
+}
+
+MB_INLINE void draw(char *memory, int64_t bytes, size_t width, int fraction_bits, const int64_t range[2],
+                    uint64_t state) {
+    const uint64_t least = (uint64_t)range[0], span = (uint64_t)range[1];
+    double real[2];
+    memcpy(real, range, sizeof real);
+    const double start = real[0], step = real[1] * 0x1p-53;
     for (const char *end = memory + bytes; memory + width <= end; memory += width) {
-        uint64_t drawn = next_random(&state);
-        if (span) drawn = (uint64_t)((__uint128_t)drawn * span >> 64);
-        uint64_t element = least + drawn + (drawn < knee ? drawn : knee);
+        uint64_t element = next_random(&state);
+        if (fraction_bits)
+            element = narrowed(start + step * (double)(int64_t)(element >> 11), 8 * (int)width, fraction_bits);
+        else
+            element = least + (span ? (uint64_t)((__uint128_t)element * span >> 64) : element);
         memcpy(memory, &element, width); /* little-endian */
     }
 }
 
-/* Fills memory with elements of `width` bytes. `range` is {least, span, knee}: each element is `least` plus
- * a number below `span` (0 for 2^64), whose part below `knee` counts twice. That draws floating-point
- * numbers evenly on both sides of 1, below which their bit patterns are twice as dense. */
-MB_EXPORT void mb_fill_random(char *memory, int64_t bytes, int64_t width, const uint64_t range[3], uint64_t seed) {
-    uint64_t state = next_random(&seed);
-    switch (width) {
-    case 1: draw(memory, bytes, 1, range, state); break;
-    case 2: draw(memory, bytes, 2, range, state); break;
-    case 4: draw(memory, bytes, 4, range, state); break;
-    default: draw(memory, bytes, 8, range, state);
+/* Fills memory with evenly drawn elements. `kind` is their width in bytes, their bits of fraction (0 for
+ * integers), the least one, and the span: the last two as doubles, or as integers with 0 for 2^64. */
+MB_EXPORT void mb_fill_random(char *memory, int64_t bytes, const int64_t kind[4], uint64_t seed) {
+    const uint64_t state = next_random(&seed);
+    const int64_t *range = &kind[2];
+    switch (kind[1] ? kind[1] : -kind[0]) {
+    case -1: draw(memory, bytes, 1, 0, range, state); break;
+    case -2: draw(memory, bytes, 2, 0, range, state); break;
+    case -4: draw(memory, bytes, 4, 0, range, state); break;
+    case -8: draw(memory, bytes, 8, 0, range, state); break;
+    case 7: draw(memory, bytes, 2, 7, range, state); break;
+    case 10: draw(memory, bytes, 2, 10, range, state); break;
+    case 23: draw(memory, bytes, 4, 23, range, state); break;
+    default: draw(memory, bytes, 8, 52, range, state);
     }
 }
 
-/* Fills n[0] bytes at p[0] with other elements in every call: n[1] is their width, n[2..4] their range. */
+/* Fills n[0] bytes at p[0] with elements of the kind n[1..4], which no call in any process has had. */
 MB_PORTABLE_KERNEL(refresh) {
-    static atomic_uint_fast64_t seed = MB_POINTERS; /* past the seeds of the first contents */
-    mb_fill_random(args->p[0], args->n[0], args->n[1], (const uint64_t *)&args->n[2], seed++);
+    static _Thread_local uint64_t calls;
+    mb_fill_random(args->p[0], args->n[0], &args->n[1], mb_ticks() + (++calls << 40) + (uintptr_t)args->p[0]);
     return 0;
 }

@@ -30,6 +30,12 @@ MB_PORTABLE_KERNEL(lend_cpus) {
     return (uint64_t)run_on(args->p[0], args->n[0]);
 }
 
+/* Calls p[0], which is omp_set_num_threads or null, with n[0]. */
+MB_PORTABLE_KERNEL(set_openmp_threads) {
+    if (args->p[0]) ((void (*)(int))args->p[0])((int)args->n[0]);
+    return 0;
+}
+
 static void call_on_openmp_thread(void *data) {
     mb_args own = *(const mb_args *)data;
     int64_t offset = ((int (*)(void))own.p[5])() * own.n[4];

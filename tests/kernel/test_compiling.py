@@ -35,7 +35,7 @@ def source(tmp_path):
 
 def answer(library):
     notice_edits()
-    return ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(library.kernel("answer")())(None)
+    return ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_void_p)(library.address("answer"))(None)
 
 
 def build_library(path, text):
@@ -46,8 +46,7 @@ def build_library(path, text):
 
 def test_compiles_once_and_again_when_a_header_changes(source, cache):
     kernel = Source(source)
-    address = kernel.kernel("answer")
-    assert callable(address) and not cache.exists()
+    assert kernel.kernel("answer").name == "answer" and not cache.exists()
     assert answer(kernel) == 1
     [built] = cache.glob("*.so")
     first = built.stat().st_ino

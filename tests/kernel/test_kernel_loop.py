@@ -1,6 +1,5 @@
 """Pairs, inputs, teams, sweeps and roofs of a user's kernel. Differences of speed are a hundredfold."""
 
-import ctypes
 import io
 import subprocess
 
@@ -16,7 +15,6 @@ from membench.declare.libraries import Source
 from membench.engine.planner import make_request
 from membench.kernel.builds import Build
 from membench.kernel.outputs import Outputs, difference
-from membench.kernel.turns import in_order
 
 HEADER = """#include <membench.h>
 #include <stdatomic.h>
@@ -27,12 +25,9 @@ static inline void dawdle(void) { for (volatile int i = 0; i < 300000; i++) {} }
 KERNELS = """
 MB_KERNEL(one) { *(float *)args->p[0] = 1; return 0; }
 MB_KERNEL(nearly_one) { *(float *)args->p[0] = 1.01f; return 0; }
+MB_KERNEL(dawdles) { dawdle(); return 0; }
 MB_KERNEL(reads) { return *(volatile char *)args->p[0]; }
-MB_KERNEL(slow_until_zeroed) { char *x = args->p[0]; if (*x) dawdle(); return *x = 0; }
-
-int64_t calls, seen[4096];
-MB_KERNEL(notes_and_spoils) { int64_t *x = args->p[0]; seen[calls++ % 4096] = *x; return *x = 0; }
-MB_KERNEL(notes_address) { return seen[0] = (int64_t)args->p[0]; }
+MB_KERNEL(notes_address) { return *(int64_t *)args->p[1] = (int64_t)args->p[0] % 4096; }
 
 MB_KERNEL(hands_over) {
     atomic_int *slot = args->p[0];
@@ -47,10 +42,9 @@ MB_KERNEL(hangs_later) { static int called; while (called > 1 && !*args->cancel)
 """
 OPENMP = """
 int sched_getcpu(void), omp_get_thread_num(void);
-int cpus[64];
 MB_KERNEL(parallel) {
 #pragma omp parallel
-    cpus[omp_get_thread_num() % 64] = sched_getcpu() + 1;
+    ((int *)args->p[0])[omp_get_thread_num() % 64] = sched_getcpu() + 1;
     return 0;
 }
 """
@@ -70,22 +64,12 @@ def write(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def library(write):
-    """One build for many tests, whose variables they can read."""
     return Source(write("many.c", KERNELS)).binary()
 
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr("membench.kernel.vetting._BRIEF_SECONDS", 0.3)
-
-
-def run(library, function, buffer, state="warm", **keywords):
-    experiment = kernel_experiment(library, {"x": buffer}, functions=function, **keywords)
-    return membench.run(experiment, smoke=True, state=state)
-
-
-def variable(library, name, kind):
-    return kind.in_dll(ctypes.CDLL(str(library)), name)
+    monkeypatch.setattr("membench.kernel.checks._BRIEF_SECONDS", 0.05)
 
 
 def test_a_slower_file_is_worse_and_its_source_is_recorded(cli, write, tmp_path, monkeypatch):
@@ -98,7 +82,7 @@ def test_a_slower_file_is_worse_and_its_source_is_recorded(cli, write, tmp_path,
     samples = membench.load(tmp_path / "pair.csv")
     assert samples["round_id"].nunique() == 12 and set(samples["code_shift"]) == set(SHIFTS)
     starts = samples.pivot_table("start_ns", ["round_id", "sample_id"], "source")
-    assert (starts["old.c"] < starts["new.c"]).groupby("round_id").all().sum() == 6
+    assert set(starts["old.c"] < starts["new.c"]) == {False, True}
     assert (starts.max(axis=1).to_numpy()[:-1] < starts.min(axis=1).to_numpy()[1:]).all()
     first, second = samples.attrs["membench"]["sources"]
     assert (first["name"], first["flags"]) == ("old.c", "-O3 -march=native -O1")
@@ -106,12 +90,6 @@ def test_a_slower_file_is_worse_and_its_source_is_recorded(cli, write, tmp_path,
     assert len(membench.plot(samples).axes[0].get_yticklabels()) == 1
     addresses = [Build(Recipe(old, ("-DMB_BUFFER_x=0", "-Os")), shift).address("f") % 64 for shift in SHIFTS]
     assert len(set(addresses)) == len(SHIFTS)
-
-
-def test_every_order_of_turns_is_followed_by_its_reverse():
-    orders = [list(in_order("abc", visit)) for visit in range(40)]
-    assert orders[0::2] == [order[::-1] for order in orders[1::2]]
-    assert len(set(map(tuple, orders))) == 6
 
 
 @pytest.mark.parametrize(
@@ -137,39 +115,26 @@ def test_paired_outputs_must_agree(cli, library, tolerance, status):
 )
 def test_rounding_is_no_difference(ours, theirs, dtype, agree):
     outputs = [Outputs({"x": np.array(numbers, dtype)}, 0) for numbers in (ours, theirs)]
-    assert (difference(*outputs, {"x": Operand(dtype=dtype)}, None) is None) == agree
-
-
-@pytest.mark.parametrize("word", ["restore", "fresh"])
-def test_contents_are_renewed_before_every_call(library, word):
-    calls, seen = variable(library, "calls", ctypes.c_int64), variable(library, "seen", ctypes.c_int64 * 4096)
-    calls.value = 0
-    run(library, "notes_and_spoils", Operand(64, dtype="int64", range=(1, 2**60), **{word: True}))
-    found = seen[: calls.value]
-    assert len(found) > 2 and 0 not in found
-    assert len(set(found)) == (1 if word == "restore" else len(found))
-
-
-def test_a_kernel_that_spoils_its_input_is_warned(library):
-    def is_warned(**words):
-        samples = run(library, "slow_until_zeroed", Operand(64, dtype="uint8", **words))
-        return "input-changed" in membench.summarize(samples)["warnings"][0]
-
-    assert is_warned() and not is_warned(restore=True)
+    assert (
+        difference(*outputs, {"x": np.zeros(3, dtype)}, {"x": Operand(dtype=dtype)}, None) is None
+    ) == agree
 
 
 def test_indices_cover_the_other_buffer_and_an_offset_moves_the_start(library):
-    drawn = set()
+    drawn, offsets = set(), set()
+
+    def check(before, after, n):
+        drawn.update(before["at"])
+        offsets.add(after["table"][0])
+
     buffers = {
         "at": Operand(4096, dtype="uint16", index="table", offset=24),
-        "table": Operand(80, dtype="float64"),
+        "table": Operand(80, dtype="int64"),
     }
-    experiment = kernel_experiment(
-        library, buffers, functions="notes_address", check=lambda before, *_: drawn.update(before["at"])
-    )
+    experiment = kernel_experiment(library, buffers, functions="notes_address", check=check)
     membench.run(experiment, smoke=True, state="untouched")
     assert drawn == set(range(10))
-    assert variable(library, "seen", ctypes.c_int64).value % 4096 == 24
+    assert offsets == {24}
 
 
 @pytest.mark.parametrize(
@@ -183,7 +148,7 @@ def test_warm_buffers_that_fit_no_cache_are_warned(library, larger_machine, stat
 
 def test_a_team_is_timed_from_its_first_start_to_its_last_end(cli, library, two_cpus, impatient):
     done = cli("kernel", library, "-b", "x=64:warm", "--function", "hands_over", "--call-limit", 0.1, *QUICK)
-    assert done.returncode in (1, 2) and "--team" in done.stderr
+    assert done.returncode == 1 and "--team" in done.stderr
     experiment = kernel_experiment(library, {"x": Operand(64)}, functions="hands_over", team=True, bytes=101)
     samples = membench.run(experiment, smoke=True, threads=2, state="untouched")
     calls = samples.groupby(["round_id", "sample_id"])
@@ -196,9 +161,18 @@ def test_openmp_gets_the_cpus_that_were_asked_for(cli, write, two_cpus, monkeypa
     command = ("kernel", built, "--function", "parallel", "-b", "x=4KiB:warm", *QUICK)
     done = cli(*command)
     assert done.returncode == 2 and "add --team" in done.stderr
-    assert cli(*command, "--team", "--cpus", "{1},{0}".format(*two_cpus)).returncode == 0
-    first, second, third = (cpu - 1 for cpu in variable(built, "cpus", ctypes.c_int * 3))
-    assert first in two_cpus and (second, third) == (two_cpus[0], -1)
+    seen = set()
+    experiment = kernel_experiment(
+        built,
+        {"x": Operand(256, "warm")},
+        functions="parallel",
+        team=True,
+        check=lambda before, after, n: seen.add(tuple(after["x"].view("int32")[:3] - 1)),
+    )
+    assert set(membench.run(experiment, smoke=True, cpus=two_cpus[::-1])["thread"]) == {0}
+    assert {first in two_cpus for first, *_ in seen} == {True} and {cpus[1:] for cpus in seen} == {
+        (two_cpus[0], -1)
+    }
 
 
 @pytest.mark.parametrize("function", ["never_returns", "hangs_later"])
@@ -248,9 +222,9 @@ def test_the_best_value_of_a_sweep_is_named(cli, tmp_path, times, sentence):
     assert sentence in " ".join(cli("show", "sweep.csv").stdout.split())
 
 
-@pytest.mark.parametrize(("flops", "roof"), [(1, "bandwidth"), (10**7, "compute")])
+@pytest.mark.parametrize(("flops", "roof"), [(1, "bandwidth"), (10**6, "compute")])
 def test_the_lower_roof_binds(library, flops, roof):
-    experiment = kernel_experiment(library, {"x": Operand()}, functions="reads", flops=flops, roofline=True)
+    experiment = kernel_experiment(library, {"x": Operand()}, functions="dawdles", flops=flops, roofline=True)
     samples = membench.run(experiment, smoke=True, state="warm")
     samples = samples[samples["time_ns"] > 0]
     rate = samples["bytes" if roof == "bandwidth" else "ops"] / samples["time_ns"]
@@ -260,8 +234,8 @@ def test_the_lower_roof_binds(library, flops, roof):
 
 
 def test_a_library_beside_the_source_is_found_again(cli, write, tmp_path):
-    helper = write("helper.c", "int helper(void) { return 1; }")
-    subprocess.run([*Source(helper).command(), "-shared", "-o", tmp_path / "libmy.so"], check=True)
+    (tmp_path / "helper.c").write_text("int helper(void) { return 1; }")
+    subprocess.run(["cc", "-shared", "-fPIC", "helper.c", "-o", "libmy.so"], cwd=tmp_path, check=True)
     source = write("linked.c", "int helper(void);\nMB_KERNEL(f) { return helper(); }")
     done = cli("kernel", source, "-b", "x:warm", "--cflags", "-L. -lmy", *QUICK)
     assert list(pd.read_csv(io.StringIO(done.stdout))["case"]) == ["f"]

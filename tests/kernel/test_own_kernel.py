@@ -1,7 +1,6 @@
 """A user's kernel and a user's experiment, from Python and from the command line."""
 
 import io
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -29,7 +28,6 @@ MB_KERNEL(underruns) { ((char *)args->p[0])[-1] = 0; return 0; }
 MB_KERNEL(wants_three) { return *(volatile char *)args->p[2]; }
 MB_KERNEL(aborts) { abort(); }
 MB_KERNEL(exits) { _Exit(0); }
-MB_KERNEL(crashes_later) { static int calls; return ++calls > 1 ? *(volatile char *)args->p[7] : 0; }
 void plain_add(const float *x, float *y, long n) { for (long i = 0; i < n; i++) y[i] += x[i]; }
 void plain_clear(char *x, int n) { for (int i = 0; i < n; i++) ((volatile char *)x)[i] = 0; }
 """
@@ -113,15 +111,22 @@ def test_an_edit_between_two_runs_is_measured(tmp_path):
     for mark in (1, 2):
         source.write_text(text % mark)
         membench.run(experiment, smoke=True)
-    assert seen == [1, 2]
+    assert list(dict.fromkeys(seen)) == [1, 2]
 
 
-@pytest.mark.parametrize("dtype", ["bfloat16", "float32", "int8", "uint64"])
-def test_contents_are_ordinary_numbers(dtype):
-    operand, memory = Operand(dtype=dtype), np.full(8 * 70_000, 0xFF, np.uint8)
+@pytest.mark.parametrize(
+    ("dtype", "given", "ends"),
+    [
+        *((dtype, None, (0.5, 1.5)) for dtype in ("bfloat16", "float16", "float32", "float64")),
+        *((dtype, (-4, 4), (-4, 4)) for dtype in ("bfloat16", "float16", "float32", "int8")),
+        ("uint64", None, (1, 100)),
+    ],
+)
+def test_contents_are_drawn_evenly_from_their_range(dtype, given, ends):
+    operand, memory = Operand(dtype=dtype, range=given), np.full(8 * 70_000, 0xFF, np.uint8)
     operand.fill(memory, 0)
-    numbers = operand.view(memory).astype(float)
-    assert 0.5 <= numbers.min() < numbers.max() <= 100
+    shares = (operand.view(memory).astype(float) - ends[0]) / (ends[1] - ends[0])
+    assert 0 <= shares.min() < 0.01 and 0.99 < shares.max() <= 1 and abs(shares.mean() - 0.5) < 0.01
 
 
 def test_the_command_takes_a_shared_library_and_buffers_of_their_own_state(cli, kernels):
@@ -139,7 +144,7 @@ def test_the_command_takes_a_shared_library_and_buffers_of_their_own_state(cli, 
         ("overruns", "overruns went past the end of buffer y (100 bytes)"),
         ("overwrites", "overwrites went past the end of buffer y"),
         ("underruns", "underruns went before the start of buffer x"),
-        ("wants_three", "crashed (Segmentation fault) at address 0x0: it was given 2 buffers"),
+        ("wants_three", "crashed (Segmentation fault) at address 0x0"),
         ("aborts", "it called abort"),
         ("exits", "ended the process with status 0"),
     ],
@@ -150,22 +155,12 @@ def test_a_crash_names_its_cause(cli, kernels, function, cause):
     assert cause in done.stderr
 
 
-def test_a_crash_while_measuring_names_the_function(program, kernels):
-    command, environment = program
-    arguments = ["kernel", kernels, "-b", "x:warm", "--function", "crashes_later", *QUICK]
-    environment = environment | {"XDG_CACHE_HOME": str(kernels.parent)}
-    done = subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True)
-    assert done.returncode == 1
-    assert "crashed (Segmentation fault) in crashes_later" in done.stderr
-
-
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         ("absent.c -b x", "absent.c is not a file"),
         ("notes.txt -b x", "neither a source nor a shared library"),
         ("--size 1MiB {} -b x", "file comes first"),
-        ("{}", "name each with --buffer"),
         ("{} -b x --function nothing,absent", "exports no function 'absent'"),
         ("{} -b x -b y --function plain_add", "wrap it in an MB_KERNEL"),
         ("{} -b x --function plain_clear", "wrap it in an MB_KERNEL"),
@@ -185,6 +180,13 @@ def test_a_crash_while_measuring_names_the_function(program, kernels):
         ("{} -b x:index=x", "give an integer type too"),
         ("{} -b x:uint32:index=y", "'y', which is no buffer"),
         ("{} -b x=64:uint8:index=y -b y=1KiB", "cannot hold the numbers from 0 to 1023"),
+        ("{} -b x:range=0..1", "give an element type too"),
+        ("{} -b x:int8:range=0..0.5", "whole numbers"),
+        ("{} -b x:float16:range=0..1e6", "cannot hold"),
+        ("{} -b x:file=absent.bin", "there is no file absent.bin"),
+        ("{0} -b x=64:file={0}", "leave out the size"),
+        ("{} -b x -D A=1..200:1 -D B=1..200:1 --cflags=-Dabort=1", "40,000 points"),
+        ("{} -b x -D A=1..200:1 --size 1KiB..200KiB:1KiB --function nothing", "past the limit"),
         ("{} -b x:offset=4096", "not within a page"),
         ("{} -b x --threshold 2%", "give a second file"),
         ("{} -b x --baseline nothing --function nothing", "no other function to pair"),
@@ -207,7 +209,7 @@ def test_a_state_that_was_asked_for_and_cannot_hold_exits_3(cli, kernels):
 
 
 def test_too_many_buffers_are_refused(kernels):
-    with pytest.raises(BadInput, match="1 to 8 buffers"):
+    with pytest.raises(BadInput, match="at most 8 buffers"):
         kernel_experiment(kernels, {name: Operand() for name in "abcdefghi"})
 
 

@@ -18,7 +18,6 @@ from membench.declare.states import STATES
 from membench.errors import BadInput
 from membench.kernel.arguments import Signature
 from membench.kernel.builds import Versions
-from membench.kernel.guarded_call import report_crashes
 from membench.kernel.kernel_plans import Work
 from membench.kernel.operands import ELEMENT_BYTES, Integers, Operand
 from membench.kernel.own_kernel import kernel_experiment
@@ -26,8 +25,9 @@ from membench.schema.units import parse_size
 
 _NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?"
 _AS_GIVEN = ("functions", "calls", "setup", "link", "baseline", "roofline", "team", "call_limit")
-_SWITCHES = ("shared", "restore", "fresh", "scratch")
-_SETTINGS = ("index=OTHER", "range=A..B", "offset=N")
+_END = r"-?\d{1,20}(?:\.\d+)?(?:[eE][-+]?\d{1,3})?"
+_SWITCHES = ("shared", "restore", "fresh", "keep", "scratch")
+_SETTINGS = ("index=OTHER", "range=A..B", "offset=N", "file=PATH")
 
 
 def example() -> Experiment:
@@ -54,10 +54,10 @@ class _KernelCommand(click.Command):
     multiple=True,
     metavar="NAME[=SIZE][:WORD...]",
     help="One for each of args->p, in order. Without a size it takes an equal share of --size. Words: "
-    "states of its own, as in --state; an element type such as float32 (random contents, not zeros); "
-    "restore or fresh (the same or new contents before every sample); index=OTHER or range=A..B (which "
-    "integers); offset=N (bytes past a page boundary); shared (one for all threads); scratch (paired "
-    "functions may leave it different).",
+    "states of its own, as in --state; an element type such as float32 (new random contents for every call, "
+    "not zeros); file=PATH (raw, .npy or a glob); restore (the same contents for every call) or keep (as the "
+    "last call left them); index=OTHER or range=A..B (which numbers); offset=N (bytes past a page boundary); "
+    "shared (one for all threads); scratch (paired functions may leave it different).",
 )
 @click.option(
     "--call",
@@ -125,14 +125,13 @@ def command(context: click.Context, /, rest: tuple[str, ...], **given: Any) -> N
 
     \b
     membench kernel saxpy.c -b x:float32 -b y:float32:warm --size 64KiB,1MiB
-    membench kernel old.c new.c -b keys:uint32:fresh --threshold 2%
+    membench kernel old.c new.c -b keys:uint32 --threshold 2%
     membench kernel lib/sum.c --call 'sum(x, count(x))' -b x:float32 --git v1.0
     """
     files = list(itertools.takewhile(lambda word: not word.startswith("-"), rest))
     if not files:
         raise BadInput("the kernel's file comes first: membench kernel FILE.c --buffer NAME ...")
     experiment = experiment_of(files, given, Versions(listed(given["git"])))
-    report_crashes()
     run = experiment_command(experiment)
     with run.make_context(files[0], list(rest[len(files) :]), parent=context) as run_context:
         run.invoke(run_context)
@@ -188,12 +187,12 @@ def _buffer_word(word: str, buffer: str) -> tuple[str, Any]:
     """A field of Operand, and its value."""
     key, equals, value = (part.strip() for part in word.partition("="))
     key = key.lower()
-    if equals and key == "index":
+    if equals and key in ("index", "file"):
         return key, value
     if equals and key == "offset":
         return key, int(value) if re.fullmatch(r"-?\d{1,9}", value, re.ASCII) else parse_size(value)
-    if equals and key == "range" and (ends := re.fullmatch(r"(-?\d{1,20})\.\.(-?\d{1,20})", value, re.ASCII)):
-        return key, (int(ends[1]), int(ends[2]))
+    if equals and key == "range" and (ends := re.fullmatch(rf"({_END})\.\.({_END})", value, re.ASCII)):
+        return key, tuple(int(end) if end.lstrip("-").isdigit() else float(end) for end in ends.groups())
     if not equals and key in (*_SWITCHES, *ELEMENT_BYTES):
         return (key, True) if key in _SWITCHES else ("dtype", key)
     states = [state.strip() for state in word.lower().split(",")]

@@ -80,7 +80,7 @@ class CpuBackEnd:
     def footprint(self, point: Point, plans: Sequence[Plan]) -> Footprint:
         cpus = tuple(plans[0].cpus or point.cpus)
         _require_runnable(plans, point, len(cpus))
-        layout = lay_out(point, cpus)
+        layout = lay_out(point, cpus, plans[0].is_hosted)
         if not layout.regions and (layout.reserved or "memory_node" in point.given):
             raise Unavailable("this experiment has no buffers to place: drop --memory-node and --pages")
         memory_bytes = layout.memory_bytes + plans[0].host_bytes
@@ -167,8 +167,9 @@ def _require_reserved_pages(request: Request) -> None:
     for planned in request.points:
         if page_bytes := reserved_page_bytes(planned.point.pages):
             needed: Counter[int | None] = Counter()
-            for region in lay_out(planned.point, planned.cpus).regions:
-                needed.update(dict.fromkeys([None, region.node], region.size // page_bytes))
+            for region in lay_out(planned.point, planned.cpus, planned.plans[0].is_hosted).regions:
+                if region.page_bytes == page_bytes:
+                    needed.update(dict.fromkeys([None, region.node], region.size // page_bytes))
             most[page_bytes] |= needed
     for page_bytes, needed in most.items():
         require_reserved_pages(request.machine, page_bytes, needed)

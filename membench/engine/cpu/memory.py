@@ -6,6 +6,7 @@ import mmap
 import os
 import re
 from collections.abc import Sequence
+from typing import Any
 
 from membench.declare.steps import Buffer
 from membench.engine.cpu import memory_policy
@@ -72,7 +73,7 @@ class Mapping:
 class Arena:
     """The mappings of one layout."""
 
-    def __init__(self, layout: Layout, machine: Machine, mappings: Sequence[Mapping] = ()) -> None:
+    def __init__(self, layout: Layout, machine: Machine, mappings: Sequence[Any] = ()) -> None:
         self.layout, self._machine = layout, machine
         self.mappings = mappings or [Mapping(region, layout) for region in layout.regions]
         self.huge_share: float | None = None
@@ -85,14 +86,15 @@ class Arena:
 
     def lend(self, buffers: Sequence[Buffer]) -> None:
         for buffer, (index, offset) in zip(buffers, self.layout.places, strict=True):
-            buffer.mapped_at = self.mappings[index].address + offset
+            buffer.mapped_at = self.mappings[index].address + offset + buffer.lead
 
     def inspect(self) -> None:
         """Call once every page is touched."""
         if self.mappings and not self.layout.huge:
             self.huge_share = 0.0  # the kernel may refuse huge pages, but never forces them
         elif self.mappings:
-            granted = huge_bytes({mapping.address for mapping in self.mappings}, self.layout.reserved)
+            field = b"Private_Hugetlb:" if self.layout.reserved else b"AnonHugePages:"
+            granted = huge_bytes({mapping.address for mapping in self.mappings}, field)
             self.huge_share = round(granted / self.layout.memory_bytes, 3)
         if len(self._machine.nodes) > 1:
             self._inspect_nodes()
@@ -101,6 +103,8 @@ class Arena:
         placement = pages_by_node({mapping.address for mapping in self.mappings})
         for mapping in self.mappings:
             region, found = mapping.region, placement.get(mapping.address, {})
+            if region.pages == "sparse":
+                continue
             if region.node is not None and set(found) != {region.node}:
                 raise MembenchError(
                     f"memory bound to node {region.node} lies on nodes {sorted(found)}: "
@@ -111,12 +115,11 @@ class Arena:
                 self.remote_share = max(self.remote_share, 1 - found.get(home, 0) / sum(found.values()))
 
 
-def huge_bytes(addresses: set[int], reserved: bool) -> int:
+def huge_bytes(addresses: set[int], field: bytes, process: int | str = "self") -> int:
     """Huge pages in the mappings that start at `addresses`. A successful madvise proves nothing."""
     wanted = {b"%08x" % address for address in addresses}
-    field = b"Private_Hugetlb:" if reserved else b"AnonHugePages:"
     total, inside = 0, False
-    with open("/proc/self/smaps", "rb") as smaps:
+    with open(f"/proc/{process}/smaps", "rb") as smaps:
         for line in smaps:
             if not inside:
                 inside = (start := line.partition(b"-")[0]) in wanted

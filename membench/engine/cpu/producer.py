@@ -11,20 +11,24 @@ from itertools import groupby
 from typing import Any
 
 from membench.counters import CounterPlan, plan_counters
+from membench.counters.group import Group
 from membench.declare.experiment import Effort
 from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Step, Timing, Timings
+from membench.declare.steps import Phase, Plan, Process, Step, Timing, Timings, Turn
 from membench.engine.cpu.buffers import BufferPool
 from membench.engine.cpu.clock import clock, now_ticks
 from membench.engine.cpu.evidence import FLOOR_MULTIPLE, Evidence
 from membench.engine.cpu.harness import Harness, measure_harness
+from membench.engine.cpu.hosts import Hosts, hang_seconds, libraries_of
 from membench.engine.cpu.memory import Arena
 from membench.engine.cpu.patience import Patience
 from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
 from membench.engine.cpu.team import Job, Recording, Sampling, Team
+from membench.engine.cpu.turns import TurnTaker
 from membench.engine.cpu.witness import Watch
 from membench.engine.lasting import CutShort, OnRate, RateMeter
 from membench.engine.planned import Rows
+from membench.errors import Crashed
 from membench.lazy import np
 from membench.machine import Machine, prefetchers
 from membench.native_library import library
@@ -57,6 +61,8 @@ class CpuProducer:
         self._team: Team | None = None
         self._arena: Arena | None = None
         self._buffers = BufferPool(machine)
+        self._hosts, self._turn_taker = Hosts(machine, self._origin, self._best_isa), TurnTaker(effort)
+        self._process: Process | None = None  # of a plan whose steps are a user's functions
         self._harness: Harness | None = None
         self._counter_plans: dict[tuple[int, ...], CounterPlan] = {}
         self._awake: dict[tuple[int, ...], int] = {}
@@ -71,11 +77,13 @@ class CpuProducer:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._hosts.close()
         self._disband()
         self._buffers.close()
 
     @contextlib.contextmanager
     def paused(self) -> Iterator[None]:
+        self._hosts.close()
         self._disband()
         self._buffers.release()
         began = time.monotonic()
@@ -97,6 +105,8 @@ class CpuProducer:
 
     def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
         cpus = tuple(plans[0].cpus or point.cpus)
+        is_hosted = plans[0].is_hosted
+        self._process = Process(libraries_of(plans), len(cpus)) if is_hosted else None
         self._gather(cpus)
         if not point.smoke:
             self._part_hidden_siblings()
@@ -109,7 +119,10 @@ class CpuProducer:
             self._counter_plans[cpus] = plan_counters(self._counter_names, self._machine, cpus)
         rows: list[Rows] = []
         with contextlib.ExitStack() as stack:
-            self._arena = stack.enter_context(self._buffers.lent_to(point, self.team, round_id))
+            if is_hosted:
+                self._arena = stack.enter_context(self._hosts.lent_to(point, plans[0], self.team, round_id))
+            else:
+                self._arena = stack.enter_context(self._buffers.lent_to(point, self.team, round_id))
             stack.callback(setattr, self, "_arena", None)
             if "prefetchers" in point.values:
                 stack.enter_context(prefetchers.switched(self._machine, cpus, point.prefetchers))
@@ -133,7 +146,9 @@ class CpuProducer:
         # Spinning counts against a CPU quota, and Python needs its share of that too.
         quota = self._machine.cpu_quota or math.inf
         can_spin = quota >= min(len(cpus) + 1, len(self._machine.allowed_cpus))
-        stay_awake = len(cpus) > 1 and can_spin
+        stay_awake = (
+            len(cpus) > 1 and can_spin and not self._process
+        )  # they would spin beside a host's threads
         self._team, self._vectors_used_at = Team(cpus, self._origin, stay_awake), -math.inf
         if not self._harness or len(cpus) > self._harness.threads:
             self._harness = measure_harness(self._team)
@@ -164,26 +179,32 @@ class CpuProducer:
         phase = Phase([Step("empty")] * len(self.team.cpus))
         self._run_watched(Job([phase], sampling=Sampling(warm_ups=1, warm_seconds=_WAKING_SECONDS)), plan)
 
+    def _team_in(self, process: Process | None) -> Team:
+        return self._hosts.host(process) if process else self.team
+
     def _run_watched(self, job: Job, plan: Plan) -> Recording:
-        witnesses = self._watch.witnesses(self.team.cpus, plan)
-        recording = self.team.run(replace(job, witnesses=witnesses, hang_seconds=plan.hang_seconds))
+        team = self._team_in(job.process)
+        witnesses = self._watch.witnesses(team.cpus, plan)
+        recording = team.run(replace(job, witnesses=witnesses))
         self._watch.learn(witnesses)
         self._patience.spend(recording.waited_seconds)
         return recording
 
-    def _job(self, point: Point, phases: Sequence[Phase], sampling: Sampling) -> Job:
+    def _job(self, point: Point, plan: Plan, phases: Sequence[Phase], sampling: Sampling) -> Job:
         isas = (*filter(None, [point.values.get("isa")]), self._best_isa)
-        return Job(phases, isas, sampling, self._repeats, keep_alive=(self._arena, point))
+        job = Job(phases, isas, sampling, self._repeats, keep_alive=(self._arena, point))
+        return replace(job, hang_seconds=hang_seconds(point, plan), process=self._process)
 
-    def _once(self, point: Point, phases: Sequence[Phase]) -> dict[tuple[Phase, int], Timing]:
-        return self.team.run(self._job(point, phases, Sampling())).timings if phases else {}
+    def _once(self, point: Point, plan: Plan, phases: Sequence[Phase]) -> dict[tuple[Phase, int], Timing]:
+        job = self._job(point, plan, phases, Sampling())
+        return self._team_in(job.process).run(job).timings if phases else {}
 
     @contextlib.contextmanager
     def _prepared(self, point: Point, plan: Plan) -> Iterator[Timings]:
         if plan.prepare:
             plan.prepare()
         try:
-            yield self._once(point, plan.setup)
+            yield self._once(point, plan, plan.setup)
         finally:
             if plan.release and not self.team.abandoned:
                 plan.release()
@@ -230,7 +251,7 @@ class CpuProducer:
         job = replace(job, sampling=Sampling(windows, windows), lasting=plan.lasting)
         if self._on_rate:
             job = replace(job, on_moved=RateMeter(point.case, plan.lasting, self._on_rate).read)
-        return self.team.run(job)
+        return self._team_in(job.process).run(job)
 
     def _fastest(self, point: Point, plans: Sequence[Plan]) -> Plan:
         """A trial whose timings are dropped, so that picking the best does not bias the samples."""
@@ -241,7 +262,7 @@ class CpuProducer:
                 for plan in _trial_order(rivals, cost, self._effort.trial_passes):
                     sampling = Sampling(1, 3, self._effort.round_seconds / 4, plan.warm_up and not is_long)
                     timings = self._run_long_enough(
-                        point, plan, self._job(point, plan.phases, sampling)
+                        point, plan, self._job(point, plan, plan.phases, sampling)
                     ).timings
                     timed = [phase for phase in plan.phases if phase.timed]
                     spans_ns = np.sum([_span_ns(timings, phase) for phase in timed], axis=0)
@@ -262,54 +283,77 @@ class CpuProducer:
         )
         with contextlib.ExitStack() as stack:
             from_setup = stack.enter_context(self._prepared(point, plan))
-            groups = [
-                stack.enter_context(counter_plan.open(counter_pass, cpu, team.tid(thread)))
-                for thread, cpu in enumerate(team.cpus)
-            ]
-            job = replace(self._job(point, plan.phases, sampling), counters=[g.native for g in groups])
+            turns = plan.turns(self._hosts) if plan.turns else [Turn(self._process, plan.phases)]
+            groups: dict[Turn, list[Group]] = {}
+            jobs = {}
+            for turn in turns:
+                its = self._team_in(turn.process)
+                opened = (counter_plan.open(counter_pass, cpu, its.tid(t)) for t, cpu in enumerate(its.cpus))
+                groups[turn] = list(map(stack.enter_context, opened))
+                counters = [stack.enter_context(its.counting(group)) for group in groups[turn]]
+                job = self._job(point, plan, turn.phases, sampling)
+                jobs[turn] = replace(job, counters=counters, process=turn.process)
             throttles = self._machine.throttle_count(team.cpus)
-            recording = (self._run_lasting if plan.lasting else self._run_long_enough)(point, plan, job)
+
+            def run(turn: Turn, sampling: Sampling) -> Recording:
+                runner = self._run_lasting if plan.lasting else self._run_long_enough
+                return runner(point, plan, replace(jobs[turn], sampling=sampling))
+
+            cycles: list[list[Recording]] = []
+            crash = None
+            arenas = [self._hosts.as_seen_by(turn.process) if turn.process else self._arena for turn in turns]
+            try:
+                if plan.turns:
+                    self._turn_taker.take(turns, run, cycles)
+                else:
+                    cycles.append([run(turns[0], sampling)])
+            except Crashed as error:
+                crash = error
+            recordings = list(map(Recording.joined, zip(*cycles, strict=True)))
+            timings = {key: timing for each in recordings for key, timing in each.timings.items()}
+            self._hosts.rest()
             # Where the CPUs are after a lasting load says little about where they were during it.
             whereabouts = Whereabouts() if point.smoke or plan.lasting else self._sibling_probe.locate(team)
             self._whereabouts = whereabouts
             throttled = self._machine.throttle_count(team.cpus) > throttles
-            timings = {**from_setup, **self._once(point, plan.finish), **recording.timings}
-            if plan.check:
-                plan.check(timings)
+            if not crash:
+                timings = {**from_setup, **self._once(point, plan, plan.finish), **timings}
+                if plan.check:
+                    plan.check(timings)
 
-            assert self._arena
-            assert self._harness
-            evidence = Evidence(
-                self._machine,
-                team.cpus,
-                self._harness,
-                self._arena,
-                recording.testimonies,
-                throttled,
-                whereabouts.on_one_core,
-            )
-            of_phases = {phase: evidence.of_phase(phase, timings) for phase in plan.phases if phase.timed}
             all_rows = []
-            for phase, thread, step in plan.timed_steps():
-                rows = evidence.rows(step, thread, timings[phase, thread])
-                rows |= dict.fromkeys(counter_plan.names)
-                if whereabouts.crossing_ns:
-                    rows["crossing_ns"] = whereabouts.crossing_ns
-                rows["sample_id"] += first_sample
-                rows["warnings"] |= of_phases[phase] | dict.fromkeys(plan.warnings, True)
-                if plan.variant:
-                    rows["variant"] = plan.variant
-                if (phase, thread) in recording.counts:
-                    counts, flags = groups[thread].decode(recording.counts[phase, thread])
-                    for name in counts.keys() & _CLOCK_COUNTERS:  # they ran during the wait for the start
-                        counts[name] = np.round(counts[name] * recording.counted_shares[phase, thread])
-                    rows |= counts | {"warnings": rows["warnings"] | flags}
-                for derive in filter(None, [plan.derive, step.derive]):
-                    derived = derive(timings, thread)
-                    rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
-                rows["warnings"] = warning_text(rows["warnings"], len(rows["time_ns"]))
-                all_rows.append(rows)
-        if recording.cut_short:
+            for turn, arena, recording in zip(turns, arenas, recordings, strict=False):
+                assert arena
+                assert self._harness
+                cpus = team.cpus[: len(groups[turn])]
+                on_one_core = [pair for pair in whereabouts.on_one_core if max(pair) < len(cpus)]
+                evidence = Evidence(
+                    self._machine, cpus, self._harness, arena, recording.testimonies, throttled, on_one_core
+                )
+                of_phases = {p: evidence.of_phase(p, timings) for p in turn.phases if p.timed and not p.joins}
+                for phase, thread, step in Plan(turn.phases).timed_steps():
+                    rows = evidence.rows(step, thread, timings[phase, thread])
+                    rows |= dict.fromkeys(counter_plan.names)
+                    if whereabouts.crossing_ns:
+                        rows["crossing_ns"] = whereabouts.crossing_ns
+                    rows["sample_id"] += first_sample
+                    rows["warnings"] |= of_phases[phase] | dict.fromkeys(plan.warnings, True)
+                    if plan.variant:
+                        rows["variant"] = plan.variant
+                    if (phase, thread) in recording.counts:
+                        counts, flags = groups[turn][thread].decode(recording.counts[phase, thread])
+                        for name in counts.keys() & _CLOCK_COUNTERS:  # they ran during the wait for the start
+                            counts[name] = np.round(counts[name] * recording.counted_shares[phase, thread])
+                        rows |= counts | {"warnings": rows["warnings"] | flags}
+                    for derive in filter(None, [plan.derive, step.derive]):
+                        derived = derive(timings, thread)
+                        rows |= {**derived, "warnings": rows["warnings"] | derived.get("warnings", {})}
+                    rows["warnings"] = warning_text(rows["warnings"], len(rows["time_ns"]))
+                    all_rows.append(rows)
+        if crash:
+            crash.rows = all_rows
+            raise crash
+        if recordings[0].cut_short:
             raise CutShort(all_rows)
         if not plan.lasting:
             self._watch.note_clocks(all_rows)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
-import functools
 import os
 import select
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from ctypes import POINTER, c_int32, c_int64, c_uint64, c_void_p
-from dataclasses import dataclass, field
-from typing import Any
+from ctypes import POINTER, addressof, c_int32, c_int64, c_uint64, c_void_p
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from numpy.typing import NDArray
 
 from membench.declare.kernels import kernel_address
 from membench.declare.lasting import WINDOW_SECONDS, Lasting
-from membench.declare.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Step, Timing
+from membench.declare.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Process, Step, Timing
 from membench.engine.cpu.clock import clock
 from membench.engine.cpu.witness import TESTIMONY, Witness, new_witness
 from membench.errors import CheckFailed, Unavailable
@@ -23,7 +24,10 @@ from membench.lazy import np
 from membench.native_library import library
 from membench.schema.units import format_cpus
 
-_RECORD_WORDS = 5
+if TYPE_CHECKING:
+    from membench.counters.group import Group, NativeCounters
+
+_RECORD_WORDS = 6
 _LONG_PASS_NS = 2e6  # refilling a core's own caches is a small part of so long a pass
 _APART_WORDS = 32  # between two threads' records, so that they share no line
 _CANCEL_WAIT_SECONDS = 0.2
@@ -43,6 +47,7 @@ class _Step(ctypes.Structure):
         ("period_ticks", c_uint64),
         ("phase", c_int32),
         ("background", c_int32),
+        ("joins", c_int64),
         ("records", c_void_p),
     )
 
@@ -58,6 +63,7 @@ class _Lane(ctypes.Structure):
         ("counters", c_void_p),
         ("testimonies", c_void_p),
         ("witness", c_void_p),
+        ("phase_now", POINTER(c_int64)),
     )
 
 
@@ -77,6 +83,8 @@ class _Program(ctypes.Structure):
         ("lanes", POINTER(_Lane)),
         ("least_samples", c_int64),
         ("most_samples", c_int64),
+        ("lead_in", c_int64),
+        ("summed_passes", c_int64),
         ("warm_passes", c_int64),
         ("warm_ticks", c_uint64),
         ("budget_ticks", c_uint64),
@@ -86,6 +94,7 @@ class _Program(ctypes.Structure):
         ("lasting", _Lasting),
         ("samples_done", c_int64),
         ("waited_ticks", c_uint64),
+        ("sample_ticks", c_uint64),
     )
 
 
@@ -99,16 +108,37 @@ class Sampling:
     warm_ups: int = 0
     warm_seconds: float = 0  # the warm-ups, if there are any, go on for at least this long
     patience_seconds: float = 0  # spent on warming up again after disturbances
+    lead_in: int = 0  # passes that come first, and that nothing watches
+    summed_passes: int = 1  # a sample is their mean
 
 
 @dataclass(frozen=True)
 class Recording:
     timings: dict[tuple[Phase, int], Timing]
-    counts: dict[tuple[Phase, int], NDArray[np.uint64]]  # of counted steps: [sample, 2 + events]
+    counts: dict[tuple[Phase, int], NDArray[Any]]  # of counted steps: [sample, 2 + events]
     counted_shares: dict[tuple[Phase, int], NDArray[np.float64]]  # the step's part of the time counted
     testimonies: NDArray[Any]  # by thread and sample, with the fields of witness.TESTIMONY
     waited_seconds: float
+    sample_seconds: float  # of the shortest sample, with its untimed phases
     cut_short: bool = False  # a lasting load was interrupted; the caller must pass that on
+
+    @classmethod
+    def joined(cls, parts: Sequence[Recording]) -> Recording:
+        """Of the same phases, one after another."""
+
+        first = parts[0]
+        columns = {
+            key: zip(*(vars(p.timings[key]).values() for p in parts), strict=True) for key in first.timings
+        }
+        return replace(
+            first,
+            timings={key: Timing(*map(np.concatenate, fields)) for key, fields in columns.items()},
+            counts={key: np.concatenate([p.counts[key] for p in parts]) for key in first.counts},
+            counted_shares={
+                key: np.concatenate([p.counted_shares[key] for p in parts]) for key in first.counts
+            },
+            testimonies=np.concatenate([part.testimonies for part in parts], axis=1),
+        )
 
 
 @dataclass(frozen=True)
@@ -123,27 +153,75 @@ class Job:
     hang_seconds: float | None = None
     lasting: Lasting | None = None  # its windows are the samples
     on_moved: Callable[[int], None] | None = None  # is told now and then of the load's bytes so far
+    process: Process | None = None  # in which it is to run, if not in this one
 
 
 class Team:
     """One sleeping thread on each of `cpus`. Times count from the tick `origin`."""
 
+    _running: Callable[[], Sequence[Phase]] = list  # gives the phases in which the threads are
+
     def __init__(self, cpus: Sequence[int], origin: int, stay_awake: bool = False) -> None:
         self.cpus = tuple(cpus)
         self._origin = origin
         self._done = os.eventfd(0)
-        self._handle = _engine().mb_team_create(
-            (c_int32 * len(cpus))(*cpus), len(cpus), self._done, stay_awake
+        listed = self._new(c_int32 * len(cpus))
+        listed[:] = cpus
+        created = self.call(
+            "mb_team_create", addressof(listed), len(cpus), self._share(self._done), stay_awake
         )
-        if not self._handle:
+        self._handle: int | None = created
+        if not created:
             os.close(self._done)
+            self._done = -1
             raise Unavailable(
                 f"cannot start threads on CPUs {format_cpus(cpus)} ({os.strerror(ctypes.get_errno())}): "
                 "check that they are online and allowed, and the limit on processes"
             )
 
+    def call(self, function: str, *words: int) -> int:
+        """Calls a C function in the team's process. This and the next few are what a Host does otherwise."""
+        called = getattr(library(), function)
+        called.restype = c_int64
+        return int(called(*map(c_int64, words)))
+
+    def _share(self, descriptor: int) -> int:
+        return descriptor
+
+    def _new(self, kind: Any) -> Any:
+        """A zeroed ctypes object that the threads can reach, and take no page fault on."""
+        made = kind()
+        ctypes.memset(addressof(made), 0, ctypes.sizeof(made))
+        return made
+
+    def _address(self, code: Any, isas: Sequence[str] = ()) -> int:
+        if isinstance(code, str):
+            return kernel_address(code, *isas)
+        return int(code() if callable(code) else code.address)
+
+    def counting(self, group: Group) -> contextlib.AbstractContextManager[NativeCounters]:
+        """The group as the threads read it."""
+        return contextlib.nullcontext(group.native)
+
+    def _is_readable(self, descriptor: int, seconds: float | None) -> bool:
+        readable = select.poll()
+        readable.register(descriptor, select.POLLIN)
+        return bool(readable.poll(seconds and 1000 * seconds))
+
+    def _fail(self, cause: str) -> NoReturn:
+        raise CheckFailed(f"a timed call {cause}")
+
+    def _abandon(self, in_use: object) -> None:
+        """Ends the running job, or else leaves it what it uses."""
+        handle, self._handle = self._handle, None
+        _abandoned.append(in_use)
+        self.call("mb_team_cancel", handle or 0)
+        if self._is_readable(self._done, _CANCEL_WAIT_SECONDS):
+            self._handle = handle
+            _abandoned.pop()
+
     def tid(self, thread: int) -> int:
-        return int(_engine().mb_team_tid(self._handle, thread))
+        return self.call("mb_team_tid", self._handle or 0, thread)
 
     @property
     def abandoned(self) -> bool:
@@ -153,14 +231,14 @@ class Team:
     def close(self) -> None:
         handle, self._handle = self._handle, None
         if handle:
-            _engine().mb_team_destroy(handle)
+            self.call("mb_team_destroy", handle)
             os.close(self._done)
 
     def run(self, job: Job) -> Recording:
         sampling, threads = job.sampling, len(self.cpus)
         capacity = sampling.most
         steps: list[list[tuple[int, Phase, Step]]] = [[] for _ in range(threads)]
-        phases = (_Phase * len(job.phases))()
+        phases = self._new(_Phase * len(job.phases))
         for index, phase in enumerate(job.phases):
             by_thread = phase.by_thread()
             foreground = sum(not step.background for step in by_thread.values())
@@ -171,32 +249,38 @@ class Team:
         ticks_per_ns = clock().ticks_per_ns
         rate = job.lasting.gb_per_s if job.lasting else None
         ticks_per_byte = threads * ticks_per_ns / rate if rate else 0
-        witnesses = job.witnesses or [new_witness(cpu) for cpu in self.cpus]
-        testimonies = _touched(threads, 2 * capacity)[:, : 2 * capacity].view(TESTIMONY)
-        lanes = (_Lane * threads)()
+        witnesses = list(map(self._copy, job.witnesses or map(new_witness, self.cpus)))
+        testimonies = self._words(threads, 2 * capacity)[:, : 2 * capacity].view(TESTIMONY)
+        lanes = self._new(_Lane * threads)
         records: dict[tuple[Phase, int], NDArray[np.uint64]] = {}
+        counters: list[Any] = []
         for thread, lane in enumerate(lanes):
             events = job.counters[thread].events if job.counters else 0
             counted_words = _RECORD_WORDS + (2 + events if events else 0)
-            storage = _touched(len(steps[thread]), capacity * counted_words)
-            native_steps = (_Step * len(steps[thread]))()
+            storage = self._words(len(steps[thread]), capacity * counted_words)
+            native_steps = self._new(_Step * len(steps[thread]))
             for native, row, (index, phase, step) in zip(native_steps, storage, steps[thread], strict=True):
                 words = counted_words if phase.timed else _RECORD_WORDS
-                records[phase, thread] = row[: capacity * words].reshape(capacity, words)
-                _encode(native, step, job.isas, job.repeats.get(phase, 1))
-                native.phase, native.records = index, row.ctypes.data
+                own = row[: capacity * words].reshape(capacity, words)
+                self._encode(native, step, job.isas, job.repeats.get(phase, 1))
+                native.phase, native.joins = index, bool(phase.joins)
+                native.records = records.setdefault((phase.joins or phase, thread), own).ctypes.data
                 native.period_ticks = round(step.bytes * ticks_per_byte)
-            counters = ctypes.addressof(job.counters[thread]) if events else None
-            lane.steps, lane.step_count, lane.counters = native_steps, len(native_steps), counters
+            counters.append(self._copy(job.counters[thread]) if events else None)
+            lane.steps, lane.step_count = native_steps, len(native_steps)
+            lane.counters = counters[thread] and addressof(counters[thread])
+            lane.phase_now = self._new(c_int64 * _APART_WORDS)
             lane.testimonies = testimonies[thread].ctypes.data
-            lane.witness = ctypes.addressof(witnesses[thread])
+            lane.witness = addressof(witnesses[thread])
 
-        program = _Program(
+        described = _Program(
             phases,
             len(phases),
             lanes,
             sampling.least,
             capacity,
+            sampling.lead_in,
+            sampling.summed_passes,
             warm_passes=sampling.warm_ups,
             warm_ticks=int(sampling.warm_seconds * 1e9 * ticks_per_ns) if sampling.warm_ups else 0,
             budget_ticks=int(sampling.seconds * 1e9 * ticks_per_ns),
@@ -205,6 +289,8 @@ class Team:
             long_ticks=int(_LONG_PASS_NS * ticks_per_ns),
             lasting=_encode_lasting(job.lasting, capacity),
         )
+
+        program = self._copy(described)
 
         def look_in() -> None:
             assert job.on_moved
@@ -215,69 +301,80 @@ class Team:
                 sum(step.bytes * int(records[phase, thread][:, 2].sum()) for phase, thread, step in timed)
             )
 
-        def wait(finished: select.poll) -> None:
+        self._running = lambda: [job.phases[lane.phase_now[0]] for lane in lanes]
+        try:
+            self.call("mb_team_start", self._handle or 0, addressof(program))
             if job.lasting:
-                _await_load(finished, program.lasting, look_in if job.on_moved else None)
+                self._await_load(program.lasting, look_in if job.on_moved else None)
             else:
-                self._await(finished, job.hang_seconds)
+                self._await(job.hang_seconds)
+        except BaseException:
+            self._abandon((described, program, job, records, testimonies, witnesses, counters))
+            raise
+        finally:
+            self._running = list
+        os.eventfd_read(self._done)
+        for given, written in zip(job.witnesses, witnesses, strict=False):
+            ctypes.memmove(addressof(given), addressof(written), ctypes.sizeof(given))
 
-        self._execute(program, (job, records, testimonies, witnesses), wait)
-
-        taken = {key: record[: program.samples_done] for key, record in records.items()}
+        joined = Counter(phase.joins or phase for phase in job.phases)
+        passes = {key: sampling.summed_passes * joined[key[0]] for key in records}
+        taken = {key: record[: program.samples_done].copy() for key, record in records.items()}
         counted = {key: record for key, record in taken.items() if record.shape[1] > _RECORD_WORDS}
         return Recording(
-            {key: self._timing(record) for key, record in taken.items()},
-            {key: record[:, _RECORD_WORDS:] for key, record in counted.items()},
+            {key: self._timing(record, passes[key]) for key, record in taken.items()},
+            {key: record[:, _RECORD_WORDS:] / passes[key] for key, record in counted.items()},
             {key: _counted_share(record) for key, record in counted.items()},
-            testimonies[:, : program.samples_done],
+            testimonies[:, : program.samples_done].copy(),
             program.waited_ticks / ticks_per_ns / 1e9,
+            program.sample_ticks / ticks_per_ns / 1e9,
             bool(program.lasting.stopped),
         )
 
-    def _execute(self, program: _Program, in_use: object, wait: Callable[[select.poll], None]) -> None:
-        """Sleeps, so that no Python competes with the workers, until they finish or a signal comes."""
-        finished = select.poll()
-        finished.register(self._done, select.POLLIN)
-        try:
-            _engine().mb_team_start(self._handle, ctypes.byref(program))
-            wait(finished)
-        except BaseException:
-            handle, self._handle = self._handle, None
-            _abandoned.append((program, in_use))
-            _engine().mb_team_cancel(handle)
-            if finished.poll(_CANCEL_WAIT_SECONDS * 1000):
-                self._handle = handle
-                _abandoned.pop()
-            raise
-        os.eventfd_read(self._done)
+    def _copy(self, structure: Any) -> Any:
+        copy = self._new(type(structure))
+        ctypes.memmove(addressof(copy), addressof(structure), ctypes.sizeof(copy))
+        return copy
 
-    def _await(self, finished: select.poll, hang_seconds: float | None) -> None:
-        """Looks are counted, so time spent suspended by Ctrl-Z is not."""
+    def _words(self, rows: int, words: int) -> NDArray[np.uint64]:
+        memory = self._new(c_uint64 * (rows * (words + _APART_WORDS)))
+        return np.frombuffer(memory, np.uint64).reshape(rows, words + _APART_WORDS)
+
+    def _encode(self, native: _Step, step: Step, isas: Sequence[str], repeats: int) -> None:
+        native.kernel = self._address(step.kernel, isas)
+        native.pointers[: len(step.pointers)] = [self._address(each, isas) for each in step.pointers]
+        native.integers[: len(step.integers)] = [int(integer) for integer in step.integers]
+        native.calls, native.background = step.calls * repeats, step.background
+
+    def _await(self, hang_seconds: float | None) -> None:
+        """Sleeps, so that no Python competes with the threads. The limit counts looks, not seconds, so
+        Ctrl-Z does not trip it."""
         barriers, fruitless_looks = None, 0
-        while not finished.poll(hang_seconds and 1000 * hang_seconds / _LOOKS_AT_A_HANG):
-            before, barriers = barriers, _engine().mb_team_barriers(self._handle)
+        while not self._is_readable(self._done, hang_seconds and hang_seconds / _LOOKS_AT_A_HANG):
+            before, barriers = barriers, c_int32(self.call("mb_team_barriers", self._handle or 0)).value
             fruitless_looks = fruitless_looks + 1 if barriers == before else 0
             if fruitless_looks == _LOOKS_AT_A_HANG:
-                raise CheckFailed(
-                    f"a timed call did not return within {hang_seconds:g} s: look for a wait that depends on "
-                    "what earlier calls left behind, or raise --call-limit"
+                self._fail(
+                    f"did not return within {hang_seconds:g} s. If it waits for other threads, give --team "
+                    "and --threads; if it is that slow, raise --call-limit, or a plan's hang_seconds"
                 )
 
-    def _timing(self, record: NDArray[np.uint64]) -> Timing:
+    def _await_load(self, load: _Lasting, look_in: Callable[[], None] | None) -> None:
+        """An interruption ends the load in good order."""
+        try:
+            while look_in and not self._is_readable(self._done, _LOOK_IN_SECONDS):
+                look_in()
+            self._is_readable(self._done, None)
+        except KeyboardInterrupt:
+            load.stopped = True
+            self._is_readable(self._done, None)
+
+    def _timing(self, record: NDArray[np.uint64], passes: int) -> Timing:
         ticks, ticks_per_ns = record[:, :2].view(np.int64), clock().ticks_per_ns
         start_ns = (ticks[:, 0] - self._origin) / ticks_per_ns
-        return Timing(start_ns, (ticks[:, 1] - ticks[:, 0]) / ticks_per_ns, record[:, 2], record[:, 3])
-
-
-def _await_load(finished: select.poll, load: _Lasting, look_in: Callable[[], None] | None) -> None:
-    """An interruption ends the load in good order."""
-    try:
-        while look_in and not finished.poll(_LOOK_IN_SECONDS * 1000):
-            look_in()
-        finished.poll()
-    except KeyboardInterrupt:
-        load.stopped = True
-        finished.poll()
+        time_ns = (ticks[:, 1] - ticks[:, 0]) / ticks_per_ns / passes
+        calls, longest_ns = record[:, 2] // passes, record[:, 5] / ticks_per_ns
+        return Timing(start_ns, time_ns, calls, record[:, 3], np.full(len(record), passes), longest_ns)
 
 
 def _encode_lasting(lasting: Lasting | None, windows: int) -> _Lasting:
@@ -288,30 +385,6 @@ def _encode_lasting(lasting: Lasting | None, windows: int) -> _Lasting:
     return _Lasting(*(int(seconds * 1e9 * clock().ticks_per_ns) for seconds in times))
 
 
-def _encode(native: _Step, step: Step, isas: Sequence[str], repeats: int) -> None:
-    native.kernel = kernel_address(step.kernel, *isas) if isinstance(step.kernel, str) else step.kernel()
-    native.pointers[: len(step.pointers)] = [p() if callable(p) else p.address for p in step.pointers]
-    native.integers[: len(step.integers)] = [int(integer) for integer in step.integers]
-    native.calls, native.background = step.calls * repeats, step.background
-
-
-def _touched(rows: int, words: int) -> NDArray[np.uint64]:
-    """Written once here, so that the workers take no page fault on it."""
-    return np.full((rows, words + _APART_WORDS), 0, np.uint64)
-
-
 def _counted_share(record: NDArray[np.uint64]) -> NDArray[np.float64]:
-    start, end, _, _, counted_from = record[:, :_RECORD_WORDS].view(np.int64).T
+    start, end, _, _, counted_from, _ = record[:, :_RECORD_WORDS].view(np.int64).T
     return np.maximum(end - start, 1) / np.maximum(end - counted_from, 1)
-
-
-@functools.cache
-def _engine() -> ctypes.CDLL:
-    engine = library()
-    engine.mb_team_create.argtypes = (c_void_p, c_int64, c_int32, c_int32)
-    engine.mb_team_create.restype = c_void_p
-    engine.mb_team_tid.argtypes = (c_void_p, c_int64)
-    engine.mb_team_start.argtypes = (c_void_p, c_void_p)
-    engine.mb_team_barriers.argtypes = (c_void_p,)
-    engine.mb_team_cancel.argtypes = engine.mb_team_destroy.argtypes = (c_void_p,)
-    return engine

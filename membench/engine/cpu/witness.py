@@ -43,6 +43,7 @@ class Witness(ctypes.Structure):
         ("cpu", c_int32),
         ("may_fault", c_int32),
         ("may_sleep", c_int32),
+        ("hides_sleep", c_uint64),
         ("steady_width", c_double),
         ("watched_ticks", c_uint64),
         ("undisturbed_ticks", c_uint64),
@@ -50,11 +51,12 @@ class Witness(ctypes.Structure):
 
 
 def new_witness(
-    cpu: int, least_width: float = 0, may_fault: bool = False, may_sleep: bool = False
+    cpu: int, least_width: float = 0, may_fault: bool = False, may_sleep: bool = False, gvisor: bool = False
 ) -> Witness:
     # A coarse clock needs a longer reading. Two readings of a fine one lie some 15 ns apart.
     length = min(max(1, math.floor(_CLOCK_STEPS_A_READING * clock().step_ns / 1000)), _LONGEST_READING)
-    return Witness(clock().ticks_per_ns, least_width, length, cpu, may_fault, may_sleep)
+    # Under gVisor, CPU time moves in steps of 10 ms, so every thread seems to sleep.
+    return Witness(clock().ticks_per_ns, least_width, length, cpu, may_fault, may_sleep or gvisor, gvisor)
 
 
 def can_be_shared(machine: Machine, cpu: int, team: Sequence[int]) -> bool:
@@ -97,10 +99,9 @@ class Watch:
     def witnesses(self, cpus: tuple[int, ...], plan: Plan) -> list[Witness]:
         if cpus not in self._can_be_shared:
             self._can_be_shared[cpus] = [can_be_shared(self._machine, cpu, cpus) for cpu in cpus]
-        # Under gVisor, CPU time moves in steps of 10 ms, so every thread seems to sleep.
-        may_sleep = plan.may_sleep or self._machine.under_gvisor
+        allowed = plan.may_fault, plan.may_sleep, self._machine.under_gvisor
         return [
-            new_witness(cpu, self._least_width(cpu) if judged else 0, plan.may_fault, may_sleep)
+            new_witness(cpu, self._least_width(cpu) if judged else 0, *allowed)
             for cpu, judged in zip(cpus, self._can_be_shared[cpus], strict=True)
         ]
 

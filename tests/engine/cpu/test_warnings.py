@@ -225,7 +225,6 @@ def engine_with_clock(tmp_path, monkeypatch):
 
     def forget():
         clock.clock.cache_clear()
-        team._engine.cache_clear()
 
     yield rebuild
     forget()
