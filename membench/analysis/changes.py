@@ -10,35 +10,31 @@ from membench.analysis.rounds import Measured
 from membench.analysis.samples import ELSEWHERE, OTHER_MODE, PLACEMENTS_APART, STATES, first_rows
 from membench.lazy import np, pd
 from membench.schema.warnings import CLEAN, DISTURBING, INTERRUPTED, SHARED_CORE, WARNINGS
-from membench.stats.medians import standard_error, student_quantile
+from membench.stats.medians import student_quantile
+from membench.stats.modes import MODES_APART
 
 if TYPE_CHECKING:
     from membench.stats.groups import Array
 
-# How far a shared host moves things from one run to the next, as scales of the logarithm. They follow
-# Student's distribution, since a host now and then does something drastic. Chosen with experiments/reruns.py.
-_DRIFT, _DRIFT_IF_DISTURBED = 0.03, 0.10
-_DRIFT_PER_SCATTER = 0.7  # what moves from round to round moves from run to run
-_DRIFT_OF_EXPERIMENT = 0.06  # the part that all of an experiment's points share
-_DRIFT_FREEDOM = 6
+# How far a shared host moves things from one run to the next, as scales of the logarithm. These were chosen on
+# surveys of Zen 5 and Emerald Rapids guests; experiments/reruns.py judges them on others.
+_DRIFT, _DRIFT_IF_DISTURBED = 0.02, 0.08  # of a point, at least
+_DRIFT_FREEDOM = 6  # Student's, since a host now and then does something drastic to one point
+_DRIFT_OF_EXPERIMENT = 0.06  # of the median of its points
 _MOST_COST_OF_SHARING = 3  # a core's other thread takes half of its issue slots, and of its caches too
 
 
 def by_point_and_state(measured: Measured) -> pd.DataFrame:
-    """A row for each state that a point met. `speed` is a logarithm that is higher when better, and
-    `other_mode` is the rarer mode's speed over that."""
+    """A row for each state that a point met, with its value. The readings are logarithms."""
     values = measured.by_state()
     low, high = values.interval()
-    is_rate = measured.samples.is_rate[first_rows(measured.samples.point)]
-    with np.errstate(divide="ignore", invalid="ignore"):
-        speed = np.log(values.value) * np.where(is_rate, 1, -1)[:, None]
-    columns = {"value": values.value, "low": low, "high": high, "speed": speed}
+    columns = {"value": values.value, "low": low, "high": high}
     columns |= {"scatter": values.scatter, "error": values.error, "freedom": values.freedom}
+    is_rate = measured.samples.is_rate[first_rows(measured.samples.point)]
+    columns["faster_mode"], columns["slower_mode"] = _other_modes(measured, values.value, is_rate)
     table = pd.DataFrame({name: cells.ravel() for name, cells in columns.items()})
     table["point"], table["state"] = np.divmod(np.arange(len(table)), STATES)
     table["condition"], table["is_rate"] = table["state"] % ELSEWHERE, np.repeat(is_rate, STATES)
-    other_mode = np.repeat(speed[:, OTHER_MODE] - speed[:, CLEAN], STATES)
-    table["other_mode"] = np.nan_to_num(other_mode)
 
     group = measured.point * STATES + measured.state
     readings = measured.medians.reindex(columns=["measured_ghz", "core_width", "crossing_ns"])
@@ -51,35 +47,52 @@ def by_point_and_state(measured: Measured) -> pd.DataFrame:
     return table[usable | ((table["state"] == CLEAN) & ~usable.groupby(table["point"]).transform("any"))]
 
 
+def _other_modes(measured: Measured, values: Array, is_rate: Array) -> tuple[Array, Array]:
+    """By point and state, the logarithms of how much faster and how much slower another mode is.
+
+    Disturbances only slow. So one far faster round that was no less disturbed shows a mode, and one far slower
+    round does not.
+    """
+    sign, fastest = np.where(is_rate, 1, -1), np.full(values.shape, np.nan)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        speed = np.log(values) * sign[:, None]
+        of_parts = np.log(measured.medians["value"].to_numpy()) * sign[measured.point]
+        np.fmax.at(
+            fastest, (measured.point, np.where(measured.state == OTHER_MODE, CLEAN, measured.state)), of_parts
+        )
+        fastest[:, CLEAN] = np.fmax(fastest[:, CLEAN], fastest[:, SHARED_CORE])
+        faster, slower = fastest - speed, speed[:, [CLEAN]] - speed[:, [OTHER_MODE]]
+    return np.where(faster > math.log(MODES_APART), faster, 0), np.fmax(slower, np.zeros(values.shape))
+
+
+@dataclass(frozen=True)
+class Circumstances:
+    same_cpu_model: bool
+    shared_host: bool
+    points: int  # all of whose intervals are to hold at once
+
+
 @dataclass(frozen=True)
 class Changes:
-    """Of pairs of points, each in the states that make its two sides most alike."""
+    """`before` and `after` are rows of `by_point_and_state` that belong together."""
 
     before: pd.DataFrame
     after: pd.DataFrame
-    same_cpu_model: bool
-    shared_host: bool
+    circumstances: Circumstances
 
     @classmethod
-    def most_alike(cls, before: pd.DataFrame, after: pd.DataFrame, *hosts: bool) -> Changes:
-        """From rows of `by_point_and_state` whose column `pair` says which belong together."""
+    def between(cls, before: pd.DataFrame, after: pd.DataFrame, circumstances: Circumstances) -> Changes:
+        """Compares each `pair` of points in the two states that give the narrowest interval."""
         rows = before[["pair"]].reset_index().merge(after[["pair"]].reset_index(), on="pair")
-        old, new = before.loc[rows["index_x"]], after.loc[rows["index_y"]]
-        every = cls(old.reset_index(drop=True), new.reset_index(drop=True), *hosts)
-        rows["moved"] = every._placement > 0
-        rows["unlike"] = every.before["condition"] != every.after["condition"]
-        rows["interrupted"] = np.maximum(every.before["condition"], every.after["condition"]) > SHARED_CORE
-        rows["states"] = every.before["state"] + every.after["state"]
-        order = ["pair", "interrupted", "moved", "unlike", "states"]
-        best = rows.sort_values(order).drop_duplicates("pair").index
-        old, new = every.before.loc[best], every.after.loc[best]
-        return cls(old.reset_index(drop=True), new.reset_index(drop=True), *hosts)
 
-    def _gain(self, column: str) -> Array:
-        return (self.after[column] - self.before[column]).to_numpy(float)
+        def of(chosen: pd.DataFrame) -> Changes:
+            old, new = before.loc[chosen["index_x"]], after.loc[chosen["index_y"]]
+            return cls(old.reset_index(drop=True), new.reset_index(drop=True), circumstances)
 
-    def _of_both(self, deviation: str) -> Array:
-        return np.hypot(self.before[deviation].to_numpy(), self.after[deviation].to_numpy())
+        every = of(rows)
+        least, greatest = every._bounds()
+        rows["width"] = greatest - least + 2 * np.hypot(*every._margins())
+        return of(rows.sort_values(["pair", "width"], kind="stable").drop_duplicates("pair"))
 
     @property
     def ratio(self) -> pd.Series:
@@ -89,55 +102,8 @@ class Changes:
 
     @property
     def per_cycle(self) -> pd.Series:
-        return self.ratio / np.exp(self._gain("measured_ghz") if self.same_cpu_model else np.nan)
-
-    @property
-    def _placement(self) -> Array:
-        apart = np.abs(self._gain("crossing_ns"))
-        return np.where(apart > math.log(PLACEMENTS_APART), apart, 0)
-
-    def _excuses(self, slower: pd.DataFrame, faster: pd.DataFrame, when: str) -> list[tuple[Any, Array]]:
-        """What may have slowed one side against the other, and by how much at most."""
-
-        def lower(reading: str) -> Array:
-            return np.fmax((faster[reading] - slower[reading]).to_numpy(), 0) * self.same_cpu_model
-
-        condition, unlike = slower["condition"], slower["condition"] > faster["condition"]
-        unbounded = (condition == INTERRUPTED) | (unlike & (condition > SHARED_CORE))
-        disturbed = np.select(
-            [unbounded, unlike], [np.inf, math.log(_MOST_COST_OF_SHARING)], lower("core_width")
-        )
-        modes = slower["other_mode"].clip(lower=0) - faster["other_mode"].clip(upper=0)
-        return [
-            (slower["disturbance"].replace("", "core-shared") + f" {when}", disturbed),
-            ("the CPUs were placed differently", self._placement),
-            ("the clocks differ", lower("measured_ghz")),
-            ("two modes", modes.to_numpy()),
-        ]
-
-    def _bounds(self) -> tuple[Array, Array]:
-        """The least and the greatest change, were the values exact."""
-        down = sum(size for _, size in self._excuses(self.before, self.after, "before"))
-        up = sum(size for _, size in self._excuses(self.after, self.before, "after"))
-        change = np.log(self.ratio.to_numpy())
-        return change - down, change + up
-
-    @property
-    def _drift(self) -> Array:
-        disturbed = np.maximum(self.before["condition"], self.after["condition"]) > CLEAN
-        scatter = self._of_both("scatter")
-        return (
-            np.hypot(np.where(disturbed, _DRIFT_IF_DISTURBED, _DRIFT), _DRIFT_PER_SCATTER * scatter)
-            * self.shared_host
-        )
-
-    def _margins(self) -> tuple[Array, Array]:
-        """For the rounds' scatter and for drift, such that all the points' intervals hold at once."""
-        points = len(self.before)
-        freedom = (self.before["freedom"] + self.after["freedom"]).to_numpy()
-        return student_quantile(freedom, points) * self._of_both("error"), student_quantile(
-            _DRIFT_FREEDOM, points
-        ) * self._drift
+        faster_clock = np.exp(self.after["measured_ghz"] - self.before["measured_ghz"])
+        return self.ratio / (faster_clock if self.circumstances.same_cpu_model else np.nan)
 
     def of_points(self) -> pd.DataFrame:
         """`ratio`, `low` and `high`, and the `reason` that widens the interval most."""
@@ -146,12 +112,12 @@ class Changes:
         doubts = [
             ("no value", np.where(self.ratio.isna(), np.inf, 0)),
             ("too few rounds", np.where(np.isnan(scatter), np.inf, 0)),
-            *self._excuses(self.after, self.before, "after"),
-            *self._excuses(self.before, self.after, "before"),
+            *self._slowed_by(self.after, self.before, "after"),
+            *self._slowed_by(self.before, self.after, "before"),
             ("the rounds scatter", scatter),
             ("within a shared host's drift", drift),
         ]
-        widest = np.nan_to_num([size for _, size in doubts], posinf=np.inf).argmax(axis=0)
+        widest = np.nan_to_num([size for _, size in doubts]).argmax(axis=0)
         reason = np.choose(widest, [np.asarray(name, object) for name, _ in doubts])
         margin = np.hypot(scatter, drift)
         return _ratios(self.ratio, least - margin, greatest + margin).assign(reason=reason)
@@ -159,17 +125,61 @@ class Changes:
     def of_groups(self, group: pd.Series) -> pd.DataFrame:
         """The median `ratio` of each group's `points`, with its `low` and `high`."""
         least, greatest = self._bounds()
-        columns = {"change": np.log(self.ratio), "least": least, "greatest": greatest}
-        points = pd.DataFrame(columns | {"error": np.hypot(self._of_both("error"), self._drift)})
-        by_group = points.where(points["change"].notna() & points["error"].notna(), axis=0).groupby(
-            group, sort=False
-        )
-        middle, count = by_group.median(), by_group["change"].count()
-        error = np.hypot(standard_error(middle["error"], count), _DRIFT_OF_EXPERIMENT * self.shared_host)
-        margin = student_quantile(_DRIFT_FREEDOM, len(middle)) * error
-        return _ratios(
-            np.exp(middle["change"]), middle["least"] - margin, middle["greatest"] + margin
-        ).assign(points=count)
+        points = pd.DataFrame({"ratio": self.ratio, "least": least, "greatest": greatest})
+        points = points.assign(error=self._of_both("error"), freedom=self._freedom())
+        by_group = points.where(points.notna().all(axis=1), axis=0).groupby(group, sort=False)
+        middle, count = by_group.median(), by_group["ratio"].count()
+        shared_drift = _DRIFT_OF_EXPERIMENT * self.circumstances.shared_host
+        error = np.hypot(middle["error"] / np.sqrt(count), shared_drift)
+        margin = student_quantile(by_group["freedom"].sum(), len(middle)) * error
+        whole = _ratios(middle["ratio"], middle["least"] - margin, middle["greatest"] + margin)
+        return whole.assign(points=count)
+
+    def _slowed_by(self, side: pd.DataFrame, other: pd.DataFrame, when: str) -> list[tuple[Any, Array]]:
+        """What may have slowed one side against the other, with the logarithm of its greatest cost."""
+
+        def lower(reading: str) -> Array:
+            return np.fmax((other[reading] - side[reading]).to_numpy(), 0) * self.circumstances.same_cpu_model
+
+        condition, is_worse = side["condition"], side["condition"] > other["condition"]
+        unbounded = (condition == INTERRUPTED) | (is_worse & (condition > SHARED_CORE))
+        sharing = np.where(is_worse, math.log(_MOST_COST_OF_SHARING), lower("core_width"))
+        apart = (side["crossing_ns"] - other["crossing_ns"]).abs().to_numpy()
+        modes = side["faster_mode"] + other["slower_mode"]
+        return [
+            (
+                side["disturbance"].replace("", "core-shared") + f" {when}",
+                np.where(unbounded, np.inf, sharing),
+            ),
+            ("the CPUs were placed differently", np.where(apart > math.log(PLACEMENTS_APART), apart, 0)),
+            ("the clocks differ", lower("measured_ghz")),
+            ("two modes", modes.to_numpy()),
+        ]
+
+    def _bounds(self) -> tuple[Array, Array]:
+        """The logarithms of the least and the greatest ratio, were the values exact."""
+        down = sum(cost for _, cost in self._slowed_by(self.before, self.after, "before"))
+        up = sum(cost for _, cost in self._slowed_by(self.after, self.before, "after"))
+        change = np.log(self.ratio.to_numpy())
+        return change - down, change + up
+
+    def _margins(self) -> tuple[Array, Array]:
+        """For the rounds' scatter, and for drift."""
+        points = self.circumstances.points
+        scatter = student_quantile(self._freedom(), points) * self._of_both("error")
+        return scatter, student_quantile(_DRIFT_FREEDOM, points) * self._drift()
+
+    def _drift(self) -> Array:
+        """What moves from round to round moves as far from run to run."""
+        disturbed = np.maximum(self.before["condition"], self.after["condition"]) > CLEAN
+        least = np.where(disturbed, _DRIFT_IF_DISTURBED, _DRIFT)
+        return np.hypot(least, self._of_both("scatter")) * self.circumstances.shared_host
+
+    def _freedom(self) -> Array:
+        return (self.before["freedom"] + self.after["freedom"]).to_numpy()
+
+    def _of_both(self, deviation: str) -> Array:
+        return np.hypot(self.before[deviation].to_numpy(), self.after[deviation].to_numpy())
 
 
 def _ratios(ratio: Any, least: Any, greatest: Any) -> pd.DataFrame:

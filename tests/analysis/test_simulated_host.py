@@ -64,7 +64,6 @@ def test_two_modes_are_found_where_they_are_and_nowhere_else():
     assert summary["other_share"].mean() == pytest.approx(0.3, abs=0.03)
 
 
-@pytest.mark.slow
 def test_a_gate_passes_unchanged_surveys_and_stops_one_halved_experiment():
     def side(samples):
         return Side.of(Run(samples), "a survey")
