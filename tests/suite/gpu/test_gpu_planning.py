@@ -171,6 +171,7 @@ def test_without_cupy_the_experiments_are_listed_with_the_reason_and_exit_3(cli,
         assert done.returncode == 3 and "[gpu]" in done.stderr and done.stdout == ""
 
 
+@pytest.mark.slow
 def test_without_a_card_they_exit_3(program):
     pytest.importorskip("cupy")
     command, environment = program

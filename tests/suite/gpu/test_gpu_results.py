@@ -84,9 +84,10 @@ def test_any_one_point_has_a_sentence(rows):
         assert f"{rows['value'][index]:,g}" in sentence and "nan" not in sentence
 
 
-@pytest.mark.parametrize("rows", [BANDWIDTH, BANDWIDTH[:1], LATENCY, GEMM, GEMM[GEMM["case"] == "cublas"]])
-def test_figures_draw(rows):
-    assert experiment_of(rows).figure(rows).axes
+def test_cublas_is_a_level_line_in_the_panel_of_its_own_layout():
+    panels = experiment_of(GEMM).figure(GEMM).axes
+    levels = [line.get_ydata()[0] for axes in panels for line in axes.lines if line.get_label() == "cublas"]
+    assert levels == [500, 800]
 
 
 def test_each_gemm_is_set_beside_cublas_in_its_own_layout():

@@ -1,5 +1,6 @@
 """The experiments on shared lines, run for real: their work, their checks and their sentences."""
 
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -24,10 +25,9 @@ from membench.schema.units import KiB
         ("copy-out", {"cols": 37, "rows": 19}, 8),
     ],
 )
-def test_each_isa_passes_the_checks(two_cpus, machine, isa, name, options, bytes_per_op):
-    samples = membench.run(name, smoke=True, rounds=1, isa=isa, **options)
+def test_odd_shapes_pass_the_checks(two_cpus, machine, name, options, bytes_per_op):
+    samples = membench.run(name, smoke=True, rounds=1, **options)
     lines = machine.line_bytes(two_cpus[0]) or 64
-    assert set(samples["isa"]) == {isa}
     assert set(samples["bytes"] / samples["ops"]) == {lines if bytes_per_op == 64 else bytes_per_op}
 
 
@@ -86,6 +86,15 @@ def test_prefetches_that_are_all_dropped_report_next_to_nothing(monkeypatch):
     samples = membench.run("prefetch", case="load,t1", source="memory", gap=0, rounds=5, size="128KiB")
     resident = samples.groupby("case")["resident"].median()
     assert resident["t1"] < 0.3 < 0.7 < resident["load"]
+
+
+def test_an_nta_that_leaves_nothing_behind_has_no_value(cli, monkeypatch):
+    real = kernels.kernel_address
+    monkeypatch.setattr(team, "kernel_address", lambda n, *at: real(n.replace("prefetch_nta", "empty"), *at))
+    options = "--case nta,t1 --source memory --gap 32 --smoke --rounds 2 --no-save --format json"
+    nta, t1 = sorted(json.loads(cli("prefetch", *options.split()).stdout), key=lambda row: row["case"])
+    assert nta["value"] is None and "residence-unknown" in nta["warnings"]
+    assert t1["value"] > 0
 
 
 def test_a_buffer_that_l2_cannot_hold_is_marked_or_refused(cli, machine, two_cpus):

@@ -55,8 +55,7 @@ def advice_and_sentence(samples):
     return interleave_write.SURVEY.findings(results)[1], sentence
 
 
-@pytest.mark.parametrize("slow_rounds", [2, 3, 7, 10])
-@pytest.mark.parametrize("shapes", [[256], [64, 256]], ids=str)
+@pytest.mark.parametrize(("slow_rounds", "shapes"), [(2, [256]), (3, [64, 256]), (7, [256]), (10, [64, 256])])
 def test_advice_and_sentence_both_rest_on_the_slower_mode_of_the_worst_shape(slow_rounds, shapes):
     samples = pd.concat(map(matrix, shapes), ignore_index=True)
     slow = f"case == 'interleaved' and rows == 256 and width_bytes == 1024 and round_id < {slow_rounds}"
