@@ -6,16 +6,13 @@ import tempfile
 import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench import suite
 from membench.declare.experiment import Experiment
 from membench.errors import Crashed
-from membench.lazy import pd
+from membench.lazy import Figure, pd
 from membench.storage.run import Run
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _OPTIONS_OF_A_KERNEL = (
     "bytes",

@@ -1,9 +1,10 @@
-"""numpy and pandas, imported on first use, so that `membench --help` does not wait for them."""
+"""numpy and pandas, imported on first use, so that `membench --help` does not wait for them; and the
+names of their types and of matplotlib's, for annotations alone."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["np", "pd"]
+__all__ = ["Array", "Axes", "Figure", "np", "pd"]
 
 
 class _Module:
@@ -19,5 +20,11 @@ class _Module:
 if TYPE_CHECKING:
     import numpy as np
     import pandas as pd
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+    from numpy.typing import NDArray
+
+    Array = NDArray[Any]
 else:
+    Array = Axes = Figure = Any
     np, pd = _Module("numpy"), _Module("pandas")

@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.rounds import Measured
 from membench.analysis.samples import ELSEWHERE, OTHER_MODE, PLACEMENTS_APART, STATES, first_rows
-from membench.lazy import np, pd
+from membench.lazy import Array, np, pd
 from membench.schema.warnings import CLEAN, DISTURBING, INTERRUPTED, SHARED_CORE, WARNINGS
 from membench.stats.medians import student_quantile
 from membench.stats.modes import MODES_APART
 
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
-
-# How far a shared host moves things from one run to the next, as scales of the logarithm. These were chosen on
+# How far a shared host moves things from one run to the next, as scales of the logarithm. Chosen on
 # surveys of Zen 5 and Emerald Rapids guests; experiments/reruns.py judges them on others.
 _DRIFT, _DRIFT_IF_DISTURBED = 0.02, 0.08  # of a point, at least
 _DRIFT_FREEDOM = 6  # Student's, since a host now and then does something drastic to one point
@@ -50,8 +47,8 @@ def by_point_and_state(measured: Measured) -> pd.DataFrame:
 def _other_modes(measured: Measured, values: Array, is_rate: Array) -> tuple[Array, Array]:
     """By point and state, the logarithms of how much faster and how much slower another mode is.
 
-    Disturbances only slow. So one far faster round that was no less disturbed shows a mode, and one far slower
-    round does not.
+    Disturbances only slow. So one far faster round that was no less disturbed shows a mode, and one far
+    slower round does not.
     """
     sign, fastest = np.where(is_rate, 1, -1), np.full(values.shape, np.nan)
     with np.errstate(divide="ignore", invalid="ignore"):

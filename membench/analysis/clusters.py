@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
-from membench.lazy import np, pd
+from membench.lazy import Array, np, pd
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
-    Floats = NDArray[np.float64]
-    Labels = NDArray[np.int_]  # a group number for each CPU, or UNPLACED
+    Floats = Array
+    Labels = Array  # a group number for each CPU, or UNPLACED
 
 
 UNPLACED = -1

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.rounds import Measured
 from membench.analysis.samples import ELSEWHERE, number_groups, pooled
-from membench.lazy import np, pd
+from membench.lazy import Array, np, pd
 from membench.schema.warnings import DISCREDITING, DISTURBING
 from membench.stats.groups import least_in_group
 from membench.stats.medians import LEAST_ROUNDS
 from membench.stats.pairs import paired_medians
 from membench.stats.verdicts import verdicts
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
 
 LEAST_MARGIN = 0.0005  # the rounds of one process can agree more closely than two loads of the same code do
 _SHIFTS_APART = 15  # an F statistic that three rounds at each of four shifts reach by chance once in 1000

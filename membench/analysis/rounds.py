@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from membench.analysis.samples import (
     NO_VALUE,
@@ -15,14 +14,11 @@ from membench.analysis.samples import (
     pooled,
     read_samples,
 )
-from membench.lazy import np, pd
+from membench.lazy import Array, np, pd
 from membench.schema.warnings import ALWAYS_SHOWN, CLEAN, SHARED_CORE
 from membench.stats.groups import least_in_group
 from membench.stats.medians import Medians, medians
 from membench.stats.modes import MODES_APART, cut_between_modes
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
 
 
 @dataclass(frozen=True)

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from membench.counters.names import counter_columns
 from membench.engine.conditions import conditions, warning_flags
 from membench.errors import BadInput
-from membench.lazy import np, pd
+from membench.lazy import Array, np, pd
 from membench.schema.columns import ORIGIN, REQUIRED, SCHEMA, metric_columns, point_columns
 from membench.schema.units import higher_is_better
 from membench.schema.warnings import CONDITIONS, DELAYING
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
 
 # A state is a condition, plus ELSEWHERE if the host had moved the CPUs; or else it is one of the last two.
 ELSEWHERE = len(CONDITIONS)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.pairs import paired_columns
 from membench.analysis.ratios import Rounds
@@ -11,13 +11,10 @@ from membench.analysis.reported_caches import MeasuredOn
 from membench.analysis.rounds import Measured, measure_rounds
 from membench.analysis.samples import ELSEWHERE, NO_VALUE, OTHER_MODE
 from membench.engine.conditions import conditions
-from membench.lazy import np, pd
+from membench.lazy import Array, np, pd
 from membench.schema.warnings import ALWAYS_SHOWN, CLEAN, warning_text
 from membench.stats.medians import LEAST_ROUNDS
 from membench.storage.run import Record, Run
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
 
 
 def summarize(samples: pd.DataFrame) -> pd.DataFrame:

@@ -7,17 +7,13 @@ import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
 from membench.cli.reporting import note
 from membench.errors import BadInput, MembenchError
-from membench.lazy import pd
+from membench.lazy import Figure, pd
 from membench.stopping import stops_deferred
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True)

@@ -10,14 +10,12 @@ from membench.declare.axes import Axis
 from membench.declare.site import Point
 from membench.declare.steps import Plan
 from membench.errors import BadInput
-from membench.lazy import pd
+from membench.lazy import Figure, pd
 from membench.schema.columns import is_reserved
 from membench.schema.isas import VECTOR_ISAS
 from membench.schema.units import higher_is_better
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from membench.machine import Machine
 
 

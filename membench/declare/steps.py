@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from membench.declare.lasting import Lasting
 from membench.errors import BadInput
-from membench.lazy import np
+from membench.lazy import Array, np
 
 if TYPE_CHECKING:
-    from numpy.typing import DTypeLike, NDArray
+    from numpy.typing import DTypeLike
 
 MOST_POINTERS, MOST_INTEGERS = 8, 16  # the size of mb_args in membench.h
 
@@ -43,7 +43,7 @@ class Buffer:
     def part(self, offset: int, size: int | None = None) -> Part:
         return Part(self, offset, self.size - offset if size is None else size)
 
-    def array(self, dtype: DTypeLike = "uint8") -> NDArray[Any]:
+    def array(self, dtype: DTypeLike = "uint8") -> Array:
         return self.part(0).array(dtype)
 
 
@@ -66,12 +66,12 @@ class Part:
     def part(self, offset: int, size: int) -> Part:
         return Part(self.buffer, self.offset + offset, size)
 
-    def array(self, dtype: DTypeLike = "uint8") -> NDArray[Any]:
+    def array(self, dtype: DTypeLike = "uint8") -> Array:
         """A view of the memory; it must not outlive the `prepare` or `check` that took it."""
         memory = (ctypes.c_char * self.size).from_address(self.address)
         return np.frombuffer(memoryview(memory), dtype, self.size // np.dtype(dtype).itemsize)
 
-    def rows(self, dtype: DTypeLike, count: int, stride: int, width: int) -> NDArray[Any]:
+    def rows(self, dtype: DTypeLike, count: int, stride: int, width: int) -> Array:
         """A view of `count` rows of `width` bytes that start `stride` bytes apart."""
         item = np.dtype(dtype).itemsize
         return np.ndarray((count, width // item), dtype, self.array(), strides=(stride, item))
@@ -143,10 +143,10 @@ class Phase:
 class Timing:
     """What one step did; each array has one element per sample."""
 
-    start_ns: NDArray[np.float64]
-    time_ns: NDArray[np.float64]
-    calls: NDArray[np.uint64]
-    result: NDArray[np.uint64]  # what the last call returned
+    start_ns: Array
+    time_ns: Array
+    calls: Array
+    result: Array  # what the last call returned
     passes: Any = 1  # of which each sample is the mean
     longest_ns: Any = None  # of one of those
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.counters import is_counter_name
 from membench.engine.conditions import conditions, warning_flags
 from membench.engine.planned import Planned, Rows
 from membench.engine.request import Request
-from membench.lazy import np, pd
+from membench.lazy import Array, np, pd
 from membench.schema.columns import OPTIONAL_AXES, PLACEMENT
 from membench.schema.warnings import CLEAN, warning_text
 from membench.stats.medians import medians
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
 
 _MEASURED = ("round_id", "sample_id", "thread", "cpu", "start_ns", "time_ns", "bytes", "ops", "unit")
 _JUDGED = ("round_id", "sample_id", "cpu", "threads", "time_ns", "bytes", "ops", "core_width", "warnings")

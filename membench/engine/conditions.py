@@ -3,14 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from membench.lazy import np, pd
+from membench.lazy import Array, np, pd
 from membench.schema.warnings import CLEAN, DISTURBING, WARNINGS, warning_names
 from membench.stats.modes import cut_between_modes, densest
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
 
 OWN_SHARE_OF_WIDTH = 0.9  # a running sibling takes a fifth to a half
 _WIDTHS_AGREE = 0.02  # readings of a core that is not shared

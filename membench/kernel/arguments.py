@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.declare.axes import Axis, size_axis
 from membench.declare.site import Point
@@ -14,12 +14,10 @@ from membench.declare.steps import MOST_INTEGERS, MOST_POINTERS
 from membench.errors import BadInput
 from membench.kernel.experiment_files import require_column_name
 from membench.kernel.operands import Integers, Operand
+from membench.lazy import Array
 from membench.schema.units import KiB, format_size
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-Arrays = Mapping[str, "NDArray[Any]"]
+Arrays = Mapping[str, "Array"]
 Fill = Callable[[Arrays, Integers], None]
 
 _USUAL_STATES = ("warm", "l2", "remote-dirty", "flushed", "evicted")

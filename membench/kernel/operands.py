@@ -9,17 +9,14 @@ import os
 import struct
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.declare.axes import Axis, Bytes
 from membench.declare.states import STATES
 from membench.declare.steps import Memory, Step
 from membench.errors import BadInput
-from membench.lazy import np
+from membench.lazy import Array, np
 from membench.native_library import library
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
 
 # The kernel's integers by name: its buffers' sizes, its parameters, `thread` and `threads`; and its macros.
 Integers = Mapping[str, Any]
@@ -60,7 +57,7 @@ class Operand:
     scratch: bool = False
     keep: bool = False
     file: str | os.PathLike[str] | None = None
-    files: Sequence[NDArray[np.uint8]] = field(default=(), repr=False, compare=False)  # as read from `file`
+    files: Sequence[Array] = field(default=(), repr=False, compare=False)  # as read from `file`
 
     def __post_init__(self) -> None:
         if self.file is not None and not self.files:
@@ -124,14 +121,14 @@ class Operand:
         """With its `index` resolved, for a buffer of so many elements."""
         return replace(self, index=None, range=(0, elements - 1))
 
-    def view(self, memory: NDArray[np.uint8]) -> NDArray[Any]:
+    def view(self, memory: Array) -> Array:
         if self.dtype == "bfloat16":
             import ml_dtypes
 
             return memory.view(ml_dtypes.bfloat16)
         return memory.view(self.dtype or "uint8")
 
-    def fill(self, memory: NDArray[np.uint8], seed: int, index: int = 0) -> None:
+    def fill(self, memory: Array, seed: int, index: int = 0) -> None:
         if self.files:
             memory[:] = self.files[index % len(self.files)]
         elif self.dtype is None and not self.fresh:
@@ -166,7 +163,7 @@ class Operand:
         return [self.element_bytes, 0, int(least), int(most) - int(least) + 1]
 
 
-def _read_files(pattern: str | os.PathLike[str], dtype: str | None) -> tuple[list[NDArray[Any]], str | None]:
+def _read_files(pattern: str | os.PathLike[str], dtype: str | None) -> tuple[list[Array], str | None]:
     """The bytes of a file, or of a glob's in the order of their names, and their element type."""
     name = os.path.expanduser(pattern)
     paths = (

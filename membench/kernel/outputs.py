@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.kernel.arguments import Arrays
 from membench.kernel.operands import FRACTION_BITS, Operand
-from membench.lazy import np
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+from membench.lazy import Array, np
 
 _CHUNK = 1 << 20  # elements compared at a time, so that the temporaries stay small
 
@@ -63,7 +60,7 @@ def _allowed(fraction_bits: int, tolerance: float | None) -> float:
     return 2 ** (-fraction_bits / 2) if fraction_bits else 0
 
 
-def _apart(ours: NDArray[Any], theirs: NDArray[Any], tolerance: float) -> NDArray[Any]:
+def _apart(ours: Array, theirs: Array, tolerance: float) -> Array:
     """Indices. An element near zero, the remainder of a cancellation, is judged by the typical one."""
     unequal = np.flatnonzero((ours != theirs) & ((ours == ours) | (theirs == theirs)))  # NaN equals NaN
     if not (tolerance and unequal.size):

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from membench.declare.experiment import Experiment
 from membench.declare.states import STATES
 from membench.kernel.roofline import roof_sentences, roofline_figure
 from membench.kernel.tuning import best_values, credible, state_columns
 from membench.kernel.verdicts import ratio_figure, ratio_text, verdict_sentences
-from membench.lazy import np, pd
+from membench.lazy import Figure, np, pd
 from membench.present import figures
 from membench.present.naming import format_number, varying, which_point
 from membench.present.tables import beside_baseline, relation, worst
 from membench.schema.units import higher_is_better
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _RATIOS = ["ratio", "ratio_low", "ratio_high"]
 

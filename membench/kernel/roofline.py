@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from membench.lazy import np, pd
+from membench.lazy import Axes, Figure, np, pd
 from membench.present import figures
 from membench.present.naming import format_number, groups, varying, which_point
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _AT_ROOF, _ABOVE_ROOF, _FAR_BELOW = 0.9, 1.1, 0.5
 

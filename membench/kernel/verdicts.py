@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from membench.lazy import np, pd
+from membench.lazy import Figure, np, pd
 from membench.present import figures
 from membench.present.naming import groups, varying, which_point
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _ENDINGS = {"same": ", which counts as the same.", "inconclusive": ", which is too uncertain for a verdict."}
 

@@ -8,18 +8,14 @@ import itertools
 import math
 import textwrap
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.reported_caches import MeasuredOn
-from membench.lazy import np, pd
+from membench.lazy import Axes, Figure, np, pd
 from membench.present.naming import describe, groups, varying
 from membench.schema.columns import point_columns
 from membench.schema.units import format_size, higher_is_better
 from membench.schema.warnings import ABOUT_COUNTERS, warning_names
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 # Okabe and Ito's colour-blind-safe palette; markers and dashes tell further series apart.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")

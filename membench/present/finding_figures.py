@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from membench.lazy import pd
+from membench.lazy import Axes, Figure, pd
 from membench.present import figures
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
-
     from membench.analysis.finding import Chart
 
 _LOG_SPAN = 12  # largest value over least

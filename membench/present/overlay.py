@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
 
-from membench.lazy import pd
+from membench.lazy import Figure, pd
 from membench.present import figures
 from membench.present.naming import describe, groups, varying
 from membench.schema.columns import ORIGIN, point_columns
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _MOST_PANELS = 12
 _MOST_BARS = 12  # of one machine in one panel

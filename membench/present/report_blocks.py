@@ -15,7 +15,7 @@ from warnings import catch_warnings, filterwarnings
 from membench.analysis.finding import Finding
 from membench.analysis.results import Results
 from membench.declare.experiment import Experiment
-from membench.lazy import pd
+from membench.lazy import Figure, pd
 from membench.present import figures
 from membench.present.cells import TextColumn, text_columns
 from membench.present.commands import commands, survey_runs
@@ -25,8 +25,6 @@ from membench.present.overlay import overlay_figure
 from membench.present.readout import Readout, comparison_readout, pools_runs, run_notes, summary_readout
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     from membench.analysis.compare import Comparison
 
 _SHADES = (0, -0.6, 0.5, -0.3, 0.25, 0.7)  # the share of white, or of black if negative

@@ -4,13 +4,10 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from membench.lazy import np
+from membench.lazy import Array, np
 from membench.stats.groups import SortedGroups
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
 
 ALPHA = 0.05  # the chance that an interval misses
 LEAST_ROUNDS = 3  # for an interval: two values may agree by chance

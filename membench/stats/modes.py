@@ -2,13 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from membench.lazy import np
+from membench.lazy import Array, np
 from membench.stats.groups import SortedGroups
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
 
 MODES_APART = 1.5  # the least quotient of two modes' medians
 # A cut through one normal population explains 64% of its variance, and through a uniform one 75%.

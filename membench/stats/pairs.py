@@ -2,14 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
-from membench.lazy import np
+from membench.lazy import Array, np
 from membench.stats.groups import least_in_group
 from membench.stats.medians import LEAST_ROUNDS, Medians, medians
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
 
 _LEAST_CLEAN_SHARE = 0.25  # of the rounds; with fewer, the others halve the interval
 

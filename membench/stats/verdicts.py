@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from membench.lazy import np
-
-if TYPE_CHECKING:
-    from membench.stats.groups import Array
+from membench.lazy import Array, np
 
 
 def verdicts(low: Any, high: Any, threshold: Any) -> Array:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from membench.errors import BadInput
-from membench.lazy import np
+from membench.lazy import Array, np
 
 if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
+    from numpy.typing import ArrayLike
 
-    Floats = NDArray[np.float64]
+    Floats = Array
 
 Plateau = list[int]  # indices into a curve's arrays, in order
 

@@ -5,14 +5,12 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from numpy.typing import NDArray
-
 from membench.declare.steps import Phase, Step, Timing, Timings
 from membench.engine.cpu import witness
 from membench.engine.cpu.harness import Harness
 from membench.engine.cpu.memory import Arena
 from membench.engine.planned import Rows
-from membench.lazy import np
+from membench.lazy import Array, np
 from membench.machine import Machine
 
 FLOOR_MULTIPLE = 10  # below this many floors, over a tenth of a time is the harness's own
@@ -31,7 +29,7 @@ class Evidence:
         cpus: Sequence[int],
         harness: Harness,
         arena: Arena,
-        testimonies: NDArray[Any],
+        testimonies: Array,
         throttled: bool,
         seen_on_one_core: Sequence[tuple[int, int]],
     ) -> None:
@@ -39,7 +37,7 @@ class Evidence:
         self._testimonies, self._throttled, self._seen_on_one_core = testimonies, throttled, seen_on_one_core
         self._of_all_threads = self._flags(range(len(cpus)))
 
-    def _saw(self, trouble: int, threads: Sequence[int]) -> NDArray[np.bool_]:
+    def _saw(self, trouble: int, threads: Sequence[int]) -> Array:
         return (self._testimonies["troubles"][list(threads)] & trouble).any(axis=0)
 
     def _flags(self, threads: Sequence[int]) -> Flags:

@@ -12,15 +12,13 @@ from ctypes import POINTER, addressof, c_int32, c_int64, c_uint64, c_void_p
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from numpy.typing import NDArray
-
 from membench.declare.kernels import kernel_address
 from membench.declare.lasting import WINDOW_SECONDS, Lasting
 from membench.declare.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Process, Step, Timing
 from membench.engine.cpu.clock import clock
 from membench.engine.cpu.witness import TESTIMONY, Witness, new_witness
 from membench.errors import CheckFailed, Unavailable
-from membench.lazy import np
+from membench.lazy import Array, np
 from membench.native_library import library
 from membench.schema.units import format_cpus
 
@@ -115,9 +113,9 @@ class Sampling:
 @dataclass(frozen=True)
 class Recording:
     timings: dict[tuple[Phase, int], Timing]
-    counts: dict[tuple[Phase, int], NDArray[Any]]  # of counted steps: [sample, 2 + events]
-    counted_shares: dict[tuple[Phase, int], NDArray[np.float64]]  # the step's part of the time counted
-    testimonies: NDArray[Any]  # by thread and sample, with the fields of witness.TESTIMONY
+    counts: dict[tuple[Phase, int], Array]  # of counted steps: [sample, 2 + events]
+    counted_shares: dict[tuple[Phase, int], Array]  # the step's part of the time counted
+    testimonies: Array  # by thread and sample, with the fields of witness.TESTIMONY
     waited_seconds: float
     sample_seconds: float  # of the shortest sample, with its untimed phases
     cut_short: bool = False  # a lasting load was interrupted; the caller must pass that on
@@ -252,7 +250,7 @@ class Team:
         witnesses = list(map(self._copy, job.witnesses or map(new_witness, self.cpus)))
         testimonies = self._words(threads, 2 * capacity)[:, : 2 * capacity].view(TESTIMONY)
         lanes = self._new(_Lane * threads)
-        records: dict[tuple[Phase, int], NDArray[np.uint64]] = {}
+        records: dict[tuple[Phase, int], Array] = {}
         counters: list[Any] = []
         for thread, lane in enumerate(lanes):
             events = job.counters[thread].events if job.counters else 0
@@ -336,7 +334,7 @@ class Team:
         ctypes.memmove(addressof(copy), addressof(structure), ctypes.sizeof(copy))
         return copy
 
-    def _words(self, rows: int, words: int) -> NDArray[np.uint64]:
+    def _words(self, rows: int, words: int) -> Array:
         memory = self._new(c_uint64 * (rows * (words + _APART_WORDS)))
         return np.frombuffer(memory, np.uint64).reshape(rows, words + _APART_WORDS)
 
@@ -369,7 +367,7 @@ class Team:
             load.stopped = True
             self._is_readable(self._done, None)
 
-    def _timing(self, record: NDArray[np.uint64], passes: int) -> Timing:
+    def _timing(self, record: Array, passes: int) -> Timing:
         ticks, ticks_per_ns = record[:, :2].view(np.int64), clock().ticks_per_ns
         start_ns = (ticks[:, 0] - self._origin) / ticks_per_ns
         time_ns = (ticks[:, 1] - ticks[:, 0]) / ticks_per_ns / passes
@@ -385,6 +383,6 @@ def _encode_lasting(lasting: Lasting | None, windows: int) -> _Lasting:
     return _Lasting(*(int(seconds * 1e9 * clock().ticks_per_ns) for seconds in times))
 
 
-def _counted_share(record: NDArray[np.uint64]) -> NDArray[np.float64]:
+def _counted_share(record: Array) -> Array:
     start, end, _, _, counted_from, _ = record[:, :_RECORD_WORDS].view(np.int64).T
     return np.maximum(end - start, 1) / np.maximum(end - counted_from, 1)

@@ -11,13 +11,11 @@ from collections.abc import Sequence
 from ctypes import c_double, c_int32, c_uint64
 from typing import Any
 
-from numpy.typing import NDArray
-
 from membench.declare.steps import Plan
 from membench.engine.conditions import OWN_SHARE_OF_WIDTH
 from membench.engine.cpu.clock import clock
 from membench.engine.planned import Rows
-from membench.lazy import np
+from membench.lazy import Array, np
 from membench.machine import Machine
 
 LOST_CPU, SHARED_CORE, FAULTED, MIGRATED = 1, 2, 4, 8
@@ -72,7 +70,7 @@ def narrowest_own_width(machine: Machine) -> float:
     return next(width for needs, width in _LEAST_WIDTHS if machine.features.issuperset(needs))
 
 
-def readings(testimonies: NDArray[Any]) -> Rows:
+def readings(testimonies: Array) -> Rows:
     """The columns that one thread's testimonies give."""
     columns = {"measured_ghz": _within(testimonies["ghz"], _POSSIBLE_GHZ, decimals=3)}
     if testimonies["width"].any():
@@ -80,7 +78,7 @@ def readings(testimonies: NDArray[Any]) -> Rows:
     return columns
 
 
-def _within(values: NDArray[Any], limits: tuple[float, float], decimals: int) -> NDArray[np.float64]:
+def _within(values: Array, limits: tuple[float, float], decimals: int) -> Array:
     possible = (values >= limits[0]) & (values <= limits[1])
     return np.where(possible, values.astype(float).round(decimals), np.nan)
 
@@ -94,7 +92,7 @@ class Watch:
         self._can_be_shared: dict[tuple[int, ...], list[bool]] = {}
         self._learnt_at: float | None = None
         self._watched_seconds = self._own_seconds = 0.0
-        self._clocks: list[NDArray[np.float64]] = []
+        self._clocks: list[Array] = []
 
     def witnesses(self, cpus: tuple[int, ...], plan: Plan) -> list[Witness]:
         if cpus not in self._can_be_shared:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.finding import ADVICE, Finding
 from membench.analysis.ratios import ratio
@@ -14,7 +14,7 @@ from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point, Site
 from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import BadInput, Inapplicable, Unavailable
-from membench.lazy import np, pd
+from membench.lazy import Figure, np, pd
 from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import which_point
@@ -23,9 +23,6 @@ from membench.schema.isas import VECTOR_ISAS
 from membench.schema.units import KiB
 from membench.suite.hierarchy.common.streaming import expect
 from membench.suite.surveying import Options, SurveyPart, default_site
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _ISAS = {8: ("scalar",), 16: ("sse2", "neon"), 32: ("avx2",), 64: ("avx512",)}  # by width
 _ALIAS_BYTES = 4 * KiB  # a load is first matched against earlier stores by its address modulo this

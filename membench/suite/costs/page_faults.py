@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.finding import CACHES, Finding
 from membench.analysis.ratios import Estimate, estimate, ratio
@@ -16,15 +16,12 @@ from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.engine.cpu.layout import reserved_page_bytes
 from membench.errors import CheckFailed, Unavailable
-from membench.lazy import np, pd
+from membench.lazy import Figure, np, pd
 from membench.present import figures
 from membench.present.naming import format_number, which_point
 from membench.present.tables import beside_baseline, divided, relation, worst
 from membench.schema.units import KiB, MiB, format_size, geometric_range, rounded
 from membench.suite.surveying import SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LINUX_NEEDED = {
     "populate": (5, 14),

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.declare.axes import DURATION, Number, size_axis
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.lasting import STRETCHES, Lasting
 from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan
-from membench.lazy import np, pd
+from membench.lazy import Axes, Figure, np, pd
 from membench.present import figures
 from membench.present.naming import format_number, groups, varying, which_point
 from membench.schema.units import KiB, MiB, counted
@@ -19,10 +19,6 @@ from membench.suite.costs.common.slices import in_slices
 from membench.suite.hierarchy import bandwidth
 from membench.suite.hierarchy.common.streaming import LINE
 from membench.suite.hierarchy.common.traffic import MIXES, READ_SHARE, is_wanted, mixed_traffic, read_share
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _HELD_WITHIN = 0.05  # of --rate
 _LEAST_CALL_BYTES, _MOST_CALL_BYTES = 1 * KiB, 8 * MiB

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.declare.axes import Axis, Count
 from membench.declare.experiment import Effort, Experiment
@@ -12,7 +12,7 @@ from membench.declare.libraries import Source
 from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import BadInput, CheckFailed, Unavailable
-from membench.lazy import np, pd
+from membench.lazy import Figure, np, pd
 from membench.present import figures
 from membench.present.naming import groups, varying
 from membench.present.tables import beside_baseline
@@ -20,9 +20,6 @@ from membench.schema.units import KiB
 from membench.suite.gemm.common.jit import SHAPE_BYTES, JitKernels
 from membench.suite.gemm.common.libraries import LIBXSMM, MKL
 from membench.suite.surveying import FEWEST_ROUNDS, SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _LIBRARIES = {"libxsmm": LIBXSMM, "mkl": MKL}
 _COST_NAMES = {

@@ -16,7 +16,7 @@ from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
-from membench.lazy import pd
+from membench.lazy import Figure, pd
 from membench.present import figures
 from membench.present.naming import groups, which_rows
 from membench.schema.columns import point_columns
@@ -27,8 +27,6 @@ from membench.suite.hierarchy.common.pairings import disjoint_pairs, sample_by_t
 from membench.suite.surveying import SurveyPart
 
 if TYPE_CHECKING:
-    from matplotlib.figure import Figure
-
     _Cpus = tuple[int, ...]
     _Row = tuple[dict[str, Any], dict[str, float], pd.DataFrame]  # its name, its times, the pairs behind them
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from membench.analysis.finding import CACHES, Chart, Finding
 from membench.analysis.levels import Level, levels_of_points
 from membench.analysis.reported_caches import reported_shares
@@ -14,7 +12,7 @@ from membench.declare.chase import Chase, buffer_bytes
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import MEMORY_TO_CACHE_RATIO, Point, Site
 from membench.declare.steps import Plan
-from membench.lazy import pd
+from membench.lazy import Axes, Figure, pd
 from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import format_number, which_rows
@@ -22,10 +20,6 @@ from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
 from membench.suite.hierarchy.common.marks import annotate_at, mark_reported
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, near_and_far
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _PER_DOUBLING = 4
 _SHARED_BUFFER_BYTES = 32 * MiB

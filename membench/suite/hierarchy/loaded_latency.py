@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.sweeps import first_configuration
 from membench.declare.axes import Count, size_axis
@@ -10,7 +10,7 @@ from membench.declare.chase import Chase, buffer_bytes, unless_in_memory
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point, Site
 from membench.declare.steps import Phase, Plan, Timings
-from membench.lazy import pd
+from membench.lazy import Figure, pd
 from membench.present import figures
 from membench.present.naming import varying, which_rows
 from membench.schema.units import KiB, MiB, counted
@@ -24,9 +24,6 @@ from membench.suite.hierarchy.common.traffic import (
     streamed_traffic,
 )
 from membench.suite.surveying import SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _KERNELS = {"read": "read", "read2-write1": "add", "read1-write1": "copy", "write-stream": "write-stream"}
 _LOADS_PER_SAMPLE = 8191

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from membench.analysis.finding import BETWEEN_CORES, Chart, Finding
 from membench.analysis.ratios import estimate, ratio
@@ -15,7 +14,7 @@ from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point, Site
 from membench.declare.steps import Plan
 from membench.errors import BadInput, Inapplicable
-from membench.lazy import pd
+from membench.lazy import Figure, pd
 from membench.machine import Machine
 from membench.machine.ordering import COMPACT
 from membench.present import figures
@@ -26,9 +25,6 @@ from membench.schema.warnings import join_warnings
 from membench.suite.hierarchy.bandwidth import streaming_plans
 from membench.suite.hierarchy.common.marks import matrix_panels
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 MOST_NODES = 4
 _MOST_LISTED_NODES = 2  # of CPUs; more are printed as a matrix

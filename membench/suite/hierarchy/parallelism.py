@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from membench.analysis.finding import CACHES, Chart, Finding
 from membench.analysis.ratios import ratio
@@ -14,17 +13,13 @@ from membench.declare.chase import MOST_CHAINS, Chase, buffer_bytes, unless_in_m
 from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point
 from membench.declare.steps import Plan
-from membench.lazy import pd
+from membench.lazy import Axes, Figure, pd
 from membench.present import figures
 from membench.present.naming import which_rows
 from membench.schema.units import KiB, MiB, format_size
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.hierarchy.common.marks import GREY, annotate_at
 from membench.suite.surveying import SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _FALLING = 1.1
 

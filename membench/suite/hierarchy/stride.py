@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from membench.analysis.sweeps import curve, first_configuration
 from membench.declare.axes import Bytes
@@ -11,16 +10,12 @@ from membench.declare.chase import Chase, buffer_bytes
 from membench.declare.experiment import Experiment, Threads
 from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan
-from membench.lazy import pd
+from membench.lazy import Axes, Figure, pd
 from membench.present import figures
 from membench.present.naming import format_number, which_rows
 from membench.schema.units import KiB, format_size, geometric_range
 from membench.suite.hierarchy.common.marks import mark_sizes
 from membench.suite.surveying import SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _LOADS = 2048  # a sample stops one short of a lap, so that the check sees the chase move
 _PROBES = 256  # few enough to stay in L2

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from membench.analysis.finding import CACHES, Chart, Finding
 from membench.analysis.results import Results, Unresolved, require_trusted
@@ -14,17 +13,13 @@ from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point, Site
 from membench.declare.steps import Plan
 from membench.errors import BadInput
-from membench.lazy import pd
+from membench.lazy import Axes, Figure, pd
 from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import which_rows
 from membench.schema.units import format_size, geometric_range
 from membench.suite.hierarchy.common.marks import mark_sizes
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _MOST_PAGES = 16384  # four times the largest TLBs
 _TLB_LEVELS = 2

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.finding import ADVICE, HARMLESS, Chart, Finding
 from membench.analysis.ratios import estimate
@@ -20,16 +20,13 @@ from membench.declare.experiment import Experiment, Threads
 from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
-from membench.lazy import pd
+from membench.lazy import Axes, pd
 from membench.machine import Machine
 from membench.present import figures
 from membench.schema.units import KiB, exact_size, format_size, geometric_range
 from membench.suite.sharing.common import slices
 from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, STORE, TOTAL_RATE, against_baseline
 from membench.suite.surveying import Options, SurveyPart, default_site
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 MOST_ROWS_OF_HOT_DATA = 8
 _WIDTH_HELP = "Bytes that a thread writes in each row."

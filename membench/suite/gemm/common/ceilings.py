@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, cast
 
-from membench.lazy import pd
+from membench.lazy import Axes, Figure, pd
 from membench.present import figures
 from membench.present.naming import groups, varying, which_point
 from membench.present.tables import beside_baseline, relation, worst
 from membench.schema.columns import point_columns
 from membench.suite.gemm.common.distance import name_temperature, speed
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 
 def _with_ceilings(summary: pd.DataFrame) -> pd.DataFrame:

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from membench.lazy import pd
+from membench.lazy import Axes, Figure, pd
 from membench.present import figures
 from membench.present.naming import groups, which_point
 from membench.present.tables import beside_baseline, relation
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _PANELS = ("cold", "dtype", "a_layout", "hint")
 

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.reported_caches import reported_shares
-from membench.lazy import pd
+from membench.lazy import Figure, pd
 from membench.present import figures
 from membench.present.naming import groups, varying
 from membench.suite.hierarchy.common.marks import mark_reported
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _FAMILIES = {
     "read and update": ("read", "update"),

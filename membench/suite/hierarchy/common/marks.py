@@ -3,15 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from membench.lazy import pd
+from membench.lazy import Axes, Figure, pd
 from membench.present import figures
 from membench.present.naming import groups, varying
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _MOST_MATRICES = 8
 GREY = "#666666"
