@@ -34,6 +34,10 @@ class Rounds:
         ordered = sorted(self.values.items(), key=lambda item: -item[0][1])
         return {name: value for (name, state), value in ordered if ELSEWHERE <= state < OTHER_MODE}
 
+    @property
+    def has_clean(self) -> bool:
+        return any(state == CLEAN for _, state in self.values)
+
     def divided_by(self, divisor: float) -> Rounds:
         return replace(self, values={key: value / divisor for key, value in self.values.items()})
 
@@ -62,8 +66,9 @@ def ratio(numerator: Any, denominator: Any) -> Estimate:
 
 def ratios(points: Iterable[tuple[Any, Any]]) -> pd.DataFrame:
     """For each numerator and denominator: `value`, which is NaN with too few like pairs, `low`, `high`, and
-    whether the pairs were `disturbed`."""
-    quotients, labels, taken = [], [], []
+    whether the pairs were `disturbed`. These may differ from clean ones, so their interval also holds the
+    quotient of the two values, where both are clean."""
+    quotients, labels, taken, of_clean = [], [], [], {}
     numbers: dict[Hashable, int] = {}
     for group, sides in enumerate(points):
         above, below = (side.get("by_round") for side in sides)
@@ -71,6 +76,8 @@ def ratios(points: Iterable[tuple[Any, Any]]) -> pd.DataFrame:
             taken.append(0)
             continue
         taken.append(min(above.taken, below.taken))
+        if above.has_clean and below.has_clean and sides[1]["value"] > 0:
+            of_clean[group] = sides[0]["value"] / sides[1]["value"]
         for (name, state), value in above.values.items():
             if state < ELSEWHERE and value > 0 and (other := below.values.get((name, state), 0)) > 0:
                 quotients.append(value / other)
@@ -78,6 +85,8 @@ def ratios(points: Iterable[tuple[Any, Any]]) -> pd.DataFrame:
     groups, rounds, states = np.array(labels, int).reshape(-1, 3).T
     paired, disturbed = paired_medians(np.array(quotients), groups, rounds, states, np.array(taken, int))
     low, high = paired.interval()
+    clean = pd.Series(of_clean, range(len(taken)), float).where(disturbed).to_numpy()
+    low, high = np.where(clean < low, clean, low), np.where(clean > high, clean, high)
     return pd.DataFrame({"value": paired.value, "low": low, "high": high, "disturbed": disturbed})
 
 

@@ -24,7 +24,7 @@ _TAKEN = {
     *PLACEMENT,
     *("size", "cpus", "counters", "prefetchers", "rounds", "max_time", "smoke", "dry_run", "sysroot"),
     *("output", "no_save", "force", "format", "output_format", "help", "memory_bytes", "huge_share"),
-    *("slowdown", "resolved", "is_baseline", "has_baseline"),
+    *("slowdown", "resolved", "is_baseline", "has_baseline", "unlike_values"),
 }
 
 

@@ -36,10 +36,12 @@ def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.Da
         for own, other, unit in zip(own_rows, base_rows, summary["unit"], strict=True)
     ).set_index(summary.index)
     leaves_out_one = (slowdowns["low"] > 1) | (slowdowns["high"] < 1)
+    warned = _warned(summary, CASTING_DOUBT) | base["doubtful"].eq(True)
     return summary.assign(
         slowdown=slowdowns["value"],
         resolved=np.where(slowdowns["low"].isna(), np.array(None), leaves_out_one.to_numpy(object)),
-        doubtful=_warned(summary, CASTING_DOUBT) | base["doubtful"].eq(True) | slowdowns["disturbed"],
+        doubtful=warned | slowdowns["disturbed"],
+        unlike_values=~warned & slowdowns["disturbed"],  # they are clean, and the ratio's pairs are not
         is_baseline=is_base,
         has_baseline=base["value"].notna(),
     )
@@ -113,7 +115,7 @@ def relation(row: Any) -> str:
         raise Unresolved(NO_RATIO)
     if row.resolved is not None and not row.resolved:
         return "too disturbed to tell from" if row.doubtful else "not measurably different from"
-    return f"{_times(row.slowdown)} than"
+    return f"{_times(row.slowdown)}{' (with both disturbed)' * row.unlike_values} than"
 
 
 def terminal_table(
@@ -179,7 +181,10 @@ def legend(table: pd.DataFrame, but: Collection[str] = ()) -> list[str]:
         lines.insert(
             0, "clean: the share of samples that nothing disturbed; if there are any, they alone count"
         )
-    if any(str(cell).startswith("(") for column in table.filter(regex="^vs ") for cell in table[column]):
+    cells = "".join(map(str, table.filter(regex="^vs ").to_numpy().ravel()))
+    if "*" in cells:
+        lines.insert(0, "*: from rounds in which both were disturbed, since too few had both clean")
+    if "(" in cells:
         lines.insert(0, "(ratio): its interval holds 1 or is missing, so the difference may be noise")
     return lines
 
@@ -189,7 +194,8 @@ def _ratio_cell(row: Any) -> str | None:
         return "1"
     if not 0 < row.slowdown < math.inf:
         return None
-    return _times(row.slowdown) if row.resolved else f"({_times(row.slowdown)})"
+    text = _times(row.slowdown) + "*" * row.unlike_values
+    return text if row.resolved else f"({text})"
 
 
 def _times(slowdown: float) -> str:

@@ -103,6 +103,15 @@ def test_a_clean_value_is_never_divided_by_a_disturbed_one():
     assert (first["value"], ratio(second, first).value) == (10, pytest.approx(1.2))
 
 
+def test_a_ratio_of_disturbed_pairs_beside_clean_values_is_marked_and_holds_their_quotient():
+    read, write = (make_samples(k * NINE, unit="ns", case=case) for k, case in ((1, "read"), (3, "write")))
+    slowed(read, (read["round_id"] >= 4) | (read["sample_id"] > 0), 2, warnings="core-shared")
+    slowed(write, (write["round_id"] < 4) | (write["sample_id"] > 0), 1, warnings="core-shared")
+    summary = summary_with_rounds(joined(read, write))
+    assert terminal_table(summary, {"case": "read"})[1]["vs read"].tolist() == ["1", "1.50x slower*"]
+    assert ratio(summary.loc[1], summary.loc[0]).high == 3
+
+
 def test_a_point_that_met_only_the_rarer_placement_says_so():
     near = make_samples(NINE, case="local", crossing_ns=25.0)
     apart = make_samples(8 * NINE[:6], case="cross", crossing_ns=120.0)
