@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import statistics
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -35,8 +36,9 @@ class Rounds:
         return {name: value for (name, state), value in ordered if ELSEWHERE <= state < OTHER_MODE}
 
     @property
-    def has_clean(self) -> bool:
-        return any(state == CLEAN for _, state in self.values)
+    def clean_value(self) -> float:
+        clean = [value for (_, state), value in self.values.items() if state == CLEAN and value > 0]
+        return statistics.median(clean) if clean else math.nan
 
     def divided_by(self, divisor: float) -> Rounds:
         return replace(self, values={key: value / divisor for key, value in self.values.items()})
@@ -76,8 +78,7 @@ def ratios(points: Iterable[tuple[Any, Any]]) -> pd.DataFrame:
             taken.append(0)
             continue
         taken.append(min(above.taken, below.taken))
-        if above.has_clean and below.has_clean and sides[1]["value"] > 0:
-            of_clean[group] = sides[0]["value"] / sides[1]["value"]
+        of_clean[group] = above.clean_value / below.clean_value
         for (name, state), value in above.values.items():
             if state < ELSEWHERE and value > 0 and (other := below.values.get((name, state), 0)) > 0:
                 quotients.append(value / other)
