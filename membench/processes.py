@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import multiprocessing
 import os
 import signal
@@ -42,6 +43,7 @@ def child_running(job: Callable[[Send], None]) -> Iterator[Child]:
 
     def run() -> None:
         receiver.close()
+        gc.freeze()  # or each collection would visit, and so copy, the parent's objects
         # The parent ends this process on Ctrl-C; if the parent is gone, the next message does.
         for stop in STOP_SIGNALS:
             signal.signal(stop, signal.SIG_IGN)

@@ -23,44 +23,32 @@ SLOWEST_SIBLINGS_NS = 30.0
 
 
 @dataclass(frozen=True)
-class Grouping:
-    """`within_ns` exceeds `between_ns` where cores that share a cache are slowest to each other."""
-
-    groups: tuple[tuple[int, ...], ...] = ()
-    within_ns: float | None = None
-    between_ns: float | None = None
-
-
-@dataclass(frozen=True)
-class Clusters(Grouping):
+class Clusters:
     """The finest grouping above hardware threads of one core; no groups where there is none."""
 
-    tiers: tuple[Grouping, ...] = ()  # every grouping, finest first
-    order: tuple[int, ...] = ()  # all CPUs, with each group's members adjacent
+    order: tuple[int, ...]  # all CPUs, with the members of each group, finer or coarser, adjacent
+    groups: tuple[tuple[int, ...], ...] = ()
     unplaced: tuple[int, ...] = ()  # in no cluster: too few of their pairs were measured
+    within_ns: float = 0  # exceeds `between_ns` where cores that share a cache are slowest to each other
+    between_ns: float = 0
 
 
 def find_clusters(matrix: ArrayLike | pd.DataFrame) -> Clusters:
     """A DataFrame's index and columns are CPU ids. NaN is unmeasured; either triangle is enough."""
     cpus, latency = _symmetric(matrix)
     tiers = _near_tiers(latency) if np.isfinite(latency).any(axis=1).sum() >= 4 else []
-    groupings = [_grouping(cpus, latency, labels) for labels in tiers]
-    if all(map(_is_siblings, groupings)) and (slow := _slow_groups(latency)) is not None:
-        labels, grouping = slow
+    labels = own = next((labels for labels in tiers if not _are_siblings(latency, labels)), None)
+    if own is None and (own := _slow_groups(latency)) is not None:
+        # The other CPUs are a group too, whose pairs say nothing of the time within a slow one.
+        labels = np.where((own == UNPLACED) & np.isfinite(latency).any(axis=1), len(own), own)
         tiers.append(labels)
-        groups = _grouping(cpus, latency, labels).groups
-        groupings.append(Grouping(groups, grouping.within_ns, grouping.between_ns))
-    main = next((grouping for grouping in groupings if not _is_siblings(grouping)), Grouping())
-    placed = {cpu for group in main.groups for cpu in group}
-    order = np.lexsort([cpus, *(_first_members(labels) for labels in tiers)])
-    return Clusters(
-        main.groups,
-        main.within_ns,
-        main.between_ns,
-        tiers=tuple(groupings),
-        order=tuple(cpus[order].tolist()),
-        unplaced=tuple(cpu for cpu in cpus.tolist() if placed and cpu not in placed),
-    )
+    order = tuple(cpus[np.lexsort([cpus, *map(_first_members, tiers)])].tolist())
+    if labels is None or own is None:
+        return Clusters(order)
+    groups = sorted(tuple(cpus[labels == number].tolist()) for number in set(labels.tolist()) - {UNPLACED})
+    within, between = np.median(_populations(latency, own)[0]), np.median(_populations(latency, labels)[1])
+    unplaced = tuple(cpus[labels == UNPLACED].tolist())
+    return Clusters(order, tuple(groups), unplaced, float(within), float(between))
 
 
 def _symmetric(matrix: ArrayLike | pd.DataFrame) -> tuple[Labels, Floats]:
@@ -158,8 +146,8 @@ def _medians_by_group(latency: Floats, labels: Labels) -> Floats:
     return medians.unstack().sort_index(axis=1).to_numpy(float, copy=True)
 
 
-def _slow_groups(latency: Floats) -> tuple[Labels, Grouping] | None:
-    """Groups whose members are all slowest to each other, as Intel's E-cores on one L2 are, and the rest."""
+def _slow_groups(latency: Floats) -> Labels | None:
+    """Groups whose members are all slowest to each other, as Intel's E-cores on one L2 are."""
     from scipy.sparse.csgraph import connected_components
 
     values = np.unique(latency[np.isfinite(latency)])
@@ -171,21 +159,10 @@ def _slow_groups(latency: Floats) -> tuple[Labels, Grouping] | None:
     sizes = _sizes(labels)
     within = _populations(latency, labels)[0]
     complete = len(within) == (sizes * (sizes - 1) // 2).sum() and within.min() > values[gaps[-1]]
-    if not complete or sizes.min() < 4 or sizes.max() == len(labels):
-        return None
-    labels = np.where((labels == UNPLACED) & np.isfinite(latency).any(axis=1), len(labels), labels)
-    between = _populations(latency, labels)[1]
-    if not len(between):
-        return None
-    return labels, Grouping((), float(np.median(within)), float(np.median(between)))
+    has_fast_pairs = (latency[labels != UNPLACED] <= values[gaps[-1]]).any()
+    return labels if complete and sizes.min() >= 4 and has_fast_pairs else None
 
 
-def _grouping(cpus: Labels, latency: Floats, labels: Labels) -> Grouping:
-    within, between = _populations(latency, labels)
-    groups = sorted(tuple(cpus[labels == number].tolist()) for number in set(labels.tolist()) - {UNPLACED})
-    return Grouping(tuple(groups), float(np.median(within)), float(np.median(between)))
-
-
-def _is_siblings(grouping: Grouping) -> bool:
-    sizes = [len(group) for group in grouping.groups]
-    return bool(np.median(sizes) <= 2) and (grouping.within_ns or 0) < SLOWEST_SIBLINGS_NS
+def _are_siblings(latency: Floats, labels: Labels) -> bool:
+    within = _populations(latency, labels)[0]
+    return bool(np.median(_sizes(labels)) <= 2 and np.median(within) < SLOWEST_SIBLINGS_NS)

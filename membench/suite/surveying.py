@@ -16,6 +16,7 @@ Options = dict[str, Any]
 ROUNDS = 9
 FEWEST_ROUNDS = 6  # of costly points that a finding rests on
 _ROUNDS_WITHOUT_FINDING = 5  # the fewest whose interval is not set by one stalled round
+_ALLOWED_SHARE = 0.8  # of the expected time, which is for a slow core
 _SPARE_SECONDS = 0.1
 
 
@@ -40,7 +41,7 @@ class SurveyPart:
 
     def seconds_allowed(self, expected: float) -> float:
         """For one run. Its waiting for undisturbed samples and its further rounds come out of this."""
-        return round(expected + (_SPARE_SECONDS if self.findings else 0), 2)
+        return round(_ALLOWED_SHARE * expected + (_SPARE_SECONDS if self.findings else 0), 2)
 
 
 def default_site(machine: Machine, threads: int = 1) -> Site:

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from membench.errors import BadInput
+from membench.schema.paths import without_absolute_paths
 from membench.stopping import stops_deferred
 from membench.storage.destinations import check_writable, write_files
 
@@ -58,7 +59,8 @@ class Folder:
     def write_record(self) -> None:
         experiments = {name: asdict(outcome) for name, outcome in self.outcomes.items()}
         record = {"setting": self.setting, "finished": self.finished, "experiments": experiments}
-        write_files({self.path / RECORD: json.dumps(record, indent=1).encode() + b"\n"}, force=True)
+        text = json.dumps(without_absolute_paths(record), indent=1) + "\n"
+        write_files({self.path / RECORD: text.encode()}, force=True)
 
     def reopen(self) -> None:
         """Marks it unfinished, so that a survey which stops early leaves no findings about other samples."""

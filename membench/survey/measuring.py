@@ -138,7 +138,7 @@ class _Turns:
                     entry.run, entry.taken = next(entry.turns), entry.taken + 1
         # Only now, since the parent's saving would disturb the measurements.
         for name in dict.fromkeys(entry.name for entry in self._entries):
-            self._hand_over(name, [entry for entry in self._entries if entry.name == name])
+            self._hand_over(name)
 
     @contextmanager
     def _turn_of(self, name: str) -> Iterator[None]:
@@ -160,13 +160,14 @@ class _Turns:
             self._send((name, min(share, 1.0)))
             self._told = name, time.monotonic()
 
-    def _hand_over(self, name: str, entries: Sequence[_Entry]) -> None:
+    def _hand_over(self, name: str) -> None:
+        entries = [entry for entry in self._entries if entry.name == name]
         for entry in entries:
             if not entry.run:
                 with suppress(KeyboardInterrupt), _keeping_partial(entry):
                     entry.turns.throw(KeyboardInterrupt)
         if runs := [entry.run for entry in entries if entry.run]:
-            run = _joined(runs, partial=len(runs) < len(entries) or any(r.record["partial"] for r in runs))
+            run = _joined(runs)
             status, reason = (INTERRUPTED, "the survey was stopped") if run.record["partial"] else (DONE, "")
             self._send((name, (Outcome(status, reason, run.record["seconds"]), run)))
 
@@ -180,7 +181,7 @@ def _keeping_partial(entry: _Entry) -> Iterator[None]:
         raise
 
 
-def _joined(runs: Sequence[Run], partial: bool) -> Run:
+def _joined(runs: Sequence[Run]) -> Run:
     """With the first run's record, and in it the options, notes, time and quietness of all."""
     records = [run.record for run in runs]
     options = dict(records[0]["options"])
@@ -189,7 +190,7 @@ def _joined(runs: Sequence[Run], partial: bool) -> Run:
     quiet = pooled_quiet(records)
     record = {
         **records[0],
-        "partial": partial,
+        "partial": any(record["partial"] for record in records),
         "quiet": quiet and vars(quiet),
         "seconds": round(sum(record["seconds"] for record in records), 2),
         "options": options,

@@ -21,9 +21,8 @@ def nested(cpus, tiers, rng, noise=0.04):
     return matrix * np.exp(rng.normal(0, noise, matrix.shape))
 
 
-def test_every_tier_is_found_and_siblings_are_not_the_clusters():
+def test_the_clusters_are_the_finest_groups_above_siblings():
     found = find_clusters(nested(128, [(2, 8), (16, 25), (64, 110), (128, 220)], np.random.default_rng(0)))
-    assert [tier.groups for tier in found.tiers] == [groups_of(size, 128) for size in (2, 16, 64)]
     assert found.groups == groups_of(16, 128)
     assert found.within_ns == pytest.approx(25, rel=0.05)
 
@@ -52,7 +51,7 @@ def test_a_chain_inside_each_domain_and_one_pair_between_are_enough():
     matrix[::24, ::24] = full[::24, ::24]
     for cpu in range(1, 576):
         matrix[cpu, cpu - 1] = full[cpu, cpu - 1]
-    assert [tier.groups for tier in find_clusters(matrix).tiers] == [groups_of(24, 576), groups_of(288, 576)]
+    assert find_clusters(matrix).groups == groups_of(24, 576)
 
 
 @pytest.mark.parametrize("cpus", [0, 1, 2, 3, 4, 6, 8, 16, 48])

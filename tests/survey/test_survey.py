@@ -148,9 +148,11 @@ def test_a_full_disk_does_not_lose_an_experiments_samples(cli, tmp_path, monkeyp
 
     monkeypatch.setattr(files, "write_files", write_files)
     monkeypatch.setattr("tempfile.gettempdir", lambda: tmp_path / "spare")
-    done = cli("survey", "--smoke", "--only", "flush", "-o", "out")
-    assert done.returncode == 1 and "spare/flush.csv instead" in done.stderr
-    assert set(membench.load(tmp_path / "spare/flush.csv")["experiment"]) == {"flush"}
+    done = cli(*QUICK, "out")
+    assert done.returncode == 1
+    for name in ("stride", "flush"):
+        assert f"spare/{name}.csv instead" in done.stderr
+        assert set(membench.load(tmp_path / f"spare/{name}.csv")["experiment"]) == {name}
 
 
 def test_a_skip_is_listed_with_its_reason_and_is_no_failure(cli, monkeypatch, no_figures):

@@ -8,9 +8,10 @@ from itertools import pairwise
 
 from membench.analysis.levels.curve import WIDEST_GAP, Curve, Plateau
 from membench.analysis.levels.hierarchy import Level
-from membench.analysis.levels.plateaus import CACHE_STEP, LEAST_STEP, PAST_PAGE_WALKS
+from membench.analysis.levels.plateaus import CACHE_STEP, LEAST_STEP
 from membench.lazy import np
 
+_PAST_PAGE_WALKS = 3.0  # they alone can more than double an L3 hit in a guest
 _MOST_PRIVATE_L2_TO_L1 = 10.0  # in latency
 _NEARLY_WHOLE = 0.5**0.5  # of the reported size: nearer to all of it than to the half that a sibling leaves
 
@@ -47,7 +48,7 @@ def _latency_at_end(curve: Curve, points: Plateau, following: Plateau | None, is
     """
     end_ns = curve.end_ns(points)
     limit = np.sqrt(end_ns * curve.start_ns(following)) if following else CACHE_STEP * end_ns
-    limit = min(limit, PAST_PAGE_WALKS * curve.start_ns(points))
+    limit = min(limit, _PAST_PAGE_WALKS * curve.start_ns(points))
     if is_private:
         # Before a wide gap in the plateau, the level before still had hits, so its start is too fast.
         past_gaps = [curve.fitted[i] for i in points[1:] if curve.span(i - 1, i) > WIDEST_GAP]

@@ -21,7 +21,6 @@ _SHOULDER_RISE = 1.6  # on a short one, where the curve is much steeper on both 
 # Factors between two latencies.
 CACHE_STEP = 2.0  # from one cache to the next
 LEAST_STEP = 1.25  # the same where no TLB explains a step: after L1, and on a GPU, whose levels lie closer
-PAST_PAGE_WALKS = 3.0  # page walks alone can more than double an L3 hit in a guest
 _EDGE_STEP = 1.6  # from the end of a plateau, TLB misses included, to the next level
 _MOST_WITHIN_A_LEVEL = 2.5  # from where the level before still has hits to where every load misses the TLB
 
@@ -104,8 +103,6 @@ def _merge_tlb_steps(curve: Curve, runs: list[Plateau], gpu: bool) -> list[Plate
             step = LEAST_STEP
         elif latency >= SLOWEST_CACHE_NS > curve.start_ns(previous):
             step = _EDGE_STEP  # a slow system-level cache can be that close to memory
-        elif len(plateaus) >= 3 and latency < SLOWEST_CACHE_NS and run is not runs[-1]:
-            step = PAST_PAGE_WALKS
         else:
             step = CACHE_STEP
         if latency >= max(step * curve.start_ns(previous), min(step, _EDGE_STEP) * curve.end_ns(previous)):

@@ -46,11 +46,9 @@ if TYPE_CHECKING:
     "--rounds",
     type=click.IntRange(1, MOST_ROUNDS),
     metavar="N",
-    help="Rounds of every point; more of them narrow the intervals. [default: 6 to 9]",
+    help="Rounds of every point; more of them narrow the intervals. [default: 5 to 9]",
 )
-@click.option(
-    "--resume", is_flag=True, help="Go on in DIR even if it is finished; an unfinished one always is."
-)
+@click.option("--resume", is_flag=True, help="Go on in DIR even if its survey is finished.")
 @click.option("--force", is_flag=True, help="Replace the survey in DIR, once the new one has succeeded.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and its expected time; measure nothing.")
 @click.option("--sysroot", metavar="DIR", help="With --dry-run: plan for a captured /sys and /proc.")
@@ -96,9 +94,7 @@ def command(
     setting |= {"cpu_list": format_cpus(machine.allowed_cpus), "kind": "smoke" if smoke else "full"}
     with open_folder(path, setting, names, force) as folder:
         if folder.is_complete(names) and not (resume or force):
-            raise BadInput(
-                f"{path} holds a finished survey: choose another folder, or replace it with --force"
-            )
+            raise BadInput(f"{path} holds a finished survey: name another folder, or replace it with --force")
         again = f"run this again with -o {path}"
         try:
             findings, page = _write_report(folder, _measure(folder, names, planner))
@@ -107,12 +103,11 @@ def command(
                 note(f"the samples so far are in {folder.path}; to go on, {again}")
             raise
         failed = [name for name in names if folder.outcomes[name].status == "failed"]
-        if failed or page.errors:
+        if failed or page.errors:  # leaving the block with an error keeps the old survey
             _print_summary(findings, folder, output_format)
-            if failed:
-                kept = "" if folder.path == path else ", so the old survey is kept"
-                raise MembenchError(f"{', '.join(failed)} failed{kept}; to try again, {again}")
             page.require_whole()
+            kept = "" if folder.path == path else ", so the old survey is kept"
+            raise MembenchError(f"{', '.join(failed)} failed{kept}; to try again, {again}")
     _print_summary(findings, folder, output_format)
 
 
@@ -131,21 +126,14 @@ def _folder_path(output: str | None) -> Path | None:
 
     rank = local_rank()
     if output is None:
-        return expand_path(
-            f"results/survey-{time.strftime('%Y%m%d-%H%M%S')}"
-            + ("-{host}-{rank}" if rank is not None else "")
-        )
+        output = time.strftime("results/survey-%Y%m%d-%H%M%S") + ("" if rank is None else "-{host}-{rank}")
     if not output:
         raise BadInput("-o is empty: name a folder for the survey")
     if rank is not None and "{rank}" not in output:
         if "{host}" not in output:
-            raise BadInput(
-                f"every rank would write to {output}: put {{host}} or {{rank}} in the folder's name"
-            )
+            raise BadInput(f"every rank would write to {output}: put {{host}} or {{rank}} in the name")
         if rank > 0:
-            note(
-                f"this host's first rank writes {expand_path(output)}; add {{rank}} for a survey by each rank"
-            )
+            note(f"this host's first rank writes {expand_path(output)}; add {{rank}} for a survey by each")
             return None
     return expand_path(output)
 
@@ -180,20 +168,25 @@ def _measure(folder: Folder, names: Sequence[str], planner: Callable[[str], list
     if kept := [name for name in names if folder.has(name)]:
         note(f"resuming {folder.path}, which has {', '.join(kept)}")
     folder.reopen()
-    measured = {}
+    measured, errors = {}, []
 
     def keep(name: str, outcome: Outcome, run: Run | None) -> None:
-        if run:
-            with rescuing(run.frame(), path := folder.samples_path(name).absolute()):
-                save(run.frame(), path, force=True)
-            measured[name] = run
-        folder.record(name, outcome)
         detail(f"{name}: {outcome.status}: {outcome.reason or f'{outcome.seconds:.1f} s'}")
+        try:
+            if run:
+                measured[name] = run
+                with rescuing(run.frame(), path := folder.samples_path(name).absolute()):
+                    save(run.frame(), path, force=True)
+            folder.record(name, outcome)
+        except (MembenchError, OSError) as error:  # the other experiments must be rescued too
+            errors.append(str(error))
 
     wanted = [name for name in names if name not in kept]
     note(f"measuring {counted(len(wanted), 'experiment')} in turns")
     with progress_bar("survey") as advance:
         measure(wanted, planner, keep, advance or (lambda _: None))
+    if errors:
+        raise MembenchError("; ".join(dict.fromkeys(errors)))
     folder.finish()
     return measured
 
@@ -217,6 +210,7 @@ def _write_report(folder: Folder, measured: Mapping[str, Run]) -> tuple[Sequence
 
 
 def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: str) -> None:
+    report = folder.path / "report.html"
     if output_format != "table":
         columns = ["id", "title", "resolved", "answer", "detail", "experiment"]
         columns += ["caveat", "next_step", "next_command"]
@@ -225,7 +219,7 @@ def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: s
         print_frame(
             table[["title", "answer", "caveat"]] if output_format == "markdown" else table, output_format
         )
-        note(f"saved the report as {folder.path / 'report.html'}")
+        note(f"saved the report as {report}")
         return
     lines = ["{cpu_model} ({host}), CPUs {cpu_list}".format_map(folder.setting)]
     if folder.setting["kind"] == "smoke":
@@ -239,11 +233,7 @@ def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: s
     if warned := warnings_beside(findings):
         lines += ["", "In brackets are the warnings of the points that an answer rests on."]
         lines += [f"  {name}: {WARNINGS[name].meaning}" for name in warned if name in WARNINGS]
-    lines += [
-        "",
-        *_absences(folder.outcomes),
-        f"Reasons, evidence and figures: {folder.path / 'report.html'}",
-    ]
+    lines += ["", *_absences(folder.outcomes), f"Reasons, evidence and figures: {report}"]
     click.echo("\n".join(map(plain_text, lines)).encode(errors="replace"))
 
 

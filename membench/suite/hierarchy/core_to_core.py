@@ -203,12 +203,9 @@ def _figure(summary: pd.DataFrame) -> Figure:
 
 
 def _findings(results: Results) -> list[Finding]:
-    return [
-        Finding("line-transfer", BETWEEN_CORES, "Moving a line", "core-to-core").judged_by(
-            _line_transfer, results
-        ),
-        Finding("clusters", BETWEEN_CORES, "Clusters of cores", "core-to-core").judged_by(_clusters, results),
-    ]
+    transfer = Finding("line-transfer", BETWEEN_CORES, "Moving a line", "core-to-core")
+    clusters = Finding("clusters", BETWEEN_CORES, "Clusters of cores", "core-to-core")
+    return [transfer.judged_by(_line_transfer, results), clusters.judged_by(_clusters, results)]
 
 
 def _pairs(results: Results) -> pd.DataFrame:
@@ -265,8 +262,8 @@ def _clusters(finding: Finding, results: Results) -> None:
             f"Run it where at least {LEAST_CPUS_TO_CLUSTER} CPUs are allowed.",
         )
     require_trusted(pairs, share=0.75)
-    found = find_clusters(pairs.pivot_table("value", "from_cpu", "to_cpu"))
-    if not found.groups or found.within_ns is None or found.between_ns is None:
+    found = find_clusters(matrix := _matrix(pairs))
+    if not found.groups:
         apart = _between_cores(pairs)["value"]
         fast, slow = apart.quantile([0.15, 0.9])
         span = f"{rounded(fast)} to {rounded(slow)} ns"
@@ -281,7 +278,7 @@ def _clusters(finding: Finding, results: Results) -> None:
     nearer, farther = (inside, ~inside) if found.within_ns < found.between_ns else (~inside, inside)
     if pairs["high"][nearer].median() >= pairs["low"][farther].median():
         raise Unresolved("The pairs suggest groups, but the intervals inside and between them overlap.")
-    inside_ns, between_ns = _inside_and_between(_matrix(pairs), found.groups)
+    inside_ns, between_ns = _inside_and_between(matrix, found.groups)
     finding.resolve(
         f"{len(found.groups)} groups: {inside_ns} ns inside, {between_ns} ns between",
         f"Of the {cpus} CPUs measured, these form groups: {' | '.join(map(format_cpus, found.groups))}.",

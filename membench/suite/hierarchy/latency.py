@@ -33,9 +33,8 @@ def _sizes(site: Site) -> list[int]:
     last = site.beyond_caches
     caches_end = 1.2 * last / MEMORY_TO_CACHE_RATIO
     sizes = geometric_range(4 * KiB, last, _PER_DOUBLING, multiple=256)
-    return [size for size in sizes if size <= caches_end or (size.bit_count() == 1 and size < last / 1.4)] + [
-        last
-    ]
+    far = [size for size in sizes if caches_end < size < last / 1.4 and size.bit_count() == 1]
+    return [*(size for size in sizes if size <= caches_end), *far, last]
 
 
 def _plan(point: Point) -> Plan:

@@ -69,13 +69,8 @@ def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
     width, height = figure.get_size_inches()
     figure.set_layout_engine(None)
     figure.texts[0].set_y(1 - 0.04 / height)
-    margins = {
-        "left": 0.8 / width,
-        "right": 1 - 0.3 / width,
-        "bottom": 0.8 / height,
-        "top": 1 - 0.95 / height,
-    }
-    figure.subplots_adjust(wspace=0.06, hspace=0.38, **margins)
+    figure.subplots_adjust(left=0.8 / width, right=1 - 0.3 / width, wspace=0.06)
+    figure.subplots_adjust(bottom=0.8 / height, top=1 - 0.95 / height, hspace=0.38)
     return figure
 
 

@@ -12,7 +12,7 @@ from membench.machine import Machine
 from membench.machine.ordering import SPREAD
 from membench.schema.units import KiB, MiB, format_size, geometric_range, rounded
 from membench.suite.hierarchy.common.level_findings import require_in_memory
-from membench.suite.surveying import FEWEST_ROUNDS, Options, default_site, is_vast, near_and_far, usable_cores
+from membench.suite.surveying import FEWEST_ROUNDS, Options, default_site, near_and_far, usable_cores
 
 MOST_THREAD_COUNTS = 10
 SATURATED = 0.9  # of the best rate
@@ -28,8 +28,6 @@ def bandwidth_runs(machine: Machine) -> list[Options]:
     counts = geometric_range(1, cores, per_doubling=2)
     if len(counts) > MOST_THREAD_COUNTS:
         counts = geometric_range(1, cores)
-        if is_vast(site):
-            counts.remove(2)  # the costliest point after one thread, and far from saturating such a machine
     return [
         *(run | {"case": cases, "threads": 1} for run in near_and_far(site, [*sizes, site.beyond_caches])),
         *(
@@ -49,12 +47,9 @@ def _spread(machine: Machine, threads: int) -> Options:
 
 
 def bandwidth_findings(results: Results) -> list[Finding]:
-    return [
-        Finding("saturation", CACHES, "Threads to saturate", "bandwidth").judged_by(_saturation, results),
-        Finding("streaming-stores", ADVICE, "Streaming stores win", "bandwidth").judged_by(
-            _streaming_stores, results
-        ),
-    ]
+    saturation = Finding("saturation", CACHES, "Threads to saturate", "bandwidth")
+    stores = Finding("streaming-stores", ADVICE, "Streaming stores win", "bandwidth")
+    return [saturation.judged_by(_saturation, results), stores.judged_by(_streaming_stores, results)]
 
 
 def _saturation(finding: Finding, results: Results) -> None:
