@@ -58,7 +58,7 @@ def _sizes(site: Site) -> list[int]:
     sizes = geometric_range(16 * KiB, dense_end) if site.threads == 1 else []
     first = sizes[-1] if sizes else 8 * KiB
     sizes += [size for size in geometric_range(first, max(first, last), 0.5) if not first < size < site.l1]
-    return [size for size in sizes if 3 * size <= last and size not in (site.l1, site.l2)] + [last]
+    return [size for size in sizes if 5 * size <= last and size not in (site.l1, site.l2)] + [last]
 
 
 def variants(point: Point, site: Site, case: str, size: int) -> list[str]:
@@ -194,7 +194,7 @@ EXPERIMENT = Experiment(
     axes=[size_axis(_sizes, [16 * KiB, 256 * KiB])],
     metrics=["measured_ghz"],
     threads=Threads(default=_thread_counts),
-    effort=Effort(rounds=6, round_seconds=0.0007, trial_passes=3, further_until=20),
+    effort=Effort(rounds=5, round_seconds=0.0007, further_until=10),
     method=2,  # `write` and `copy` may skip the read of their destination in L2 and L3
     figure=bandwidth_figure,
     meaning=_meaning,

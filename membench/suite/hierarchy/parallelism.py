@@ -19,7 +19,7 @@ from membench.present.naming import which_rows
 from membench.schema.units import KiB, MiB, format_size
 from membench.suite.hierarchy.common.level_findings import require_in_memory
 from membench.suite.hierarchy.common.marks import GREY, annotate_at
-from membench.suite.surveying import SurveyPart
+from membench.suite.surveying import FEWEST_ROUNDS, SurveyPart
 
 _FALLING = 1.1
 
@@ -129,4 +129,4 @@ EXPERIMENT = Experiment(
     meaning=_meaning,
     method=2,
 )
-SURVEY = SurveyPart([{"chains": "1,16,32"}], _findings)
+SURVEY = SurveyPart([{"chains": "1,16,32", "rounds": FEWEST_ROUNDS}], _findings)
