@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from membench.counters import syscall
-from membench.counters.pmu import MAX_EVENTS, Counter
+from membench.counters.pmu import Counter
 from membench.counters.reasons import NEVER_RAN, SILENT
 from membench.counters.syscall import libc
 from membench.lazy import np
 
+MAX_EVENTS = 16  # MB_MAX_EVENTS in counters.h
 libc.mmap.restype = c_ssize_t
 libc.mmap.argtypes = (c_void_p, c_size_t, *[c_int] * 3, c_long)
 libc.munmap.argtypes = (c_void_p, c_size_t)

@@ -7,9 +7,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from membench.counters import syscall
-from membench.counters.group import Columns, Group
+from membench.counters.group import MAX_EVENTS, Columns, Group
 from membench.counters.names import parse_names
-from membench.counters.pmu import MAX_EVENTS, Counter, Pmu, find_pmus
+from membench.counters.pmu import Counter, Pmu, find_pmus
 from membench.counters.reasons import explain
 from membench.counters.syscall import Event
 from membench.machine import Machine
@@ -19,7 +19,7 @@ _SPARE_DESCRIPTORS = 256
 
 
 class CounterPlan:
-    """On a live machine every event and every group has been tried; on a capture the table alone decides."""
+    """On a live machine every event and every group has been tried; on a capture neither can be."""
 
     def __init__(self, names: Sequence[str], machine: Machine, cpus: Iterable[int]) -> None:
         self.names = tuple(names)
@@ -99,7 +99,7 @@ class CounterPlan:
     def _fits(self, names: Sequence[str]) -> bool:
         for pmu in self._pmus:
             events = [event for counter in self._in_group(pmu, names).values() for event in counter.events]
-            if not pmu.fits(events) or (self._machine.live and events and not _run_together(pmu, events)):
+            if len(events) > MAX_EVENTS or (self._machine.live and events and not _run_together(pmu, events)):
                 return False
         return True
 
@@ -133,17 +133,17 @@ def why_uncountable(name: str, pmu: Pmu, machine: Machine) -> str | None:
     counter = pmu.counter(name)
     is_hardware = not counter or counter.events[0].on_pmu
     # Where not even cycles can be counted, that one cause is all that the user needs to hear.
-    for tried in filter(None, (pmu.counter("cycles") if is_hardware else None, counter)):
-        try:
-            if machine.live:
-                syscall.gets_scheduled(tried.events)
-        except OSError as error:
-            return explain(error, tried.events[0], machine)
+    for tried in ["cycles", name] if is_hardware else [name]:
+        if machine.live and (found := pmu.counter(tried)):
+            try:
+                syscall.gets_scheduled(found.events)
+            except OSError as error:
+                return explain(error, found.events[0], machine, is_cycles=tried == "cycles")
     return None if counter else pmu.why_not(name)
 
 
 def _run_together(pmu: Pmu, events: Sequence[Event]) -> bool:
-    """A guest may have fewer counters than its model, and another profiler may hold some."""
+    """The kernel knows each event's constraints, and which counters a watchdog or a profiler holds."""
     before = os.sched_getaffinity(0)
     try:
         os.sched_setaffinity(0, {pmu.cpus[0]})

@@ -1,7 +1,7 @@
-"""The PMU of one kind of core: what a counter's name means there, and what fits on it at once."""
+"""The PMU of one kind of core: what a counter's name means there."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,12 +13,9 @@ from membench.machine.processor import Signature
 from membench.machine.sysfs import read_int, read_list, read_text
 
 DEVICES_DIR = "sys/bus/event_source/devices"
-MAX_EVENTS = 16  # MB_MAX_EVENTS in counters.h
-_WATCHPOINT_SLOTS = 4
-_OFFCORE_REGISTERS = 2
-_ASSUMED_COUNTERS = 4
 _WATCH_TYPES = {"w": 2, "rw": 3}
 _SELECT_BITS = {"intel": 8, "amd": 12, "arm": 16}
+_USER_ACCESS_SETTING = "proc/sys/kernel/perf_user_access"
 _ARM_USER_ACCESS = 0b10
 _ARM_CYCLES = 0x11  # the same on every Arm core
 _ARM_COMMON_EVENTS = range(0x01, 0x40)
@@ -39,7 +36,6 @@ class Pmu:
     model: Model | None
     raw_type: int
     hybrid: bool
-    watchdog: bool  # the NMI watchdog keeps one cycle counter for itself
     config1: int
     several_nodes: bool  # a line may come from another socket or sub-NUMA cluster
     common_events: frozenset[int]  # the codes that an Arm PMU reports; empty where that is unknown
@@ -68,33 +64,20 @@ class Pmu:
             return Counter((Event(self.raw_type, int(raw[1], 16), self.config1),))
         if names.FIELDS.fullmatch(name):
             return self._from_fields(**names.parse_fields(name))
-        is_cycles = name == "cycles"
         if entry := self.model and self.model.events.get(name):
-            events = tuple(
-                Event(
-                    self.raw_type,
-                    code,
-                    entry.offcore | (entry.distant if self.several_nodes else 0) | self.config1,
-                    is_cycles=is_cycles,
-                    offcore=bool(entry.offcore),
-                    any_counter=is_cycles or entry.any_counter,
-                )
-                for code in entry.codes
-            )
+            config1 = entry.offcore | (entry.distant if self.several_nodes else 0) | self.config1
+            events = tuple(Event(self.raw_type, code, config1) for code in entry.codes)
             return Counter(events, entry.approximate)
-        if is_cycles and self.signature.vendor == "arm":
+        if name == "cycles" and self.signature.vendor == "arm":
             # Before Linux 6.6 a generic event cannot name one of big.LITTLE's PMUs.
-            return Counter((Event(self.raw_type, _ARM_CYCLES, self.config1, is_cycles=True),))
+            return Counter((Event(self.raw_type, _ARM_CYCLES, self.config1),))
         which_pmu = self.raw_type << 32 if self.hybrid else 0
         if name in names.GENERIC:
-            config = names.GENERIC[name] | which_pmu
-            event = Event(syscall.HARDWARE, config, self.config1, is_cycles=is_cycles, any_counter=True)
+            event = Event(syscall.HARDWARE, names.GENERIC[name] | which_pmu, self.config1)
             counts_l2 = self.signature.vendor == "amd" and name.startswith("cache-")
             return Counter((event,), "L2, not the last level" if counts_l2 else None)
         if name in names.GENERIC_CACHE:
-            config = names.GENERIC_CACHE[name] | which_pmu
-            offcore = self.signature.vendor == "intel" and name.lower().startswith(("llc", "node"))
-            event = Event(syscall.HARDWARE_CACHE, config, self.config1, offcore=offcore)
+            event = Event(syscall.HARDWARE_CACHE, names.GENERIC_CACHE[name] | which_pmu, self.config1)
             return Counter((event,), "whichever event the kernel picks" if name in names.ROLES else None)
         return None
 
@@ -109,7 +92,7 @@ class Pmu:
             return None if modifiers else Counter((Event(self.raw_type, event, self.config1),))
         # The top four bits of AMD's 12-bit select lie apart from the rest.
         config = event & 0xFF | event >> 8 << 32 | modifiers
-        return Counter((Event(self.raw_type, config, offcore_rsp, offcore=bool(offcore_rsp)),))
+        return Counter((Event(self.raw_type, config, offcore_rsp),))
 
     def why_not(self, name: str) -> str:
         if self._lacks(name):
@@ -119,20 +102,6 @@ class Pmu:
         if self.model:
             return f"{self.model.name} has no such event ('membench info' lists those it has)"
         return f"the event table does not cover this CPU ({self.signature}): use generic names or raw codes"
-
-    def fits(self, events: Sequence[Event]) -> bool:
-        hardware = [event for event in events if event.on_pmu]
-        general = self.model.counters if self.model else _ASSUMED_COUNTERS
-        low = (self.model and self.model.low_counters) or general
-        cycle_events = self.watchdog + sum(event.is_cycles for event in hardware)
-        on_own_counter = bool(cycle_events and self.model and self.model.cycle_counter)
-        return (
-            len(events) <= MAX_EVENTS
-            and len(hardware) + self.watchdog - on_own_counter <= general
-            and sum(not event.any_counter for event in hardware) <= low
-            and sum(event.offcore for event in hardware) <= _OFFCORE_REGISTERS
-            and sum(event.type == syscall.BREAKPOINT for event in events) <= _WATCHPOINT_SLOTS
-        )
 
 
 def find_pmus(machine: Machine, cpus: Iterable[int]) -> list[Pmu]:
@@ -144,7 +113,6 @@ def find_pmus(machine: Machine, cpus: Iterable[int]) -> list[Pmu]:
         device = next((folder for folder, members in listed.items() if cpu in members), None)
         core_kind = device.name if device else machine.core_kind(cpu)
         kinds.setdefault((machine.signature(cpu), core_kind, device), []).append(cpu)
-    settings = machine.root / "proc/sys/kernel"
     return [
         Pmu(
             tuple(members),
@@ -152,8 +120,7 @@ def find_pmus(machine: Machine, cpus: Iterable[int]) -> list[Pmu]:
             find_model(signature, core_kind),
             raw_type=(device and read_int(device / "type")) or syscall.RAW,
             hybrid=len(listed) > 1,
-            watchdog=bool(read_int(settings / "nmi_watchdog")),
-            config1=_ARM_USER_ACCESS if read_int(settings / "perf_user_access") else 0,
+            config1=_ARM_USER_ACCESS if read_int(machine.root / _USER_ACCESS_SETTING) else 0,
             several_nodes=len({(cpu.package, cpu.node) for cpu in machine.cpus}) > 1,
             common_events=_common_events(device) if device and signature.vendor == "arm" else frozenset(),
         )

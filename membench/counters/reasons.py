@@ -22,7 +22,7 @@ SILENT = (
 )
 
 
-def explain(error: OSError, event: Event, machine: Machine) -> str:
+def explain(error: OSError, event: Event, machine: Machine, is_cycles: bool = False) -> str:
     """The cause and the fix for an event that did not open."""
     lacks_pmu = event.on_pmu and has_pmu(machine) is False
     also = " (hardware events also need a PMU, and this machine shows none)" if lacks_pmu else ""
@@ -36,7 +36,7 @@ def explain(error: OSError, event: Event, machine: Machine) -> str:
             )
         case errno.ENOSYS:
             return "this kernel, sandbox or emulator has no perf_event_open: run directly on Linux"
-        case errno.ENOENT | errno.ENODEV | errno.EOPNOTSUPP if lacks_pmu or event.is_cycles:
+        case errno.ENOENT | errno.ENODEV | errno.EOPNOTSUPP if lacks_pmu or is_cycles:
             return NO_PMU
         case errno.ENOENT | errno.ENODEV | errno.EOPNOTSUPP | errno.EINVAL:
             return "the kernel does not offer this event on this CPU: choose one from 'membench info'"

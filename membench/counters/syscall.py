@@ -24,7 +24,7 @@ libc = ctypes.CDLL(None, use_errno=True)
 
 @dataclass(frozen=True)
 class Event:
-    """One event as the kernel wants it, and what it occupies on the PMU."""
+    """One event as the kernel wants it."""
 
     type: int
     config: int = 0
@@ -32,9 +32,6 @@ class Event:
     config2: int = 0
     breakpoint_type: int = 0
     in_kernel: bool = False  # it happens only in kernel mode, so excluding that would always give 0
-    is_cycles: bool = False
-    offcore: bool = False
-    any_counter: bool = False
 
     @property
     def on_pmu(self) -> bool:

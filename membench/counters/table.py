@@ -5,9 +5,6 @@ A section is a model. It takes everything but `models`, `steppings` and `core_ki
 
     family, models, steppings   which CPUs it covers; a range includes both ends
     core_kind                   on a hybrid, the PMU of the cores that it covers
-    counters                    general counters for each thread
-    low_counters                how many of them an event can use, unless it is marked `any_counter`
-    cycle_counter               whether cycles have a counter of their own
 
 An event has a `code` (several are added up) and the vendor's name, and perhaps:
 
@@ -35,7 +32,6 @@ class Entry:
     offcore: int = 0
     distant: int = 0
     part_of: int | None = None
-    any_counter: bool = False
     approximate: str | None = None
 
 
@@ -44,12 +40,9 @@ class Model:
     name: str
     family: int
     models: list[list[int]]
-    counters: int
     events: Mapping[str, Entry]
     steppings: list[int] | None = None
     core_kind: str | None = None
-    low_counters: int | None = None
-    cycle_counter: bool = False
 
     def covers(self, signature: Signature, core_kind: str | None) -> bool:
         return (
@@ -77,14 +70,8 @@ def models(vendor: str) -> dict[str, Model]:
         without = section.pop("without", ())
         events = {role: entry for role, entry in inherited["events"].items() if role not in without}
         events |= {role: _entry(**fields) for role, fields in section.get("events", {}).items()}
-        own: dict[str, Any] = {
-            "steppings": None,
-            "core_kind": None,
-            **section,
-            "name": name,
-            "events": events,
-        }
-        found[name] = Model(**inherited | own)
+        inherited = inherited | {"steppings": None, "core_kind": None}
+        found[name] = Model(**inherited | section | {"name": name, "events": events})
     return found
 
 

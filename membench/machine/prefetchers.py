@@ -10,18 +10,17 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from types import FrameType
 
 from membench.errors import BadInput, MembenchError, Unavailable
 from membench.machine.model import Machine
 from membench.machine.sysfs import read_text
 from membench.schema.units import format_cpus
+from membench.stopping import STOP_SIGNALS
 
 # Like the registers, /run is shared by all users and reset by a reboot.
 RECORD = "run/membench/prefetchers.json"
 _BOOT_ID = "proc/sys/kernel/random/boot_id"
 _RESTORE = "run 'sudo membench info --restore-prefetchers'"
-_FATAL_SIGNALS = ("SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGALRM", "SIGUSR1", "SIGUSR2", "SIGXCPU")
 
 
 @dataclass(frozen=True)
@@ -244,27 +243,18 @@ def _sole_owner(root: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _also_on_signals(clean_up: Callable[[], None]) -> Iterator[None]:
-    """Cleans up at the end of the block, and before any signal ends the process or unwinds its stack."""
-    numbers = [signal.Signals[name] for name in _FATAL_SIGNALS]
+    """Cleans up at the end of the block, and before a signal that has no handler ends the process."""
+
+    def handle(number: int, frame: object) -> None:
+        clean_up()
+        signal.signal(number, signal.SIG_DFL)
+        signal.raise_signal(number)
+
     on_main_thread = threading.current_thread() is threading.main_thread()
-    handlers = {number: signal.getsignal(number) for number in numbers if on_main_thread}
-    previous = {int(number): each for number, each in handlers.items() if each not in (None, signal.SIG_IGN)}
-
-    def handle(number: int, frame: FrameType | None) -> None:
-        if not callable(handler := previous[number]):
-            clean_up()
-            signal.signal(number, signal.SIG_DFL)
-            signal.raise_signal(number)
-            return
-        try:
-            handler(number, frame)
-        except BaseException:
-            clean_up()
-            raise
-
     with contextlib.ExitStack() as stack:
-        for number, handler in previous.items():
-            stack.callback(signal.signal, number, handler)
-            signal.signal(number, handle)
+        for number in (*STOP_SIGNALS, signal.SIGALRM, signal.SIGUSR2):
+            if on_main_thread and signal.getsignal(number) is signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.SIG_DFL)
+                signal.signal(number, handle)
         stack.callback(clean_up)
         yield

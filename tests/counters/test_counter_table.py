@@ -3,13 +3,11 @@
 import csv
 import functools
 import operator
-import random
 
 import pytest
 from places import SHARED
 from sysroots import PMUS, Sysroot, amd, arm, hybrid, x86
 
-from membench import suite
 from membench.counters import is_counter_name, plan_counters, syscall, table
 from membench.counters.names import GENERIC_CACHE, ROLES, parse_names
 from membench.counters.pmu import find_pmus
@@ -44,9 +42,9 @@ IN_REFERENCE_AS = {
 }
 
 
-def machine_of(root, model, watchdog=0):
+def machine_of(root, model):
     tree = Sysroot(root).core([0], l1="48K" if model.endswith("-p") else "32K", identity=IDENTITIES[model])
-    return tree.write({"proc/sys/kernel/nmi_watchdog": watchdog}).read()
+    return tree.read()
 
 
 def pmu_of(root, identity):
@@ -100,48 +98,6 @@ def test_codes_match_the_reference_list(tmp_path, model):
         ], role
         if counter:
             assert (counter.approximate is None) == expected[0]["meaning"].startswith("exact"), role
-
-
-@pytest.mark.parametrize("watchdog", [0, 1])
-@pytest.mark.parametrize("model", IDENTITIES)
-def test_any_list_is_split_into_groups_that_the_hardware_can_hold(tmp_path, model, watchdog):
-    machine = machine_of(tmp_path, model, watchdog)
-    events = find_pmus(machine, [0])[0].model.events
-    names = random.Random(model).sample(list(events), len(events))
-    plan = plan_counters(names, machine, [0])
-    assert sorted(name for group in plan.groups for name in group) == sorted(names)
-    p_core = model.startswith(("sky", "casc", "ice", "sapph", "emer", "gran", "alderlake-p", "meteor"))
-    for group in plan.groups:
-        constrained = [name for name in group if name != "cycles" and not events[name].any_counter]
-        assert sum(len(events[name].codes) for name in constrained) <= (4 if p_core else 6)
-        assert sum(bool(events[name].offcore) for name in group) <= 2
-    assert plan.passes <= -(-len(names) // 4) + 1
-
-
-@pytest.mark.parametrize("model", IDENTITIES)
-def test_default_counters_fit_in_one_pass_beside_the_watchdog_but_for_any_hitm(tmp_path, model):
-    machine = machine_of(tmp_path, model, watchdog=1)
-    defaults = {tuple(each.counters) for each in suite.experiments().values()}
-    assert "any_hitm" in suite.named("cross-core-write").counters
-    for names in defaults:
-        assert plan_counters(names, machine, [0]).groups[1:] in ((), (("any_hitm",),))
-
-
-@pytest.mark.parametrize(
-    ("model", "names", "watchdog", "passes"),
-    [
-        ("skylake-sp", "cycles,l1_hit,l1_miss,l2_hit,l2_miss", 0, 1),
-        ("skylake-sp", "cycles,l1_hit,l1_miss,l2_hit,l2_miss", 1, 2),
-        ("sapphirerapids", "cycles,l1_hit,l1_miss,l2_hit,l2_miss,llc_miss,page-faults", 1, 1),
-        ("sapphirerapids", "l1_hit,l1_miss,l2_hit,l2_miss,l3_hit", 0, 2),
-        ("sapphirerapids", "read_hitm,rfo_hitm,hwpf_l2", 0, 2),
-        ("zen4", "cycles,l2_hwpf_miss,l1_miss,l2_hit,l2_miss", 0, 1),
-        ("zen4", "cycles,l2_hwpf_miss,l1_miss,l2_hit,l2_miss", 1, 2),
-        ("zen4", "none", 0, 1),
-    ],
-)
-def test_passes(tmp_path, model, names, watchdog, passes):
-    assert plan_counters(names, machine_of(tmp_path, model, watchdog), [0]).passes == passes
 
 
 def test_each_kind_of_core_gets_its_own_pmu_and_codes(tmp_path):

@@ -6,7 +6,6 @@ from typing import Any
 
 from membench.analysis.finding import ADVICE, HARMLESS, Chart, Finding
 from membench.analysis.ratios import estimate
-from membench.analysis.reported_caches import MeasuredOn
 from membench.analysis.results import (
     USE_SURVEY_POINTS,
     Results,
@@ -55,16 +54,6 @@ def plan(point: Point) -> Plan:
 
 
 def figure(summary: pd.DataFrame) -> figures.Figure:
-    caches = MeasuredOn.of(summary).machine.get("caches", [])
-    line = min((cache["line_bytes"] for cache in caches if cache["line_bytes"]), default=64)
-
-    def shade_false_sharing(axes: Axes, rows: pd.DataFrame) -> None:
-        left, right = axes.get_xlim()
-        if left < line < right:
-            label = f"slices narrower than a {line} B line"
-            axes.axvspan(left, line / 2**0.5, color="#000000", alpha=0.06, linewidth=0, label=label)
-            axes.set_xlim(left, right)
-
     return figures.lines(
         summary,
         "width_bytes",
@@ -73,7 +62,6 @@ def figure(summary: pd.DataFrame) -> figures.Figure:
         xlabel="bytes of each row that one thread writes",
         ylabel=TOTAL_RATE,
         log_y=True,
-        decorate=shade_false_sharing,
     )
 
 
