@@ -1,11 +1,11 @@
 #!/bin/bash
-# The commands of README.md. Options are passed on to each, as in: study.sh --smoke --no-save
+# The commands of README.md. Options are passed on to each, as in: study.sh --no-save
 set -euo pipefail
 cd "$(dirname "$0")"
-matrices=(-b from=4MiB:float32 -b to=4MiB:float32 --parameter n=1024 --state flushed --bytes 1x "$@")
+matrices=(-b from=4MiB:float32 -b to=4MiB:float32 --parameter n=1024 --state warm "$@")
 
 set -x
-membench kernel naive.c --roofline "${matrices[@]}"
-membench kernel blocked.c -D BLOCK=4..128 "${matrices[@]}"
-membench kernel naive.c blocked.c --threshold 5% "${matrices[@]}"
-membench kernel blocked.c --roofline "${matrices[@]}"
+membench kernel naive.c --explain "${matrices[@]}"
+membench kernel blocked.c --explain "${matrices[@]}"
+membench kernel tiled.c --explain "${matrices[@]}"
+membench kernel naive.c blocked.c tiled.c --threshold 5% "${matrices[@]}"

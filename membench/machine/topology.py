@@ -31,6 +31,7 @@ class Cache:
     size_bytes: int | None
     line_bytes: int | None
     cpus: tuple[int, ...]
+    ways: int | None = None
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,8 @@ def read_caches(root: Path, cpus: tuple[Cpu, ...]) -> tuple[Cache, ...]:
             sharers = shared | {cpu.cpu} if shared else {each.cpu for each in cpus if each.core == cpu.core}
             covered.update((level, sharer) for sharer in sharers)
             line_bytes = read_int(folder / "coherency_line_size") or None
-            caches.append(Cache(level, _cache_bytes(folder), line_bytes, tuple(sorted(sharers))))
+            ways = read_int(folder / "ways_of_associativity") or None
+            caches.append(Cache(level, _cache_bytes(folder), line_bytes, tuple(sorted(sharers)), ways))
     return tuple(sorted(caches, key=lambda cache: (cache.level, cache.cpus)))
 
 

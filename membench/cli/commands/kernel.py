@@ -12,6 +12,7 @@ from typing import Any
 import click
 
 from membench.cli.experiment_command import experiment_command
+from membench.cli.explaining import explain_kernel
 from membench.declare.axes import listed
 from membench.declare.experiment import Experiment
 from membench.declare.states import STATES
@@ -103,6 +104,7 @@ class _KernelCommand(click.Command):
 )
 @click.option("--tolerance", metavar="X|none", help="The relative difference that paired outputs may have.")
 @click.option("--roofline", is_flag=True, help="Measure the bandwidth and compute roofs beside the kernel.")
+@click.option("--explain", is_flag=True, help="Say why the function is slow, and what to change.")
 @click.option(
     "--team", is_flag=True, help="The threads cooperate in one call, or the function starts its own."
 )
@@ -131,10 +133,15 @@ def command(context: click.Context, /, rest: tuple[str, ...], **given: Any) -> N
     files = list(itertools.takewhile(lambda word: not word.startswith("-"), rest))
     if not files:
         raise BadInput("the kernel's file comes first: membench kernel FILE.c --buffer NAME ...")
+    if given["explain"] and not re.search(r"\.so[.\d]*$", files[0]):
+        given["cflags"] = f"-g {given['cflags']}"
     experiment = experiment_of(files, given, Versions(listed(given["git"])))
     run = experiment_command(experiment)
     with run.make_context(files[0], list(rest[len(files) :]), parent=context) as run_context:
-        run.invoke(run_context)
+        if given["explain"]:
+            explain_kernel(experiment, **run_context.params)
+        else:
+            run.invoke(run_context)
 
 
 def experiment_of(files: Sequence[str], given: Mapping[str, Any], versions: Versions) -> Experiment:
