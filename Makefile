@@ -10,6 +10,8 @@ run: $(VENV)/has-membench
 # These tests hardly measure, so they run beside the others, nicely: a spinning worker must keep its CPU.
 UNTIMED_TESTS = $(addprefix tests/,analysis counters machine present schema storage suite/gpu \
 	suite/hierarchy/test_hierarchy_readings.py survey/test_findings.py survey/test_reference.py)
+# `make test MARKS=` also runs those that need a browser, a notebook, MPI or another build.
+MARKS ?= not slow
 PYTEST = $(VENV)/bin/python -m pytest
 
 test: $(VENV)/has-test
@@ -20,10 +22,10 @@ else
 endif
 
 test-measuring:
-	$(PYTEST) $(addprefix --ignore=,$(UNTIMED_TESTS))
+	$(PYTEST) -m "$(MARKS)" $(addprefix --ignore=,$(UNTIMED_TESTS))
 
 test-untimed:
-	nice -n 19 $(PYTEST) -p no:cacheprovider $(UNTIMED_TESTS)
+	nice -n 19 $(PYTEST) -m "$(MARKS)" -p no:cacheprovider $(UNTIMED_TESTS)
 
 lint: $(VENV)/has-lint
 	$(VENV)/bin/ruff check .

@@ -7,10 +7,11 @@ import dataclasses
 from pathlib import Path
 
 import click
+import numpy as np
 import pandas as pd
 
-from membench.analysis.summary import round_values
-from membench.schema.columns import point_columns
+from membench.analysis.rounds import measure_rounds
+from membench.analysis.samples import number_groups
 from membench.storage.files import load, sample_files, save
 from membench.storage.run import Run
 from membench.survey.folder import FINDINGS, Folder, read_folder
@@ -19,22 +20,14 @@ from membench.survey.reporting import Surveyed
 HOST = "reference"
 
 
-def one_sample_a_round(samples: pd.DataFrame) -> pd.DataFrame:
-    """The sample nearest to each round's median, which is all of a round that the summary uses."""
-    point = samples.groupby(point_columns(samples), dropna=False, sort=False).ngroup()
-    numbered = samples.assign(case=point)
-    numbered.attrs = {}
-    medians = round_values(numbered)[["case", "run", "round_id", "value"]]
-
-    identity = ["case", "run", "round_id", "sample_id"]
-    numbered["sample"] = numbered.groupby(identity, sort=False).ngroup()
-    alone = round_values(numbered.assign(round_id=numbered["sample"], warnings="ok"))
-    each = numbered.drop_duplicates("sample")[[*identity, "sample"]]
-    each["own"] = each["sample"].map(alone.set_index("round_id")["value"])
-    each = each.merge(medians)
-    each["distance"] = (each["own"] - each["value"]).abs()
-    kept = each.sort_values("distance", kind="stable").drop_duplicates(identity[:-1])["sample"]
-    return samples[numbered["sample"].isin(kept)]
+def median_samples(rows: pd.DataFrame) -> pd.DataFrame:
+    """For each round and state, the sample nearest to their median, which is all that the summary uses."""
+    measured = measure_rounds(rows)
+    part = measured.part_of_sample
+    distance = (measured.samples.values["value"] - measured.medians["value"].to_numpy()[part]).abs()
+    kept = measured.samples.row[distance.fillna(0).groupby(part).idxmin()]
+    sample = number_groups(rows, [*measured.samples.keys, "round_id", "sample_id"])
+    return rows[np.isin(sample, sample[kept])]
 
 
 @click.command(help=__doc__)
@@ -48,7 +41,7 @@ def main(survey: Path, reference: Path) -> None:
     for file in sample_files(survey):
         samples = load(file)
         sidecar = samples.attrs["membench"]
-        small = one_sample_a_round(samples).assign(host=HOST)
+        small = median_samples(Run.of(samples).samples).assign(host=HOST)
         small.attrs["membench"] = sidecar | {
             "command": ["membench", "survey"],
             "machine": sidecar["machine"] | {"host": HOST},

@@ -26,6 +26,7 @@ def test_the_reference_is_small_and_names_no_host_or_path():
             assert set(re.findall(r'"host": "([^"]*)"', text)) <= {"reference"}
 
 
+@pytest.mark.slow
 def test_the_notebooks_run_without_the_c_library(program, monkeypatch):
     nbclient = pytest.importorskip("nbclient", reason="needs the notebooks extra")
     from nbformat.v4 import new_code_cell, new_notebook
