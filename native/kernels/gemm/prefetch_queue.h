@@ -57,26 +57,29 @@ MB_INLINE void fetch_lines(const char *first, const int count, int64_t hint) {
     else EACH_LINE(count) (void)*(const volatile char *)(first + i * LINE_BYTES);
 }
 
-MB_INLINE void queue_issue(prefetch_queue *queue, const int count) {
-    const char *first = (const char *)queue->line;
-    queue->line += count * LINE_BYTES;
-    queue->credit -= count * queue->steps;
-    fetch_lines(first, count, queue->hint);
-}
-
 /* Issues the lines that are due, in runs: counting each line would cost several percent of the multiplies.
  * It makes no call, which would spill the caller's vector registers. */
 MB_INLINE void queue_step(prefetch_queue *queue) {
-    queue->credit += queue->lines;
-    while (__builtin_expect(queue->credit > 0, 0)) {
-        if (queue->line >= queue->row_end && !queue_next_row(queue)) {
-            queue->credit = queue->lines = 0;
-        } else if (queue->line + (RUN_LINES - 1) * LINE_BYTES < queue->row_end) {
-            queue_issue(queue, RUN_LINES);
-        } else {
-            queue_issue(queue, 1);
-        }
+    int64_t credit = queue->credit + queue->lines;
+    if (credit > 0) {
+        const int64_t steps = queue->steps, hint = queue->hint;
+        uintptr_t line = queue->line;
+        do {
+            if (__builtin_expect(line + (RUN_LINES - 1) * LINE_BYTES < queue->row_end, 1)) {
+                fetch_lines((const char *)line, RUN_LINES, hint);
+                line += RUN_LINES * LINE_BYTES, credit -= RUN_LINES * steps;
+            } else if (line < queue->row_end) {
+                fetch_lines((const char *)line, 1, hint);
+                line += LINE_BYTES, credit -= steps;
+            } else if (queue_next_row(queue)) {
+                line = queue->line;
+            } else {
+                credit = queue->lines = 0;
+            }
+        } while (credit > 0);
+        queue->line = line;
     }
+    queue->credit = credit;
 }
 
 #endif

@@ -10,7 +10,7 @@
 #define CHUNK_WORDS 16
 #define CHUNK_BYTES 64
 /* A tile fits in TILE_MOST x TILE_MOST sums, and its width divides TILE_MOST. The exception is that of the
- * type bf16_wide, which needs N, block_n and sub_n to be multiples of 64. */
+ * type bf16_wide, which needs a B in PANELS, and N, block_n and sub_n in multiples of 64. */
 #define TILE_MOST 32
 
 enum {
@@ -26,7 +26,9 @@ enum {
     PREFETCH_C = 4,
     PREFETCH_PROLOGUE = 8,
     PREFETCH_NEXT_INTO_L1 = 16,
-    PREFETCH_IN_TILE = 32, /* for a single K-block and a B in PANELS: A and B, LEAD_WORDS ahead of their loads */
+    /* For a single K-block and a B in PANELS: A and B, LEAD_WORDS ahead of their loads. That reaches past their
+     * ends, so the hint must not be HINT_LOAD. */
+    PREFETCH_IN_TILE = 32,
 };
 /* 4 KiB of a panel. On Zen 5, half of that leaves cold lines late, and twice that slows warm ones. */
 #define LEAD_WORDS 64

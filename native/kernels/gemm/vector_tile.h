@@ -40,14 +40,15 @@
 #define IN_VECTOR_REGISTER "+v"
 #endif
 
-/* The wide tile is for tall products. It takes fewer instructions for each multiply, which counts when another
- * thread shares the core, and has so few lines to prefetch that one turn of the queue serves a chunk. */
+/* The wide tile is for tall products with a B in PANELS. It takes fewer instructions for each multiply, which
+ * counts when another thread shares the core, and one turn of the prefetch queue serves a whole chunk. */
 #if defined(GEMM_BF16_WIDE)
-#define STEP_WORDS CHUNK_WORDS
+#define WIDE 1
 #else
-#define STEP_WORDS 4
+#define WIDE 0
 #endif
-#define GROUP_WORDS 4 /* in one pass of the innermost loop */
+#define STEP_WORDS (WIDE ? CHUNK_WORDS : 4)
+#define GROUP_WORDS 4 /* in one pass of the innermost loop; 8 and 16 are slower on Zen 5 */
 #define TILE_COLUMNS (TILE_VECTORS * LANES)
 #define ROW_GRAIN (TILE_ROWS == 12 ? 4 : 2)
 /* Two multipliers need eight sums to stay busy at a latency of four, and twelve at the dot product's six. */
@@ -70,8 +71,11 @@ typedef struct {
 } cursor;
 
 /* Left to itself, the compiler gives every address in an unrolled loop a register, and runs out. */
-#define HIDE(value) \
-    if (DOT_PRODUCT) __asm__ volatile("" : "+r"(value))
+#if DOT_PRODUCT
+#define HIDE(value) __asm__ volatile("" : "+r"(value))
+#else
+#define HIDE(value) (void)0
+#endif
 
 MB_INLINE const char *a_row(const cursor *at, int row) {
     const int below = row % ROWS_A_POINTER;
@@ -110,21 +114,25 @@ MB_INLINE void multiply_group(sums tile[][TILE_VECTORS], int rows, cursor *at) {
     WORD_LOOP for (int word = 0; word < GROUP_WORDS; word++) {
         multiply_word(tile, rows, at, word);
         at->b += at->b_word;
-        HIDE(at->b);
+        if (!WIDE) HIDE(at->b); /* a constant stride needs no register */
         move_a(at, rows, 0);
     }
     move_a(at, rows, GROUP_WORDS * WORD_BYTES);
 }
 
-MB_INLINE void multiply_chunk(sums tile[][TILE_VECTORS], int rows, cursor *at, int leads_b, prefetch_queue *queue) {
+MB_INLINE void multiply_chunk(sums tile[][TILE_VECTORS], int rows, cursor *at, prefetch_queue *queue) {
     ROLLED for (int step = 0; step < CHUNK_WORDS / STEP_WORDS; step++) {
         queue_step(queue);
-        ROLLED for (int group = 0; group < STEP_WORDS / GROUP_WORDS; group++) {
-            if (leads_b)
-                UNROLLED for (int v = 0; v < TILE_VECTORS; v += CHUNK_WORDS / LANES)
-                    lead_b(b_vector(at, v), GROUP_WORDS, queue->hint);
-            multiply_group(tile, rows, at);
-        }
+        ROLLED for (int group = 0; group < STEP_WORDS / GROUP_WORDS; group++) multiply_group(tile, rows, at);
+    }
+}
+
+/* With a single K-block the queue is empty, and the tile prefetches its own B. */
+MB_INLINE void multiply_chunk_leading(sums tile[][TILE_VECTORS], int rows, cursor *at, int64_t hint) {
+    ROLLED for (int group = 0; group < CHUNK_WORDS / GROUP_WORDS; group++) {
+        UNROLLED for (int v = 0; v < TILE_VECTORS; v += CHUNK_WORDS / LANES)
+            lead_b(b_vector(at, v), GROUP_WORDS, hint);
+        multiply_group(tile, rows, at);
     }
 }
 
@@ -137,15 +145,16 @@ MB_INLINE void multiply_rows(const tile_job *job, prefetch_queue *queue, const i
 
     const int64_t row_bytes = READS_A_IN_PLACE ? job->a_row : CHUNK_BYTES;
     const int64_t a_chunk = READS_A_IN_PLACE ? job->a_chunk : STAGED_CHUNK_BYTES;
-    cursor at = {{0}, job->b, row_bytes, 2 * row_bytes, job->b_word, job->b_panel};
+    cursor at = {{0}, job->b, row_bytes, 2 * row_bytes, WIDE ? CHUNK_BYTES : job->b_word, job->b_panel};
     UNROLLED for (int i = 0; i < A_POINTERS; i++) at.a[i] = job->a + i * ROWS_A_POINTER * row_bytes;
     move_a(&at, rows, 0);
     const char *next_sums = DOT_PRODUCT && job->looks_ahead && job->from ? job->from + rows * TILE_ROW_BYTES : NULL;
-    for (int64_t chunk = 0; chunk < job->depth / CHUNK_WORDS; chunk++) {
+    for (int64_t chunk = 0, chunks = job->depth / CHUNK_WORDS; chunk < chunks; chunk++) {
         if (next_sums && chunk * RUN_LINES < rows * TILE_VECTORS)
             fetch_lines(next_sums + chunk * RUN_LINES * LINE_BYTES, RUN_LINES, HINT_T0);
         if (job->leads_a) lead_a(job, at.a[0], rows, queue->hint);
-        multiply_chunk(tile, rows, &at, job->leads_b, queue);
+        if (job->leads_b) multiply_chunk_leading(tile, rows, &at, queue->hint);
+        else multiply_chunk(tile, rows, &at, queue);
         move_a(&at, rows, a_chunk - CHUNK_BYTES);
     }
 
