@@ -69,10 +69,6 @@ class Folder:
         for name in (FINDINGS, REPORT):
             (self.path / name).unlink(missing_ok=True)
 
-    def finish(self) -> None:
-        self.finished = all(outcome.status != INTERRUPTED for outcome in self.outcomes.values())
-        self.write_record()
-
     def is_complete(self, experiments: Sequence[str]) -> bool:
         skipped = {name for name, outcome in self.outcomes.items() if outcome.status == SKIPPED}
         return (self.path / REPORT).exists() and all(self.has(n) or n in skipped for n in experiments)
@@ -117,25 +113,19 @@ def open_folder(
         for file in _files(path, experiments):
             if os.path.lexists(file) and not (old and file in old.own_files()):
                 raise BadInput(f"{file} exists, and no survey wrote it: move it, or choose another folder")
-        if not (old and force):
-            yield _resumed(old, setting) if old else Folder(path, setting)
-            return
-        new = read_folder(path / _REPLACEMENT)
-        if new and (new.setting != setting or new.outcomes.keys() - experiments):
-            new.discard()
-        new = read_folder(path / _REPLACEMENT) or Folder(path / _REPLACEMENT, setting)
-        yield new
-        _replace(old, new)
-
-
-def _resumed(folder: Folder, setting: Mapping[str, Any]) -> Folder:
-    for key, value in setting.items():
-        if folder.setting.get(key) != value:
+        if old and force:
+            new = read_folder(path / _REPLACEMENT)  # of a try that failed or was stopped
+            if new and (new.setting != setting or new.outcomes.keys() - experiments):
+                new.discard()
+            yield (new := read_folder(path / _REPLACEMENT) or Folder(path / _REPLACEMENT, setting))
+            _replace(old, new)
+        elif old and (key := next((key for key in setting if old.setting.get(key) != setting[key]), None)):
             raise BadInput(
-                f"{folder.path} holds a survey whose {key.replace('_', ' ')} is {folder.setting.get(key)}, "
-                f"not {value}: choose another folder, or replace it with --force"
+                f"{path} holds a survey whose {key.replace('_', ' ')} is {old.setting.get(key)}, "
+                f"not {setting[key]}: choose another folder, or replace it with --force"
             )
-    return folder
+        else:
+            yield old or Folder(path, setting)
 
 
 def _replace(old: Folder, new: Folder) -> None:

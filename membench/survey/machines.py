@@ -63,21 +63,15 @@ def as_one_machine(run: Run, path: str) -> Gathered:
 def _pieces(run: Run, path: str) -> Iterator[Gathered]:
     folder = read_folder(Path(os.path.expanduser(path)))
     samples = run.samples
-    for _, rows in samples.groupby(
-        [c for c in (*ORIGIN, "experiment") if c in samples], sort=False, dropna=False
-    ):
+    keys = [column for column in (*ORIGIN, "experiment") if column in samples]
+    for _, rows in samples.groupby(keys, sort=False, dropna=False):
         name = str(rows["experiment"].iloc[0])
         if len(rows) < len(samples):
             rows = rows.dropna(axis=1, how="all")
         own = run.records_of(name)
         methods = {name: rows["method"].iloc[0]} if "method" in rows else {}
-        yield Gathered(
-            identity(rows, own or [{}]),
-            methods,
-            [Run(rows, own)],
-            [path],
-            dict(folder.outcomes) if folder else {},
-        )
+        outcomes = dict(folder.outcomes) if folder else {}
+        yield Gathered(identity(rows, own or [{}]), methods, [Run(rows, own)], [path], outcomes)
 
 
 def _merged(pieces: Sequence[Gathered]) -> list[Gathered]:

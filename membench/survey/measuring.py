@@ -6,10 +6,10 @@ a new child measures the others.
 
 from __future__ import annotations
 
+import functools
 import mmap
-import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from membench import suite
@@ -25,9 +25,8 @@ from membench.stopping import stops_deferred
 from membench.storage.run import Run
 from membench.survey.folder import DONE, FAILED, INTERRUPTED, SKIPPED, Outcome
 
-SILENT_SECONDS = 180.0  # without finishing one round of one point
+SILENT_SECONDS = 180.0  # without a sign of progress
 _STOPPING_SECONDS = 3.0  # the same, once it has been asked to stop
-_PROGRESS_SECONDS = 0.2  # the parent's wake-ups take a CPU from the workers
 
 Planner = Callable[[str], list[Request]]
 Keep = Callable[[str, Outcome, Run | None], None]
@@ -57,10 +56,14 @@ def plan(name: str, machine: Machine, smoke: bool, rounds: int | None = None) ->
 def measure(names: Sequence[str], planner: Planner, keep: Keep, on_progress: Callable[[float], None]) -> None:
     """Calls `keep` once for each experiment, on Ctrl-C too if it has samples by then."""
     # A device is not disturbed by the CPU's neighbours, and may admit only one process at a time.
-    on_devices = [name for name in names if isinstance(suite.named(name), HostedExperiment)]
+    on_devices = list(filter(_is_on_device, names))
     for waiting in ([name for name in names if name not in on_devices], *([name] for name in on_devices)):
         while waiting:
             _supervise(waiting, planner, keep, on_progress)
+
+
+def _is_on_device(name: str) -> bool:
+    return isinstance(suite.named(name), HostedExperiment)
 
 
 def _supervise(
@@ -88,7 +91,7 @@ def _supervise(
                     keep(current, *news)
         return ""
 
-    with child_running(lambda send: _Turns(planner, send, stop).measure(waiting)) as child:
+    with child_running(functools.partial(_take_turns, waiting, planner, stop)) as child:
         try:
             trouble = listen(SILENT_SECONDS)
         except KeyboardInterrupt:
@@ -109,76 +112,51 @@ class _Entry:
     rounds: int
     turns: Generator[Run | None]
     taken: int = 0
-    run: Run | None = None
-
-    @property
-    def due(self) -> float:
-        """How far into the survey its next turn belongs. Further rounds come after all the planned ones."""
-        return (self.taken + 0.5) / self.rounds
 
 
-class _Turns:
+def _take_turns(names: Sequence[str], planner: Planner, stop: mmap.mmap, send: Send) -> None:
     """The child's side. It sends (experiment, share done) as it goes, and (experiment, (outcome, run))."""
+    waiting: list[_Entry] = []
+    runs: dict[str, list[Run]] = {name: [] for name in names}
 
-    def __init__(self, planner: Planner, send: Send, stop: mmap.mmap) -> None:
-        self._planner, self._send, self._stop = planner, send, stop
-        self._entries: list[_Entry] = []
-        self._told = ("", 0.0)
-
-    def measure(self, names: Sequence[str]) -> None:
-        with suppress(KeyboardInterrupt):
-            for name in names:
-                with self._turn_of(name):
-                    for request in self._planner(name):
-                        turns = run_in_turns(request, lambda _: self._tell(self._told[0]))
-                        self._entries.append(_Entry(name, request.effort.rounds, turns))
-            while unfinished := [entry for entry in self._entries if not entry.run]:
-                entry = min(unfinished, key=lambda entry: entry.due)
-                with self._turn_of(entry.name), _keeping_partial(entry):
-                    entry.run, entry.taken = next(entry.turns), entry.taken + 1
-        # Only now, since the parent's saving would disturb the measurements.
-        for name in dict.fromkeys(entry.name for entry in self._entries):
-            self._hand_over(name)
+    def on_progress(share: float) -> None:
+        if stop[0]:
+            raise KeyboardInterrupt
+        if _is_on_device(names[0]):  # its run is one long turn, which the parent's wake-ups do not disturb
+            send((names[0], share))
 
     @contextmanager
-    def _turn_of(self, name: str) -> Iterator[None]:
+    def turn_of(name: str, share: float) -> Iterator[None]:
         """An error in the block ends that experiment."""
-        self._tell(name)
+        send((name, share))
         try:
             yield
         except Exception as error:
             kind = "" if isinstance(error, MembenchError) else f"{type(error).__name__}: "
             status = SKIPPED if isinstance(error, Unavailable) else FAILED
-            self._entries = [entry for entry in self._entries if entry.name != name]
-            self._send((name, (Outcome(status, f"{kind}{error}"), None)))
+            waiting[:], runs[name] = [entry for entry in waiting if entry.name != name], []
+            send((name, (Outcome(status, f"{kind}{error}"), None)))
 
-    def _tell(self, name: str) -> None:
-        if self._stop[0]:
-            raise KeyboardInterrupt
-        if name != self._told[0] or time.monotonic() - self._told[1] > _PROGRESS_SECONDS:
-            share = min((entry.taken / entry.rounds for entry in self._entries if not entry.run), default=0.0)
-            self._send((name, min(share, 1.0)))
-            self._told = name, time.monotonic()
-
-    def _hand_over(self, name: str) -> None:
-        entries = [entry for entry in self._entries if entry.name == name]
-        for entry in entries:
-            if not entry.run:
-                with suppress(KeyboardInterrupt), _keeping_partial(entry):
-                    entry.turns.throw(KeyboardInterrupt)
-        if runs := [entry.run for entry in entries if entry.run]:
-            run = _joined(runs)
-            status, reason = (INTERRUPTED, "the survey was stopped") if run.record["partial"] else (DONE, "")
-            self._send((name, (Outcome(status, reason, run.record["seconds"]), run)))
-
-
-@contextmanager
-def _keeping_partial(entry: _Entry) -> Iterator[None]:
-    try:
-        yield
-    except Interrupted as stop:
-        entry.run = None if stop.samples is None else Run.of(stop.samples)
-        raise
+    for name in names:
+        with turn_of(name, 0.0):
+            waiting += [_Entry(name, r.effort.rounds, run_in_turns(r, on_progress)) for r in planner(name)]
+    while waiting:
+        # Each run's planned rounds lie evenly over the survey, and further rounds come after them all.
+        entry = min(waiting, key=lambda entry: (entry.taken + 0.5) / entry.rounds)
+        with turn_of(entry.name, min(entry.taken / entry.rounds, 1.0)):
+            try:
+                if not (run := entry.turns.throw(Interrupted(None)) if stop[0] else next(entry.turns)):
+                    entry.taken += 1
+                    continue
+                runs[entry.name].append(run)
+            except Interrupted as stopped:
+                runs[entry.name] += [] if stopped.samples is None else [Run.of(stopped.samples)]
+            waiting.remove(entry)
+    # Only now, since the parent's saving would disturb the measurements.
+    for name in filter(runs.get, names):
+        run = _joined(runs[name])
+        status, reason = (INTERRUPTED, "the survey was stopped") if run.record["partial"] else (DONE, "")
+        send((name, (Outcome(status, reason, run.record["seconds"]), run)))
 
 
 def _joined(runs: Sequence[Run]) -> Run:

@@ -196,8 +196,7 @@ def test_experiments_take_turns_from_the_start_of_the_survey_to_its_end(monkeypa
     order = []
     monkeypatch.setattr(measuring, "run_in_turns", turns)
     rounds = {"stride": 2, "flush": 6}
-    child = measuring._Turns(lambda n: measuring.plan(n, machine, True, rounds[n]), lambda _: None, [0])
-    child.measure(list(rounds))
+    measuring._take_turns(rounds, lambda n: measuring.plan(n, machine, True, rounds[n]), [0], lambda _: None)
     assert "".join(order) == "fsfffsff"
 
 

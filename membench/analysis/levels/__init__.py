@@ -10,16 +10,10 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING
 
 from membench.analysis.levels.curve import WIDEST_GAP, fit_curve
-from membench.analysis.levels.extents import (
-    cache_level,
-    memory_level,
-    split_hidden_l2,
-    with_clear_latencies,
-    with_disturbed_end,
-)
+from membench.analysis.levels.extents import cache_level, memory_level, split_hidden_l2, with_disturbed_end
 from membench.analysis.levels.hierarchy import Hierarchy, Level
 from membench.analysis.levels.naming import cache_numbers, memory_index, remarks, why_no_memory
-from membench.analysis.levels.plateaus import find_plateaus, without_ledges
+from membench.analysis.levels.plateaus import find_plateaus
 from membench.lazy import np, pd
 
 if TYPE_CHECKING:
@@ -54,20 +48,17 @@ def find_levels(
         return Hierarchy((), ("The curve has fewer than 4 distinct sizes, too few to show a level.",))
     if np.median(curve.sizes[1:] / curve.sizes[:-1]) > WIDEST_GAP:
         return Hierarchy((), ("The sizes are more than a factor of 4 apart, so a level could fall between.",))
-    plateaus = find_plateaus(curve, gpu)
+    plateaus = find_plateaus(curve, reported, gpu)
     if not plateaus:
         return Hierarchy((), ("Latency rises all along the curve, with no plateau.",))
 
-    plateaus = plateaus if gpu else without_ledges(curve, plateaus, reported)
     memory_at = memory_index(curve, plateaus, reported, gpu)
     numbers, notes = cache_numbers(curve, plateaus, memory_at, reported, gpu)
-    following = [*plateaus[1:], None]
-    levels = [
-        cache_level(curve, plateaus[index], following[index], number, gpu)
-        for index, number in enumerate(numbers)
-    ]
+    levels: list[Level] = []
+    for number, points, following in zip(numbers, plateaus, [*plateaus[1:], None], strict=False):
+        levels.append(cache_level(curve, points, following, levels, number, gpu))
     if not gpu:
-        levels = split_hidden_l2(curve, with_clear_latencies(curve, levels), reported)
+        levels = split_hidden_l2(curve, levels, reported)
         levels = [with_disturbed_end(curve, level, disturbed_sizes, reported) for level in levels]
     if memory_at is None:
         notes.append(why_no_memory(curve, plateaus[-1], gpu))

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from membench.errors import BadInput
 from membench.lazy import Array, np
 
 if TYPE_CHECKING:
@@ -58,8 +57,6 @@ class Curve:
 
 def fit_curve(sizes_bytes: ArrayLike, latencies_ns: ArrayLike) -> Curve:
     sizes, latencies = np.asarray(sizes_bytes, float), np.asarray(latencies_ns, float)
-    if sizes.ndim != 1 or sizes.shape != latencies.shape:
-        raise BadInput("sizes and latencies differ in shape: give one latency for each size")
     usable = np.isfinite(sizes) & np.isfinite(latencies) & (sizes > 0) & (latencies > 0)
     order = np.argsort(sizes[usable])
     sizes, latencies = sizes[usable][order], latencies[usable][order]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from itertools import pairwise
 
 from membench.analysis.levels.curve import WIDEST_GAP, Curve, Plateau
 from membench.analysis.levels.hierarchy import Level
@@ -16,22 +15,27 @@ _MOST_PRIVATE_L2_TO_L1 = 10.0  # in latency
 _NEARLY_WHOLE = 0.5**0.5  # of the reported size: nearer to all of it than to the half that a sibling leaves
 
 
-def cache_level(curve: Curve, points: Plateau, following: Plateau | None, number: int, gpu: bool) -> Level:
+def cache_level(
+    curve: Curve, points: Plateau, following: Plateau | None, before: list[Level], number: int, gpu: bool
+) -> Level:
     name = "L2-far" + "-farther" * (number - 3) if gpu and number > 2 else f"L{number}"
-    level = Level(name, curve.start_ns(points), int(curve.sizes[points[0]]), int(curve.sizes[points[-1]]))
+    # Up to twice its size, the cache before still has hits, which make this level look faster than it is.
+    clear_from = 2 * (before[-1].size_bytes or before[-1].last_bytes) if before and not gpu else 0
     limit_ns = _latency_at_end(curve, points, following, is_private=number <= 2 and not gpu)
     first_outside = max(curve.count_up_to(limit_ns), points[0] + 1)
+    inside = [i for i in points if i < first_outside]
+    latency_ns = curve.start_ns([i for i in inside if curve.sizes[i] >= clear_from] or points)
+    level = Level(name, latency_ns, int(curve.sizes[points[0]]), int(curve.sizes[inside[-1]]))
     if first_outside == len(curve.sizes):
         return replace(level, size_low_bytes=level.last_bytes)
 
     # The range runs from the last level point to where the rise is beyond doubt, far on a gradual curve.
-    inside = [i for i in points if i < first_outside]
     first_risen = min(curve.count_up_to(LEAST_STEP * curve.end_ns(inside)), first_outside)
     low = int(curve.sizes[max(first_risen - 1, points[0])])
     undoubted_ns = min(LEAST_STEP * limit_ns, curve.start_ns(following) if following else np.inf)
     first_undoubted = int(np.searchsorted(curve.fitted, undoubted_ns))
     high = int(curve.sizes[np.clip(first_undoubted, first_outside, len(curve.sizes) - 1)])
-    level = replace(level, last_bytes=int(curve.sizes[inside[-1]]), size_low_bytes=low, size_high_bytes=high)
+    level = replace(level, size_low_bytes=low, size_high_bytes=high)
 
     around = [first_outside - 1, first_outside]
     if curve.span(*around) > WIDEST_GAP:
@@ -87,16 +91,6 @@ def split_hidden_l2(curve: Curve, levels: list[Level], reported: Mapping[int, in
     size = _rounded(np.sqrt(start * climb_end), start, climb_end)
     l2 = Level("L2", float(curve.fitted[point]), start, start, size, start, climb_end, inferred=True)
     return [l1, l2, replace(second, name="L3", latency_ns=l3_ns, first_bytes=climb_end)]
-
-
-def with_clear_latencies(curve: Curve, caches: list[Level]) -> list[Level]:
-    """Up to twice a cache's size it still has hits, which make the next level look faster than it is."""
-    levels = caches[:1]
-    for before, level in pairwise(caches):
-        clear_from = max(level.first_bytes, 2 * (before.size_bytes or before.last_bytes))
-        clear = np.flatnonzero((curve.sizes >= clear_from) & (curve.sizes <= level.last_bytes)).tolist()
-        levels.append(replace(level, latency_ns=curve.start_ns(clear)) if clear else level)
-    return levels
 
 
 def with_disturbed_end(

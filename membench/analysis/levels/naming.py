@@ -15,6 +15,7 @@ _MOST_MEMORY_TO_LAST_CACHE = 10.0  # a higher step suggests a cache in between
 _LARGEST_GPU_L1_BYTES = 256 * KiB
 _LATEST_L2_START_BYTES = MiB  # a second plateau that starts later may be L3
 _PAST_USUAL_CACHES_BYTES = 64 * MiB
+_DENSER = "Measure more sizes there."
 
 
 def memory_index(curve: Curve, plateaus: list[Plateau], reported: Mapping[int, int], gpu: bool) -> int | None:
@@ -39,32 +40,24 @@ def cache_numbers(
     curve: Curve, plateaus: list[Plateau], memory_at: int | None, reported: Mapping[int, int], gpu: bool
 ) -> tuple[list[int], list[str]]:
     """The level of each plateau, as far as it is certain, and notes on those that cannot be named."""
-    start = curve.sizes[plateaus[0][0]]
-    first = _first_number(curve, plateaus[0], reported, gpu)
-    if first is None:
-        return [], [
-            f"The first plateau starts at {format_size(start)}, perhaps past L1, so no cache can be named."
-        ]
+    if (first := _first_number(curve, plateaus[0], reported, gpu)) is None:
+        start = format_size(curve.sizes[plateaus[0][0]])
+        return [], [f"The first plateau starts at {start}, perhaps past L1, so no cache can be named."]
     caches = plateaus[:memory_at]
     numbers = list(range(first, first + len(caches)))
     if gpu:
         return numbers, []
-    if first == 1 and len(caches) > 1:
-        second_start = curve.sizes[caches[1][0]]
-        if second_start >= max(_LATEST_L2_START_BYTES, reported.get(2, 0)):
-            return [1], [
-                f"No plateau shows between L1 and {format_size(second_start)}, so L2 may have been missed "
-                "and no later cache is named. Measure more sizes there."
-            ]
+    second_start = curve.sizes[caches[1][0]] if first == 1 and len(caches) > 1 else 0
+    if second_start >= max(_LATEST_L2_START_BYTES, reported.get(2, 0)):
+        gap = f"No plateau shows between L1 and {format_size(second_start)}"
+        return [1], [f"{gap}, so L2 may have been missed and no later cache is named. {_DENSER}"]
     if _is_prefetched(curve):
         numbers = [number for number in numbers if number <= 2]
     elif (memory_at is None or first > 1) and 4 not in reported:
         # Only a whole curve tells a fourth cache from memory, and from the end of the third.
         numbers = [number for number in numbers if number <= 3]
     if first == 2 and curve.sizes[0] <= reported.get(1, USUAL_L1_BYTES):
-        return numbers, [
-            "No L1: the curve shows no step where L1 would end. Measure more sizes under 128 KiB."
-        ]
+        return numbers, [f"No L1: the curve shows no step under 128 KiB, where it would end. {_DENSER}"]
     return numbers, []
 
 
@@ -104,15 +97,9 @@ def remarks(levels: list[Level], gpu: bool) -> list[str]:
     notes = []
     for level in levels:
         if level.inferred:
-            notes.append(
-                f"{level.name} has no plateau of its own: it is inferred from the slow approach to the next "
-                "one, and may not exist."
-            )
+            notes.append(f"{level.name} is inferred from a slow rise with no plateau, and may not exist.")
         if level.size_high_bytes and not level.size_bytes:
-            notes.append(
-                f"{level.name} has no size: it ends somewhere from {level.size_text}. "
-                "Measure more sizes there."
-            )
+            notes.append(f"{level.name} has no size: it ends somewhere from {level.size_text}. {_DENSER}")
     if disturbed := [level.name for level in levels if level.disturbed]:
         notes.append(
             f"Other work was using the core and its caches, so {' and '.join(disturbed)} may be larger than "

@@ -34,14 +34,14 @@ _LARGEST_L1_BYTES = 192 * KiB
 _SMALLEST_UNREPORTED_L4_BYTES = 32 * MiB
 
 
-def find_plateaus(curve: Curve, gpu: bool) -> list[Plateau]:
-    """In order of size. Ledges and the steps of page walks are still among them."""
+def find_plateaus(curve: Curve, reported: Mapping[int, int], gpu: bool) -> list[Plateau]:
+    """In order of size. The steps of page walks are still among them."""
     runs = _flat_runs(curve)
     if gpu:
         return _merge_tlb_steps(curve, runs, gpu)
     if runs and curve.sizes[runs[0][0]] <= USUAL_L1_BYTES:
         runs[:1] = _part_l1_from_l2(curve, runs[0])
-    return _with_lone_points(curve, _merge_tlb_steps(curve, runs, gpu))
+    return _without_ledges(curve, _with_lone_points(curve, _merge_tlb_steps(curve, runs, gpu)), reported)
 
 
 def _flat_runs(curve: Curve) -> list[Plateau]:
@@ -125,7 +125,7 @@ def _with_lone_points(curve: Curve, plateaus: list[Plateau]) -> list[Plateau]:
     return found
 
 
-def without_ledges(curve: Curve, plateaus: list[Plateau], reported: Mapping[int, int]) -> list[Plateau]:
+def _without_ledges(curve: Curve, plateaus: list[Plateau], reported: Mapping[int, int]) -> list[Plateau]:
     """A cache that others share at times is followed by a short ledge, which is no level."""
     kept = plateaus[:1]
     for points in plateaus[1:]:

@@ -187,7 +187,8 @@ def _measure(folder: Folder, names: Sequence[str], planner: Callable[[str], list
         measure(wanted, planner, keep, advance or (lambda _: None))
     if errors:
         raise MembenchError("; ".join(dict.fromkeys(errors)))
-    folder.finish()
+    folder.finished = all(outcome.status != "interrupted" for outcome in folder.outcomes.values())
+    folder.write_record()
     return measured
 
 

@@ -76,12 +76,10 @@ def _figure(summary: pd.DataFrame) -> Figure:
 
 
 def _findings(results: Results) -> list[Finding]:
-    return [
-        Finding("misses", CACHES, "Misses in flight", "parallelism").judged_by(_misses_in_flight, results)
-    ]
+    return [Finding("misses", CACHES, "Misses in flight", "parallelism").judged_by(_misses, results)]
 
 
-def _misses_in_flight(finding: Finding, results: Results) -> None:
+def _misses(finding: Finding, results: Results) -> None:
     points = results.points("parallelism")
     points = results.sweep("parallelism", ["chains"], size_bytes=points["size_bytes"].max())
     finding.rests_on(points, chart=Chart(points, "chains"))

@@ -19,7 +19,7 @@ from membench.declare.experiment import Experiment, Threads
 from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
-from membench.lazy import Axes, pd
+from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures
 from membench.schema.units import KiB, exact_size, format_size, geometric_range

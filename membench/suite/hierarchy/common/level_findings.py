@@ -17,7 +17,7 @@ from membench.lazy import np, pd
 from membench.schema.units import MiB, exact_size, format_size, rounded
 from membench.stats.medians import medians
 
-WIDEST_RANGE = 6.0  # high over low, of a level's size or latency
+WIDEST_RANGE = 6.0  # high over low, of a level's size
 MOST_OF_A_PLATEAU = 0.5
 
 
@@ -35,10 +35,7 @@ class Curve:
     @property
     def past_caches_bytes(self) -> float:
         """For a curve that reaches memory: the size from which few loads hit a cache."""
-        *caches, memory = self.hierarchy.levels
-        measured = min(
-            [memory.first_bytes, *(3 * cache.size_bytes for cache in caches[-1:] if cache.size_bytes)]
-        )
+        measured = 3 * max((cache.size_bytes or 0 for cache in self.hierarchy.caches), default=0)
         # A fast stream keeps more of a shared cache than a slow chase does.
         return max(measured, min(2 * max(self.reported.values(), default=0), self.memory_from_bytes))
 
@@ -56,11 +53,11 @@ class Curve:
     def latency(self, level: Level) -> Estimate:
         """The level's latency, with the interval from how its plateau as a whole moves between rounds."""
         moves: dict[Hashable, list[float]] = defaultdict(list)
-        for point in self.plateau(level).itertuples():
-            counted = min(state for _, state in point.by_round.values)
-            for (name, state), value in point.by_round.values.items():
+        for _, point in self.plateau(level).iterrows():
+            counted = min(state for _, state in point["by_round"].values)
+            for (name, state), value in point["by_round"].values.items():
                 if state == counted:
-                    moves[name].append(value / point.value)
+                    moves[name].append(value / point["value"])
         whole = medians(np.array([np.median(each) for each in moves.values()]), np.zeros(len(moves), int), 1)
         [low], [high] = whole.interval() / whole.value * level.latency_ns
         return Estimate(level.latency_ns, float(low), float(high))
@@ -114,10 +111,11 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
     finding.rests_on(curve.points, chart=Chart(curve.points, "size_bytes"))
     reported = {f"L{number}": size for number, size in curve.reported.items()}.get(name)
     says = f"{device.reporter} reports {format_size(reported)}." if reported else ""
+    values: dict[str, float | None] = {} if name == "memory" else {"reported_bytes": reported}
     finding.values = {"reported_bytes": reported}
     level = _require_level(curve, name, says)
     latency = curve.latency(level)
-    values = {"latency_ns": latency.value, "latency_low_ns": latency.low, "latency_high_ns": latency.high}
+    values |= {"latency_ns": latency.value, "latency_low_ns": latency.low, "latency_high_ns": latency.high}
     if latency.high > WIDEST_INTERVAL * latency.low:
         answer = [f"{rounded(latency.low)} to {rounded(latency.high)} ns"]
     else:
@@ -126,25 +124,19 @@ def _level(finding: Finding, results: Results, name: str, device: Device) -> Non
     detail = [f"A dependent load takes {latency} ns."]
     marked = (level.size_low_bytes or level.first_bytes, level.size_high_bytes or level.last_bytes)
     # Its size is read from the points at which latency climbs, and its latency from those before.
-    used = curve.points[
-        curve.points["size_bytes"].between(level.first_bytes, max(marked[1], level.last_bytes))
-    ]
+    used = curve.points[curve.points["size_bytes"].between(level.first_bytes, marked[1])]
     finding.rests_on(used)
     finding.mark(marked)
 
     if level.size_bytes:
         answer.insert(0, level.size_text + (f" (reported {format_size(reported)})" if reported else ""))
-        detail.insert(
-            0, f"Latency leaves its plateau between {' and '.join(map(format_size, marked))}. {says}"
-        )
-        sizes: dict[str, int | None] = {"size_bytes": level.size_bytes}
-        sizes |= {"size_low_bytes": marked[0], "size_high_bytes": marked[1]}
+        detail.insert(0, f"It ends between {' and '.join(map(format_size, marked))}. {says}")
+        values |= {"size_bytes": level.size_bytes, "size_low_bytes": marked[0], "size_high_bytes": marked[1]}
         if level.disturbed:
             detail.insert(1, "Other work was using the core and its caches then, so it may be larger.")
-            sizes |= {"size_bytes": None, "size_high_bytes": None}
+            values |= {"size_bytes": None, "size_high_bytes": None}
         elif reported and 2 * level.size_bytes < reported and marked[1] < reported and not device.is_gpu:
             detail.insert(1, "One thread gets much less than that, as happens when others share the cache.")
-        values = {**sizes, "reported_bytes": reported, **values}  # type: ignore[dict-item]
     try:
         point = _best_inside(device.reads_inside(results, curve, level), level)
         require_trusted(point)
@@ -175,15 +167,11 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
     latency = curve.latency(level)
     # A neighbour's own noise, as a shared L3 has, says nothing against this level.
     for other in levels:
-        if other is not level and latency.low <= other.latency_ns <= latency.high:
+        if other is not level and not (other.latency_ns < latency.low or other.latency_ns > latency.high):
             raise Unresolved(f"Its latency, {latency} ns, cannot be told from {other.name}'s. {says}".strip())
-    if not latency.high <= WIDEST_RANGE * latency.low:
-        raise Unresolved(f"Its latency varies too much between rounds: {latency} ns. {says}".strip())
     if name != "memory":
         if not (level.size_low_bytes and level.size_high_bytes):
-            raise _curve_too_short(
-                f"The curve ends inside it, at {format_size(level.last_bytes)}. {says}", curve
-            )
+            raise _curve_too_short(f"The curve ends inside it. {says}", curve)
         if not level.size_bytes or level.size_high_bytes > WIDEST_RANGE * level.size_low_bytes:
             span = f"{format_size(level.size_low_bytes)} to {format_size(level.size_high_bytes)}"
             raise _no_clear_plateau(f"Latency climbs from {span}, with no clear end. {says}", curve)
