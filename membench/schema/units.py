@@ -87,3 +87,7 @@ def format_cpus(cpus: Iterable[int]) -> str:
 def rounded(value: float) -> str:
     """Three significant digits, with no exponent."""
     return f"{float(f'{value:.3g}'):.10g}"
+
+
+def format_duration(ns: float) -> str:
+    return f"{ns:.3g} ns" if ns < 999.5 else f"{ns / 1e3:,.1f} us" if ns < 1e6 else f"{ns / 1e6:,.1f} ms"

@@ -11,8 +11,9 @@ import pytest
 from places import ROOT
 
 from membench.kernel.explain import causes, measuring, trace
+from membench.kernel.explain.causes import Gain
 from membench.kernel.explain.patterns import Geometry, find_patterns, steers
-from membench.kernel.explain.what_ifs import Gain, WhatIf
+from membench.kernel.explain.what_ifs import WhatIf
 from membench.native_library import source_dir
 
 on_x86 = pytest.mark.skipif(platform.machine() != "x86_64", reason="only x86-64 is traced")
@@ -54,12 +55,13 @@ def loop(offsets, *body):
     return [(name, offset) for offset in offsets for name in body]
 
 
-def gain(cause, ratio, *buffers, low=None, **more):
-    return Gain(WhatIf(cause, "So", buffers, **more), ratio, low or ratio / 1.02, ratio * 1.02)
+def gain(cause, ratio, *buffers, low=None):
+    return Gain(WhatIf(cause, "So", dict.fromkeys(buffers)), ratio, low or ratio / 1.02, ratio * 1.02)
 
 
 def explained(seen, gains=(), counts=(), l1=L1):
     patterns = find_patterns(seen, l1, L2) if seen else pd.DataFrame(columns=["cause", "buffer"])
+    gains = {each.what_if.cause: each for each in gains}
     ranked = causes.ranked(gains, patterns, 1e6)
     return [causes.describe(cause, gains, seen, patterns, l1, pd.Series(dict(counts))) for cause in ranked]
 
@@ -147,12 +149,9 @@ def test_measured_gains_are_ranked(gains, expected):
     assert [row["cause"] for row in explained(None, gains)] == expected
 
 
-def test_a_row_names_the_costliest_buffer_and_its_counter():
-    parts = [
-        gain("memory-bandwidth", ratio, name, is_part=True) for name, ratio in {"a": 1.1, "b": 2}.items()
-    ]
-    (row,) = explained(None, [gain("memory-bandwidth", 3, "a", "b"), *parts], {"l2_miss": 65536.0})
-    assert (row["buffer"], row["gain"]) == ("b", 3)
+def test_a_row_has_its_gain_and_its_counter():
+    (row,) = explained(None, [gain("memory-bandwidth", 3, "a")], {"l2_miss": 65536.0})
+    assert (row["buffer"], row["gain"]) == ("a", 3)
     assert "3.00 times as fast (2.94 to 3.06)" in row["evidence"]
     assert "l2_miss reads 65,536 a call" in row["evidence"]
 
@@ -234,5 +233,5 @@ def test_a_long_call_of_an_expression_gets_fewer_what_ifs(explain, tmp_path, mon
         "static int odd(volatile unsigned *x, long n) { while (n--) if (x[n] & 1) x[n] = 0; return 0; }\n"
     )
     done = explain(tmp_path / "odd.h", "-b x=2MiB:uint32 --no-save", "--call", "odd(x, count(x))")
-    assert "what-ifs were left out, since the call is long or" in done.stderr
+    assert "what-ifs left out, since the call is long or" in done.stderr
     assert "branch-misses: odd.h:1" in done.stdout

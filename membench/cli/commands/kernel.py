@@ -139,7 +139,7 @@ def command(context: click.Context, /, rest: tuple[str, ...], **given: Any) -> N
     run = experiment_command(experiment)
     with run.make_context(files[0], list(rest[len(files) :]), parent=context) as run_context:
         if given["explain"]:
-            explain_kernel(experiment, **run_context.params)
+            explain_kernel(experiment, run_context.params)
         else:
             run.invoke(run_context)
 

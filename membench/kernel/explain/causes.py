@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from membench.kernel.explain.patterns import LINE, MISSES, Geometry, time_shares
 from membench.kernel.explain.trace import Trace
-from membench.kernel.explain.what_ifs import Gain
+from membench.kernel.explain.what_ifs import WhatIf
 from membench.lazy import pd
 
 ADVICE = {
@@ -32,17 +32,31 @@ _LEAST_MEASURED, _MAJOR_MEASURED, _MAJOR_ESTIMATED = 0.1, 0.2, 0.3
 _LEARNT_NS = 100_000  # a predictor can learn all the branches of a shorter call, if its inputs repeat
 
 
-def ranked(gains: Sequence[Gain], patterns: pd.DataFrame, call_ns: float) -> list[str]:
+class Gain(NamedTuple):
+    what_if: WhatIf
+    ratio: float
+    low: float
+    high: float
+
+
+Gains = Mapping[str, Gain]  # by cause
+
+
+def _saved(gain: Gain | None) -> float:
+    """The share of the time that a what-if saves, if its interval shows a saving."""
+    return 1 - 1 / gain.ratio if gain and gain.low > 1 else 0
+
+
+def ranked(gains: Gains, patterns: pd.DataFrame, call_ns: float) -> list[str]:
     """The causes that matter, weightiest first. Estimates divide the time that the what-ifs leave."""
-    timed = {gain.what_if.cause: gain for gain in gains if not gain.what_if.is_part}
-    measured = {cause: timed[cause].share if cause in timed else 0 for cause in ADVICE}
+    measured = {cause: _saved(gains.get(cause)) for cause in ADVICE}
     # Inputs that repeat also stay cached, and lead to the same lines and pages.
-    of_memory = [1 - 1 / timed[c].high for c in (*MISSES, "tlb") if measured[c] >= _LEAST_MEASURED]
+    of_memory = [1 - 1 / gains[c].high for c in (*MISSES, "tlb") if measured[c] >= _LEAST_MEASURED]
     measured["branch-misses"] = max(0, measured["branch-misses"] - sum(of_memory))
-    settled = {*timed} - {*MISSES, "branch-misses"}  # the what-ifs of these remove only a part of the cost
+    settled = {*gains} - {*MISSES, "branch-misses"}  # the what-ifs of these remove only a part of the cost
     if call_ns < _LEARNT_NS or measured["branch-misses"] >= _LEAST_MEASURED:
         settled.add("branch-misses")
-    cached = [name for cause in MISSES if cause in timed for name in timed[cause].what_if.buffers]
+    cached = [name for cause in MISSES if cause in gains for name in gains[cause].what_if.operands]
     estimates: Any = time_shares(patterns, cached).groupby(patterns["cause"]).sum() if len(patterns) else {}
     rest = max(0, 1 - sum(measured.values()))
     shares = {c: measured[c] + rest * (0 if c in settled else estimates.get(c, 0)) for c in ADVICE}
@@ -53,7 +67,7 @@ def ranked(gains: Sequence[Gain], patterns: pd.DataFrame, call_ns: float) -> lis
     otherwise = max(usual, key=shares.__getitem__) if len(patterns) else "in-core"
     # Hits in L2 overlap with other work, so their estimate counts half beside a measured gain.
     # A folded buffer also shortens a guest's page walks, which belong to the TLB.
-    for cause in {*MISSES} & {*timed}:
+    for cause in {*MISSES} & {*gains}:
         shares[cause] = (shares[cause] + measured[cause]) / 2 - measured["tlb"]
     major.sort(key=lambda cause: -shares[cause])
     minor = sorted((c for c in ADVICE if measured[c] >= _LEAST_MEASURED), key=lambda cause: -measured[cause])
@@ -61,31 +75,27 @@ def ranked(gains: Sequence[Gain], patterns: pd.DataFrame, call_ns: float) -> lis
 
 
 def describe(
-    cause: str, gains: Sequence[Gain], trace: Trace | None, patterns: pd.DataFrame, l1: Geometry, counts: Any
+    cause: str, gains: Gains, trace: Trace | None, patterns: pd.DataFrame, l1: Geometry, counts: pd.Series
 ) -> dict[str, Any]:
     """A cause's row. `counts` has the counters' values for one call."""
-    own = [gain for gain in gains if gain.what_if.cause == cause and gain.share >= _LEAST_MEASURED]
-    whole = [gain for gain in own if not gain.what_if.is_part]
-    parts = sorted((gain for gain in own if whole and gain.what_if.is_part), key=lambda gain: -gain.ratio)
-    buffer = next((name for gain in parts + whole for name in gain.what_if.buffers), None)
-    line, said = None, []
+    row: dict[str, Any] = dict.fromkeys(["buffer", "line", "gain", "gain_low", "gain_high"])
+    said = []
+    if _saved(gain := gains.get(cause)) >= _LEAST_MEASURED and gain:
+        what_if, ratio, low, high = gain
+        row.update(buffer=next(iter(what_if.operands), None), gain=ratio, gain_low=low, gain_high=high)
+        said.append(f"{what_if.words}, it is {ratio:.2f} times as fast ({low:.2f} to {high:.2f}).")
+    elif cause == "in-core":
+        said.append("No other cause that was tested takes much of the time.")
+    else:
+        said.append("Its cost is estimated from the trace, not measured.")
     events = patterns[patterns["cause"].isin(MISSES if cause == "tlb" else [cause])]
     if trace and len(events):
-        if len(parts + whole) > 1:
-            events = events[events["buffer"] == buffer]
-        place, ip = events.groupby(["buffer", "ip"])["share"].sum().sort_values().index[-1]
-        buffer, line = place or None, trace.source_line(int(ip))
-        said.append(_seen(cause, events[events["buffer"] == place], int(ip), line, trace, l1))
-    said += [f"{gain.what_if.words}, it is {gain}." for gain in whole + parts]
-    if cause == "in-core":
-        said.append("No other cause that was tested takes much of the time.")
-    elif not whole:
-        said.append("Its cost is estimated from the trace, not measured.")
+        buffer, ip = events.groupby(["buffer", "ip"])["share"].sum().sort_values().index[-1]
+        row.update(buffer=buffer or None, line=trace.source_line(int(ip)))
+        said.insert(0, _seen(cause, events[events["buffer"] == buffer], int(ip), row["line"], trace, l1))
     if pd.notna(count := counts.get(COUNTERS.get(cause))):
         said.append(f"The counter {COUNTERS[cause]} reads {count:,.0f} a call.")
-    row: dict[str, Any] = {"cause": cause, "buffer": buffer, "line": line}
-    row |= dict(zip(("gain", "gain_low", "gain_high"), whole[0][1:] if whole else [None] * 3, strict=True))
-    return row | {"evidence": " ".join(said), "advice": ADVICE[cause]}
+    return {"cause": cause, **row, "evidence": " ".join(said), "advice": ADVICE[cause]}
 
 
 def _seen(cause: str, events: pd.DataFrame, ip: int, line: str | None, trace: Trace, l1: Geometry) -> str:

@@ -11,7 +11,7 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from membench.declare.site import Site
-from membench.kernel.explain.trace import Trace
+from membench.kernel.explain.trace import BRANCHES, Trace
 from membench.lazy import np, pd
 
 MISSES = ("set-conflict", "sparse-lines", "memory-bandwidth", "memory-latency")
@@ -50,17 +50,18 @@ def find_patterns(trace: Trace, l1: Geometry, l2: Geometry) -> pd.DataFrame:
     events = [misses, _contended(accesses), _mispredictions(trace)]
     events.append(splits.assign(cause="split-lines", cycles=_SPLIT * (1 + splits["stores"])))
     events.append(trace.steps[trace.steps["subnormal"]].assign(cause="subnormals"))
-    cycles = {ip: _cycles(instruction.name) for ip, instruction in trace.instructions.items()}
+    cycles = {ip: _cycles(each.name) for ip, each in trace.instructions.items()}
     is_wide_load = (misses["cause"] == "memory-bandwidth") & ~misses["stores"] & (misses["width"] > 8)
     for stream, steps in trace.steps.assign(cycles=trace.steps["ip"].map(cycles)).groupby("stream"):
         head, issued = steps.head(_HEAD_STEPS), steps["cycles"].clip(lower=1) / _ISSUE_WIDTH
-        stretch = _longest_chain(trace, head.assign(load=_LOAD)) / len(head) / issued.mean()
-        events.append(steps.assign(cause="in-core", cycles=issued * max(stretch, 1), chained=stretch > 1))
+        stretch = max(_ready_times(trace, head.assign(load=_LOAD)).values()) / len(head) / issued.mean()
+        events.append(steps.assign(cause="in-core", cycles=issued * max(stretch, 1), chained=stretch > 2))
         own, missing = misses["stream"] == stream, head.index.isin(misses["step"]).astype(int)
-        if _longest_chain(trace, head.assign(cycles=0, load=missing)) > max(missing.sum() / 2, _LEAST_CHASE):
+        in_a_row = max(_ready_times(trace, head.assign(cycles=0, load=missing)).values())
+        if in_a_row > max(missing.sum() / 2, _LEAST_CHASE):
             misses.loc[own, "chained"] = True
         if (kept := _share_kept(trace, head)) <= 1 / 2:
-            misses.loc[own & is_wide_load, ["cause", "used"]] = ["sparse-lines", round(kept * LINE)]
+            misses.loc[own & is_wide_load, ["cause", "used"]] = np.array(["sparse-lines", kept * LINE], object)
     misses.loc[misses["chained"] & (misses["cause"] != "set-conflict"), "cause"] = "memory-latency"
     patterns = pd.concat(events, ignore_index=True).fillna({"buffer": "", "level": 0, "cycles": 0})
     return patterns.assign(share=time_shares(patterns))
@@ -131,9 +132,8 @@ def _contended(accesses: pd.DataFrame) -> pd.DataFrame:
 def _mispredictions(trace: Trace) -> pd.DataFrame:
     """Branches, each charged at the rate at which it differs from its last run after the same history."""
     steps = trace.steps.assign(target=trace.steps.groupby("stream")["ip"].shift(-1))
-    branches = steps[
-        steps["ip"].isin([ip for ip, each in trace.instructions.items() if each.is_branch])
-    ].dropna()
+    conditional = [ip for ip, each in trace.instructions.items() if BRANCHES in each.writes]
+    branches = steps[steps["ip"].isin(conditional)].dropna()
     jumps = branches["target"] != branches.groupby("ip")["target"].transform("first")
     history = sum(jumps.shift(age + 1, fill_value=False) * 2**age for age in range(_HISTORY))
     expected = jumps.astype(float).groupby([branches["ip"], history]).shift()
@@ -145,14 +145,14 @@ def _cycles(name: str) -> int:
     return next(cycles for pattern, cycles in _OPERATIONS.items() if re.search(pattern, name))
 
 
-def _longest_chain(trace: Trace, steps: pd.DataFrame) -> float:
-    """Through registers, if each step takes its `cycles`, and its `load` more after its address is known."""
-    ready: dict[int, float] = defaultdict(float)
+def _ready_times(trace: Trace, steps: pd.DataFrame) -> dict[int, float]:
+    """Of each register, if a step takes its `cycles`, and its `load` more after its address is known."""
+    ready: dict[int, float] = defaultdict(float, {BRANCHES: 0})
     for ip, cycles, load in steps[["ip", "cycles", "load"]].to_numpy().tolist():
         each = trace.instructions[ip]
         inputs = [ready[r] for r in each.reads] + [ready[r] + load for r in each.loads_by]
         ready.update(dict.fromkeys(each.writes, max(inputs, default=0) + cycles))
-    return max(ready.values(), default=0)
+    return ready
 
 
 def _share_kept(trace: Trace, steps: pd.DataFrame) -> float:
@@ -174,13 +174,5 @@ def steers(trace: Trace | None, buffer: str) -> bool:
     """Whether what is loaded from the buffer decides a branch, or might for all that is known."""
     if not trace:
         return True
-    derived: set[int] = set()  # the registers whose values come from it
     touches = trace.steps.index.isin(trace.accesses["step"][trace.accesses["buffer"] == buffer])
-    for each, is_touch in zip(map(trace.instructions.__getitem__, trace.steps["ip"]), touches, strict=True):
-        if (is_touch and each.loads_by) or not derived.isdisjoint(each.reads):
-            if each.is_branch:
-                return True
-            derived.update(each.writes)
-        else:
-            derived.difference_update(each.writes)
-    return False
+    return _ready_times(trace, trace.steps.assign(cycles=0, load=touches.astype(int)))[BRANCHES] > 0

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from membench.lazy import np, pd
 
@@ -20,13 +20,11 @@ STEP += [("thread", "i4"), ("window", "i2"), ("after_subnormal", "i2")]
 HEADER_BYTES = 1 << 18
 LOG_BYTES = HEADER_BYTES + MOST_STEPS * 224  # the size of a STEP
 _SPIN_STEPS = 17  # around a pause, taken for a loop that waits
-_FLAGS = -1  # stands for the flags among an instruction's registers
+_FLAGS, BRANCHES = -1, -2  # as registers: the flags, and what the conditional branches have decided
 
 
-@dataclass(frozen=True)
-class Instruction:
+class Instruction(NamedTuple):
     name: str
-    is_branch: bool  # a conditional one
     reads: Sequence[int]  # registers
     writes: Sequence[int]
     loads_by: Sequence[int]  # the registers in the address that it loads from
@@ -66,10 +64,8 @@ def read_trace(log: Any, buffers: Sequence[tuple[str, int, int]]) -> Trace | Non
     steps["stream"] = steps.groupby(["window", "thread"]).ngroup()
     steps["subnormal"] = steps.groupby("stream")["after_subnormal"].shift(-1) == 1
     pauses = pd.Series((logged["code"][:, :2] == (0xF3, 0x90)).all(axis=1))
-    is_waiting = (
-        pauses.groupby(steps["stream"]).transform(lambda s: s.rolling(_SPIN_STEPS, 1, True).max()) > 0
-    )
-    steps = steps[~is_waiting].sort_values("stream", kind="stable")
+    near_pause = pauses.groupby(steps["stream"]).transform(lambda s: s.rolling(_SPIN_STEPS, 1, True).max())
+    steps = steps[near_pause == 0].sort_values("stream", kind="stable")
     if steps.empty:
         return None
     logged, steps = logged[steps.index], steps.reset_index(drop=True)
@@ -97,7 +93,8 @@ def _decode(runs: Any) -> tuple[Instruction, list[tuple[Any, int, bool]]]:
     reading, writing = (access.READ, access.COND_READ), (access.WRITE, access.COND_WRITE)
     whole, size = x86.RegisterExt.full_register, x86.RegisterExt.size
     values = {getattr(x86.Register, name): runs["registers"][:, at] for at, name in enumerate(_REGISTERS)}
-    operands, loads_by = [], []
+    operands: list[tuple[Any, int, bool]] = []
+    loads_by: list[int] = []
     for memory in info.used_memory():
         if memory.segment in (x86.Register.FS, x86.Register.GS):  # their bases are not logged
             continue
@@ -110,12 +107,10 @@ def _decode(runs: Any) -> tuple[Instruction, list[tuple[Any, int, bool]]]:
         base = values.get(whole(memory.base), 0) + memory.displacement_i64
         operands += [(base + each * memory.scale, width, memory.access not in reading) for each in indices]
         loads_by += [whole(memory.base), whole(memory.index)] if memory.access not in writing else []
-    used = info.used_registers()
-    return Instruction(
-        x86.Formatter(x86.FormatterSyntax.INTEL).format_mnemonic(decoded),
-        decoded.is_jcc_short_or_near,
-        [whole(r.register) for r in used if r.access not in writing] + [_FLAGS] * bool(decoded.rflags_read),
-        [whole(r.register) for r in used if r.access not in reading]
-        + [_FLAGS] * bool(decoded.rflags_written),
-        loads_by,
-    ), operands
+    used, branches = info.used_registers(), [BRANCHES] * decoded.is_jcc_short_or_near
+    reads = [whole(each.register) for each in used if each.access not in writing] + branches
+    writes = [whole(each.register) for each in used if each.access not in reading] + branches
+    reads += [_FLAGS] * bool(decoded.rflags_read)
+    writes += [_FLAGS] * bool(decoded.rflags_written)
+    name = x86.Formatter(x86.FormatterSyntax.INTEL).format_mnemonic(decoded)
+    return Instruction(name, reads, writes, loads_by), operands

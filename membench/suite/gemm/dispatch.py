@@ -16,7 +16,7 @@ from membench.lazy import Figure, np, pd
 from membench.present import figures
 from membench.present.naming import groups, varying
 from membench.present.tables import beside_baseline
-from membench.schema.units import KiB
+from membench.schema.units import KiB, format_duration
 from membench.suite.gemm.common.jit import SHAPE_BYTES, JitKernels
 from membench.suite.gemm.common.libraries import LIBXSMM, MKL
 from membench.suite.surveying import FEWEST_ROUNDS, SurveyPart
@@ -140,7 +140,7 @@ def meaning(summary: pd.DataFrame) -> str:
     for library, of_library in summary.groupby("library", sort=False):
         values, rows = list(groups(of_library, varying(summary, ["case", "library"])))[-1]
         ns = dict(zip(rows["case"], rows["value"], strict=True))
-        costs = [f"{_duration(ns[case])} for {what}" for case, what in _COST_NAMES.items() if case in ns]
+        costs = [f"{format_duration(ns[c])} for {what}" for c, what in _COST_NAMES.items() if c in ns]
         title = _LIBRARIES[str(library)].title + (f" ({values})" if values else "")
         sentences.append(f"{title} takes {', '.join(costs)}.")
         generating = beside_baseline(rows, {"case": "registry"}).query("case == 'generate'")
@@ -149,10 +149,6 @@ def meaning(summary: pd.DataFrame) -> str:
         if library == "mkl":
             sentences.append("It has no lookup to time, so keep the kernels that it gives you.")
     return " ".join(sentences)
-
-
-def _duration(ns: float) -> str:
-    return f"{ns:.3g} ns" if ns < 999.5 else f"{ns / 1000:,.1f} us"
 
 
 EXPERIMENT = Experiment(
