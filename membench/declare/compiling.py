@@ -14,6 +14,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -38,6 +39,8 @@ _KEEP_UNUSED_SECONDS = 30 * 24 * 3600
 _PADDING = '.section .note.GNU-stack,"",%progbits\n.text\n.p2align 6\n.fill {shift}\n'
 _FOR_THE_LINKER = re.compile(r"-l.*|-L.*|-Wl,.*|[^-].*\.(a|o|s|S|so[.\d]*)")
 _UNKNOWN_SLOT = re.compile(r"error: .*?MB_(BUFFER|PARAMETER)_(\w+)")
+
+_compiling: dict[str, threading.Lock] = {}
 
 
 class DoesNotCompile(BadInput):
@@ -146,7 +149,10 @@ class Unit:
     def digest(self) -> str:
         """Covers every header, and the compiler's version and target (its macros)."""
         # SOURCE_DATE_EPOCH pins __TIME__.
-        return _digest(self.command, self.run("-E", "-dD", "-w", SOURCE_DATE_EPOCH="0").stdout)
+        text = self.run("-E", "-dD", "-w", SOURCE_DATE_EPOCH="0").stdout
+        # The buffers' slots count only where they are used, so that benchmarks share a linked source.
+        command = [word for word in self.command if not word.startswith(("-DMB_", "-Dmb_"))]
+        return _digest(command, re.sub(r'(?m)^(#define (MB|mb)_.*|# \d+ "<command.line>".*)\n', "", text))
 
 
 def flag_words(flags: str | Sequence[object]) -> tuple[str, ...]:
@@ -198,12 +204,13 @@ def built(recipe: Recipe, shifted: bool = False) -> tuple[Path, ...]:
 
 def _object(unit: Unit) -> Path:
     digest = unit.digest()
-    if not (path := cache_folder() / f"{digest}.o").exists():
-        with _replacing(path) as private:
-            sys.stderr.write(unit.run("-c", "-o", str(private)).stderr)
-            # A file saved while the compiler ran must not be cached under its former digest.
-            if unit.digest() != digest:
-                raise BadInput(f"{unit.name} or a header changed while it was being compiled: run again")
+    with _compiling.setdefault(digest, threading.Lock()):  # versions share most of their sources
+        if not (path := cache_folder() / f"{digest}.o").exists():
+            with _replacing(path) as private:
+                sys.stderr.write(unit.run("-c", "-o", str(private)).stderr)
+                # A file saved while the compiler ran must not be cached under its former digest.
+                if unit.digest() != digest:
+                    raise BadInput(f"{unit.name} or a header changed while it was being compiled: run again")
     path.touch()
     return path
 

@@ -14,7 +14,7 @@ from membench.lazy import pd
 from membench.present.naming import groups, varying
 
 Benchmarks = dict[str, dict[str, Any]]  # each one's options, by its name
-_OF_THE_NEW = ("unit", "ratio", "ratio_low", "ratio_high", "verdict", "warnings")
+_SHOWN = ("value", "unit", "ratio", "ratio_low", "ratio_high", "verdict", "warnings")
 
 
 def exit_status(summary: pd.DataFrame, threshold: float, unpartnered: Collection[str] = ()) -> int:
@@ -68,13 +68,10 @@ def names_in(path: Path, revision: str) -> list[str] | None:
 
 
 def table_rows(summary: pd.DataFrame) -> Iterator[dict[str, Any]]:
-    """One for each point, with the base's value and the working tree's side by side."""
+    """One for each point, with the working tree's value. The base's may be from other moments."""
     is_new = summary["source"] == WORKING_TREE if "source" in summary else summary["case"].notna()
     for case, of_case in summary.groupby("case", sort=False, observed=True):
         for point, rows in groups(of_case, varying(summary, ["case", "source"])):
-            base, new = rows[~is_new[rows.index]], rows[is_new[rows.index]]
-            row = {"case": case, "point": point, "base": base["value"].max(), "new": new["value"].max()}
-            row |= {column: rows.iloc[-1].get(column) for column in _OF_THE_NEW}
-            if base.empty or new.empty:
-                row["verdict"] = "new" if base.empty else "gone"
-            yield row
+            last = rows.iloc[is_new[rows.index].argmax()]
+            row = {"case": case, "point": point} | {column: last.get(column) for column in _SHOWN}
+            yield row if len(rows) > 1 else row | {"verdict": "new" if is_new[rows.index].any() else "gone"}

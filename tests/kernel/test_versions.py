@@ -11,7 +11,6 @@ import pandas as pd
 import pytest
 from places import ROOT
 
-from membench.cli.commands.gate import _keys
 from membench.declare import symbols
 from membench.errors import BadInput
 from membench.kernel import gate
@@ -22,7 +21,7 @@ SOURCE = """#include "steps.h"
 int spin(char *x) { for (volatile int i = 0; i < STEPS; i++) {} return x[0] = 1; }
 """
 BENCHMARK = '[[benchmark]]\nname = "{}"\nfiles = ["lib/spin.c"]\ncall = "spin(x)"\n'
-COMMON = 'buffers = ["x=64"]\ncflags = "-I include"\nrounds = 8\nthreshold = "50%"\n'
+COMMON = 'buffers = ["x=64"]\ncflags = "-I include"\nrounds = 8\nprecision = "50%"\nthreshold = "50%"\n'
 
 
 def git(*arguments, folder="."):
@@ -166,6 +165,13 @@ def test_a_benchmark_that_is_gone_is_no_pass_but_one_that_is_new_is(cli):
     assert cli("gate", "--base", "HEAD").returncode == 5
 
 
+def test_each_function_has_one_row_whichever_side_has_it():
+    rows = {"case": ["f", "f", "g", "h"], "source": ["working tree", "v1", "v1", "working tree"]}
+    summary = pd.DataFrame(rows | {"value": [1, 2, 3, 4], "verdict": ["better", None, None, None]})
+    found = [(row["case"], row["value"], row["verdict"]) for row in gate.table_rows(summary)]
+    assert found == [("f", 1, "better"), ("g", 3, "gone"), ("h", 4, "new")]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
@@ -199,9 +205,13 @@ def test_a_doubt_is_no_pass(verdict, ratio, unpartnered, status):
     assert gate.exit_status(summary, 0.05, unpartnered) == status
 
 
-def test_the_projects_own_benchmarks_name_files_that_exist():
-    for options in gate.read_benchmarks(ROOT / "membench.toml", _keys()).values():
-        assert all((ROOT / name).is_file() for name in options["files"])
+@pytest.mark.slow
+def test_the_projects_own_benchmarks_run(cli):
+    shutil.copytree(ROOT / "native", "native")
+    commit({"membench.toml": BENCHMARK.format("old")})
+    write({"membench.toml": "smoke = true\n" + (ROOT / "membench.toml").read_text()})
+    done = cli("gate", "--base", "HEAD")
+    assert done.returncode == 5 and "3 new" in done.stdout
 
 
 def test_a_revision_needs_a_repository_and_a_build_does_not(tmp_path):

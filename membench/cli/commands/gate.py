@@ -25,7 +25,7 @@ _DEFAULTS = {"threshold": "5%", "precision": "5%", "max_time": 5}
 _JUDGING = ("threshold", "precision", "tolerance", "max_time")
 _NOT_KEYS = ("git", "baseline", "rest", "explain", "roofline")
 _RATIOS = ["ratio", "ratio_low", "ratio_high"]
-_COLUMNS = ["benchmark", "case", "point", "base", "new", "unit", *_RATIOS, "verdict", "warnings", "note"]
+_COLUMNS = ["benchmark", "case", "point", "value", "unit", *_RATIOS, "verdict", "warnings", "note"]
 _OUTCOMES = {0: "Passed", REGRESSED: "Slower", UNJUDGED: "Not judged"}
 
 
