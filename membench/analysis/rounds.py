@@ -50,7 +50,9 @@ class Measured:
         own = medians(self.medians["value"].to_numpy(), group, self.points * STATES)
         own = own[np.arange(self.points * STATES).reshape(-1, STATES)]
         commonest = own[np.arange(self.points)[:, None], own.count[:, :NO_VALUE].argmax(axis=1)[:, None]]
-        return own.at_most_scattered_as(commonest)
+        best = self.is_best & (self.state != NO_VALUE)
+        every = medians(self.medians["value"].to_numpy()[best], self.point[best], self.points)
+        return own.at_most_scattered_as(commonest).within(every[:, None])
 
 
 def measure_rounds(rows: pd.DataFrame) -> Measured:

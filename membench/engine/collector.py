@@ -12,11 +12,10 @@ from membench.engine.request import Request
 from membench.lazy import Array, np, pd
 from membench.schema.columns import OPTIONAL_AXES, PLACEMENT
 from membench.schema.warnings import CLEAN, warning_text
-from membench.stats.medians import medians
+from membench.stats.medians import ENOUGH_ROUNDS, medians
 
 _MEASURED = ("round_id", "sample_id", "thread", "cpu", "start_ns", "time_ns", "bytes", "ops", "unit")
 _JUDGED = ("round_id", "sample_id", "cpu", "threads", "time_ns", "bytes", "ops", "core_width", "warnings")
-_ENOUGH_CLEAN_ROUNDS = 6  # from here on, one stalled round does not widen an interval
 
 
 class Collector:
@@ -47,7 +46,7 @@ class Collector:
         clean = rows[(conditions(flags, len(rows)) == CLEAN) & rows["cost"].between(0, np.inf, "neither")]
         rounds = clean.groupby(["series", "round_id"], as_index=False)[["cost"]].median()
         costs = medians(rounds["cost"].to_numpy(), rounds["series"].to_numpy(), len(planned_of_series))
-        is_open = pd.Series((costs.count < _ENOUGH_CLEAN_ROUNDS) | (costs.error > precision))
+        is_open = pd.Series((costs.count < ENOUGH_ROUNDS) | (costs.error > precision))
         shares, points = is_open.groupby(planned_of_series).mean(), list(self._rows)
         return {points[number] for number in shares.index[shares >= 0.5]}
 

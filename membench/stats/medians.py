@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from membench.lazy import Array, np
@@ -11,6 +11,8 @@ from membench.stats.groups import SortedGroups
 
 ALPHA = 0.05  # the chance that an interval misses
 LEAST_ROUNDS = 3  # for an interval: two values may agree by chance
+ENOUGH_ROUNDS = 6  # the extremes of so many hold their median 97 times in 100, whatever their distribution
+_BEYOND_EXTREMES = 1.1  # the fastest may be the only clean one, and the next clean one a little faster
 _WINSORIZED_SHARE = 0.2  # at each end, so that a stalled round does not set the scatter
 _MEDIAN_OVER_MEAN = math.sqrt(math.pi / 2)  # the quotient of their standard errors, for normal values
 
@@ -23,9 +25,11 @@ class Medians:
     count: Array
     scatter: Array  # the standard deviation of the logarithms; NaN for too few values
     freedom: Array  # the scatter's degrees of freedom
+    least: Array  # no interval reaches beyond these two
+    most: Array
 
     def __getitem__(self, index: Any) -> Medians:
-        return Medians(self.value[index], self.count[index], self.scatter[index], self.freedom[index])
+        return Medians(*(column[index] for column in vars(self).values()))
 
     @property
     def error(self) -> Array:
@@ -37,13 +41,19 @@ class Medians:
         own, other = (student_quantile(each.freedom) * each.scatter for each in (self, noisier))
         takes = (self.count < noisier.count) & (np.isnan(own) | (other < own))
         scatter = np.where(takes, noisier.scatter, self.scatter)
-        return Medians(self.value, self.count, scatter, np.where(takes, noisier.freedom, self.freedom))
+        return replace(self, scatter=scatter, freedom=np.where(takes, noisier.freedom, self.freedom))
+
+    def within(self, every: Medians) -> Medians:
+        """Takes the bounds of `every` value, disturbed or not."""
+        return replace(
+            self, least=np.minimum(every.least, self.value), most=np.maximum(every.most, self.value)
+        )
 
     def interval(self) -> tuple[Array, Array]:
         """The low and the high end, at 95%."""
         with np.errstate(over="ignore"):
             factor = np.exp(student_quantile(self.freedom) * self.error)
-        return self.value / factor, self.value * factor
+        return np.maximum(self.value / factor, self.least), np.minimum(self.value * factor, self.most)
 
 
 def medians(values: Array, group: Array, groups: int) -> Medians:
@@ -57,7 +67,9 @@ def medians(values: Array, group: Array, groups: int) -> Medians:
         logs = np.log(np.clip(ordered.values, least[ordered.group], most[ordered.group]))
         squares = ordered.sum((logs - (ordered.sum(logs) / count)[ordered.group]) ** 2)
         scatter = np.where(count >= LEAST_ROUNDS, np.sqrt(squares / (count - 1)) * count / kept, np.nan)
-    return Medians(ordered.median(clipped, kept), count, scatter, kept - 1)
+    lowest = np.where(count >= ENOUGH_ROUNDS, ordered.at(0 * count) / _BEYOND_EXTREMES, 0)
+    highest = np.where(count >= ENOUGH_ROUNDS, ordered.at(count - 1) * _BEYOND_EXTREMES, np.inf)
+    return Medians(ordered.median(clipped, kept), count, scatter, kept - 1, lowest, highest)
 
 
 def standard_error(scatter: Any, count: Any) -> Array:

@@ -25,4 +25,4 @@ def paired_medians(
     disturbed = clean < np.maximum(needed, _LEAST_CLEAN_SHARE * paired)
     used = np.where(disturbed[group], is_best, is_clean) & (paired >= needed)[group]
     every = medians(ratios[is_best], group[is_best], groups)
-    return medians(ratios[used], group[used], groups).at_most_scattered_as(every), disturbed
+    return medians(ratios[used], group[used], groups).at_most_scattered_as(every).within(every), disturbed

@@ -57,7 +57,7 @@ def test_one_clean_round_sets_the_value_and_the_others_scatter_its_interval():
     samples = make_samples(np.geomspace(1800, 2200, 9), unit="ns", warnings="core-shared")
     row = point(slowed(samples, samples["round_id"] == 4, 0.5, warnings="ok"))
     assert (row.value, row.rounds, row.warnings) == (pytest.approx(9.95, abs=0.01), 1, "core-shared")
-    assert 7 < row.low < 9 and 11 < row.high < 14
+    assert 9 < row.low < 9.5 and 11 < row.high < 14
 
 
 @pytest.mark.parametrize(("fast_rounds", "value", "other"), [(3, 30, 10), (6, 10, 30)])
