@@ -1,4 +1,4 @@
-"""Two machines' findings as ratios, and why an experiment that both ran has none."""
+"""Two machines' findings as ratios, and the experiments whose method changed between them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from membench.analysis.compare import Side, compare_sides
 from membench.analysis.finding import Finding
-from membench.analysis.points import point_keys, point_name, shared_columns
+from membench.analysis.points import point_keys, shared_columns
 from membench.lazy import np, pd
 from membench.storage.run import Run
 
@@ -50,23 +50,13 @@ def _side_of_figures(side: Side, figures: Sequence[tuple[Finding, str]]) -> Side
     return replace(side, summary=summary.assign(case=[each.id for each, _ in figures]), states=states)
 
 
-def why_unpaired(before: pd.DataFrame, after: pd.DataFrame) -> str:
-    """Of two summaries of one experiment that have no point in common."""
-    for column in shared_columns(before, after):
-        old, new = (dict.fromkeys(point_keys(side, [column])) for side in (before, after))
-        if column != "isa" and not old.keys() & new.keys():
-            old_name, new_name = (point_name({column: next(iter(side))[0]}) or "none" for side in (old, new))
-            return f"no point in common: {new_name} against {old_name}"
-    return "no point in common"
-
-
 def changed_methods(before: Run, after: Run) -> dict[str, str]:
     """A note for each experiment whose figures changed meaning between the two."""
     if "method" not in before.samples or "method" not in after.samples:
         return {}
     old, new = (run.samples.groupby("experiment")["method"].max() for run in (before, after))
     return {
-        name: f"{name} changed its method, from {old[name]:g} to {new[name]:g}"
+        name: f"the method changed, from {old[name]:g} to {new[name]:g}"
         for name in old.index.intersection(new.index)
         if old[name] != new[name]
     }

@@ -6,14 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from membench.analysis.points import point_keys, shared_columns
 from membench.lazy import pd
 from membench.present.cells import TextColumn, text_columns
-from membench.present.naming import format_number
+from membench.present.naming import describe, format_number
 from membench.schema.units import higher_is_better
 
 if TYPE_CHECKING:
     from membench.analysis.compare import Comparison
 
+_METHOD_MARK = "†"
 _WORDS = {"better": "faster", "worse": "slower", "same": "alike", "inconclusive": "unclear"}
 
 
@@ -29,32 +31,35 @@ class Compared:
     threshold: float
 
     def sentences(self, letter: str) -> list[str]:
-        """What the intervals decide. A ratio across a change of method decides nothing."""
-        rows = [row for row in (*self._findings(), *self._experiments()) if row["is_comparable"]]
-        sentences = []
+        """What the intervals decide, the greatest difference first."""
+        rows, sentences = [*self._findings(), *self._experiments()], []
         for word, opening in (
             ("faster", f"{letter} is faster than A at"),
             ("slower", f"{letter} is slower than A at"),
             ("alike", f"They are within {100 * self.threshold:g}% of each other at"),
         ):
-            chosen = sorted((row for row in rows if row["is"] == word), key=lambda row: row["ratio"])
-            named = [f"{row['at']} ({format_number(row['ratio'])})" for row in chosen]
-            if named:
-                sentences.append(f"{opening}: {', '.join(reversed(named) if word == 'faster' else named)}.")
+            chosen = [row for row in rows if row["is"] == word]
+            chosen.sort(key=lambda row: row["ratio"], reverse=word == "faster")
+            if named := [f"{row['at']} ({format_number(row['ratio'])})" for row in chosen]:
+                sentences.append(f"{opening}: {'; '.join(named)}.")
+        if any(_METHOD_MARK in sentence for sentence in sentences):
+            sentences.append(
+                f"{_METHOD_MARK} The two were measured by different methods, which may be the cause."
+            )
         return sentences or ["These results do not show which is faster."]
 
     def tables(self, letter: str) -> dict[str, list[TextColumn]]:
         by_title = {"Findings": self._findings(), "Experiments, by their median point": self._experiments()}
         names = {"is": f"{letter} is", "after": letter, "before": "A"}
         return {
-            title: text_columns(pd.DataFrame(rows).drop(columns="is_comparable").rename(columns=names))
+            title: text_columns(pd.DataFrame(rows).rename(columns=names))
             for title, rows in by_title.items()
             if rows
         }
 
     def _findings(self) -> list[dict[str, Any]]:
         return [
-            self._row(f"{row['title']}, {'bandwidth' if higher_is_better(row['unit']) else 'latency'}", row)
+            self._row(f"{row['title']} {'bandwidth' if higher_is_better(row['unit']) else 'latency'}", row)
             | {name: row[name] for name in ("before", "after", "unit")}
             | {"note": self._note(row)}
             for row in self.findings.to_dict("records")
@@ -68,17 +73,23 @@ class Compared:
             tally = ", ".join(f"{count} {_WORDS[str(verdict)]}" for verdict, count in counts.items())
             row["reason"] = next(iter(points["reason"].mode()), None)
             rows.append(self._row(row["experiment"], row) | {"points": tally, "note": self._note(row)})
-        for name, reason in self.unpaired.items():
-            note = self._note({"experiment": name, "verdict": "inconclusive", "reason": reason})
-            rows.append({"at": name, "is": "not compared", "is_comparable": False, "note": note})
-        return rows
+        return rows + [{"at": name, "is": "not compared", "note": why} for name, why in self.unpaired.items()]
 
     def _row(self, subject: str, ratio: Mapping[Any, Any]) -> dict[str, Any]:
-        is_comparable = ratio["experiment"] not in self.methods
-        word = _WORDS[ratio["verdict"]] if is_comparable else "not comparable"
+        subject += _METHOD_MARK if ratio["experiment"] in self.methods else ""
         figures = {name: ratio[name] for name in ("ratio", "low", "high")}
-        return {"at": subject, "is": word, **figures, "is_comparable": is_comparable}
+        return {"at": subject, "is": _WORDS[ratio["verdict"]], **figures}
 
     def _note(self, ratio: Mapping[Any, Any]) -> str:
         reason = ratio["reason"] if ratio["verdict"] == "inconclusive" and pd.notna(ratio["reason"]) else ""
         return "; ".join(filter(None, [self.methods.get(ratio["experiment"]), reason]))
+
+
+def why_unpaired(before: pd.DataFrame, after: pd.DataFrame) -> str:
+    """Of two summaries of one experiment that have no point in common."""
+    for column in shared_columns(before, after):
+        old, new = ([key[0] for key in point_keys(side, [column])] for side in (before, after))
+        if column != "isa" and set(old).isdisjoint(new):
+            own, first = (describe(column, side[0]) or f"no {column}" for side in (new, old))
+            return f"no point in common: {own} against A's {first}"
+    return "no point in common"

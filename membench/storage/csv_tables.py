@@ -163,7 +163,7 @@ def csv_text(frame: pd.DataFrame, to_reload: bool = False) -> str:
     """
     guarded = partial((_FORMULA_OR_NO_TEXT if to_reload else _FORMULA).sub, "'")
     columns, has_return = {}, False
-    for name, cells in frame.items():
+    for name, cells in frame.reset_index(drop=True).items():
         if cells.dtype.kind == "O":
             has_return |= any("\r" in str(cell) for cell in cells.unique())
             written = _map_text(cells, guarded)

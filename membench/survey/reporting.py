@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 from membench import suite
-from membench.analysis.between_machines import changed_methods, finding_ratios, why_unpaired
+from membench.analysis.between_machines import changed_methods, finding_ratios
 from membench.analysis.compare import DEFAULT_THRESHOLD, Side, compare_sides
 from membench.analysis.differences import differences
 from membench.analysis.finding import SECTIONS, Finding
@@ -17,7 +17,7 @@ from membench.analysis.quietness import quiet_findings
 from membench.analysis.results import Results
 from membench.errors import BadInput
 from membench.present import report
-from membench.present.ratios import Compared
+from membench.present.ratios import Compared, why_unpaired
 from membench.schema.columns import SCHEMA
 from membench.storage.run import Run
 from membench.survey.folder import DONE, Outcome

@@ -75,7 +75,7 @@ def test_findings_and_points_have_ratios_in_one_direction(report, no_figures):
     small, large = model.latency(largest=256 * MiB), model.latency(host="beta", run="two")
     large["time_ns"] *= 2
     words = words_of(report(small, large))
-    rows = re.findall(r"(\w+)[\w ]*, latency slower ([\d.]+) ([\d.]+) ([\d.]+) ([\d.]+) ([\d.]+) ns", words)
+    rows = re.findall(r"(\w+)[\w ]* latency slower ([\d.]+) ([\d.]+) ([\d.]+) ([\d.]+) ([\d.]+) ns", words)
     assert len(rows) == 4
     for ratio, low, high, before, after in (map(float, row[1:]) for row in rows):
         assert low < ratio < high < 0.7 and ratio == pytest.approx(before / after, 0.01) == pytest.approx(
@@ -84,14 +84,16 @@ def test_findings_and_points_have_ratios_in_one_direction(report, no_figures):
     assert re.search(r"B is slower than A at: [^.]*\(0\.\d+\)", words) and "B is faster" not in words
 
 
-def test_an_experiment_has_no_verdict_across_methods_and_a_reason_without_common_points(report, no_figures):
+def test_an_experiment_has_a_note_on_its_method_or_the_reason_for_no_ratio(report, no_figures):
     old, new = model.cross_core_write(), model.cross_core_write(host="beta", method=2)
     new["time_ns"] *= 2
     larger = model.parallelism(host="beta").assign(size_bytes=1024 * MiB)
     words = words_of(report(pd.concat([old, model.parallelism()]), pd.concat([new, larger])))
-    assert "do not show which is faster" in words and "cross-core-write not comparable 0.500" in words
-    assert words.count("cross-core-write changed its method, from 1 to 2") == 2
-    assert re.search(r"parallelism not compared no point in common: size=1GiB against size=\d", words)
+    assert (
+        "slower than A at: cross-core-write† (0.500). † The two were measured by different methods" in words
+    )
+    assert words.count("the method changed, from 1 to 2") == 2
+    assert "parallelism not compared no point in common: size 1 GiB against A's size 512 MiB" in words
 
 
 @pytest.mark.slow

@@ -292,7 +292,7 @@ def test_an_impossible_count_on_an_experiments_axis_is_refused(cli, tmp_path, ch
 
 def test_no_saved_fraction_looks_like_thousands(tmp_path):
     shares = [0.975, 0.5, 0.001, 1.0, 0.12345, None]
-    path = save(make_samples([100], resident=0).assign(resident=shares), tmp_path / "run.csv")
+    path = save(make_samples([100], resident=0).assign(resident=shares).set_axis([0] * 6), tmp_path / "run.csv")
     assert not re.search(r"\.\d{3}\b", path.read_text())
     pd.testing.assert_series_equal(load(path)["resident"], pd.Series(shares, name="resident"))
 
