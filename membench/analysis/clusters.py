@@ -38,7 +38,7 @@ def find_clusters(matrix: ArrayLike | pd.DataFrame) -> Clusters:
     cpus, latency = _symmetric(matrix)
     tiers = _near_tiers(latency) if np.isfinite(latency).any(axis=1).sum() >= 4 else []
     labels = own = next((labels for labels in tiers if not _are_siblings(latency, labels)), None)
-    if own is None and (own := _slow_groups(latency)) is not None:
+    if own is None and len(cpus) > 2 and (own := _slow_groups(latency)) is not None:
         # The other CPUs are a group too, whose pairs say nothing of the time within a slow one.
         labels = np.where((own == UNPLACED) & np.isfinite(latency).any(axis=1), len(own), own)
         tiers.append(labels)

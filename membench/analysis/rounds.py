@@ -46,13 +46,18 @@ class Measured:
 
     def by_state(self) -> Medians:
         """The points' values, in tables of points by states."""
-        group = self.point * STATES + self.state
-        own = medians(self.medians["value"].to_numpy(), group, self.points * STATES)
-        own = own[np.arange(self.points * STATES).reshape(-1, STATES)]
-        commonest = own[np.arange(self.points)[:, None], own.count[:, :NO_VALUE].argmax(axis=1)[:, None]]
+        # Most states are never met. They share a last, empty column until the end.
+        met = np.unique(self.state)
+        column, width = np.full(STATES, len(met)), len(met) + 1
+        column[met] = np.arange(len(met))
+        group = self.point * width + column[self.state]
+        own = medians(self.medians["value"].to_numpy(), group, self.points * width)
+        own = own[np.arange(self.points * width).reshape(-1, width)]
+        commonest = column[own.count[:, column[:NO_VALUE]].argmax(axis=1)]
+        own = own.at_most_scattered_as(own[np.arange(self.points)[:, None], commonest[:, None]])
         best = self.is_best & (self.state != NO_VALUE)
         every = medians(self.medians["value"].to_numpy()[best], self.point[best], self.points)
-        return own.at_most_scattered_as(commonest).within(every[:, None])
+        return own.within(every[:, None])[:, column]
 
 
 def measure_rounds(rows: pd.DataFrame) -> Measured:

@@ -33,6 +33,10 @@ def summary_with_rounds(samples: pd.DataFrame, record: Record | None = None) -> 
     """The summary, and in the column `by_round` each point's `Rounds`, from which ratios are paired."""
     measured = measure_rounds(samples)
     summary = summary_of(samples, measured)
+    cpu_model, cpu = samples[:1].reindex(columns=["cpu_model", "cpu"]).astype(object).fillna("").to_numpy()[0]
+    summary.attrs = {"measured_on": MeasuredOn(cpu_model, cpu, (record or {}).get("machine", {}))}
+    if len(samples) == measured.points and not samples["start_ns"].any():
+        return summary  # an imported matrix has no rounds, and may have a million points
     names = _cells(samples, ["run", "round_id"], measured.row)
     round_names = zip(*(cells.tolist() for cells in names.values()), strict=True)
     values: list[dict[Any, float]] = [{} for _ in range(measured.points)]
@@ -47,8 +51,6 @@ def summary_with_rounds(samples: pd.DataFrame, record: Record | None = None) -> 
         for point, crossing_ns in enumerate(elsewhere.tolist())
     ]
     summary["by_round"] = pd.Series(by_round, dtype=object)
-    cpu_model, cpu = samples.reindex(columns=["cpu_model", "cpu"])[:1].astype(object).fillna("").to_numpy()[0]
-    summary.attrs = {"measured_on": MeasuredOn(cpu_model, cpu, (record or {}).get("machine", {}))}
     return summary
 
 

@@ -11,8 +11,8 @@ from membench.lazy import np, pd
 from membench.present.cells import text_columns
 from membench.present.naming import describe, format_number
 from membench.present.readout import Readout
-from membench.present.tables import legend
-from membench.schema.warnings import ABOUT_COUNTERS, BIASING, WARNINGS, warning_names
+from membench.present.tables import legend, warned
+from membench.schema.warnings import BIASING, WARNINGS, warning_names
 
 WIDTH = 110
 _MOST_COLUMNS = 16
@@ -26,13 +26,13 @@ def fitted(said: Readout, most_rows: int) -> Readout:
     if len(table) > most_rows and said.value in table and "verdict" not in table:  # a grid has no verdicts
         narrow = [grid for grid in _grids(table, said.axes, said.value) if _width(grid) <= WIDTH]
         if grids := [grid for grid in narrow if len(grid) <= most_rows] or sorted(narrow, key=len):
-            if _is_warned(table).any():
+            if warned(table).any():
                 marks.append("?: a point with warnings")
             if "other_value" in table:
                 marks.append("A/B: two modes, the commoner first")
             lines, table = legend(table[["warnings"]], but=told), grids[0]
             heading += "" if said.value == "value" else f"; in {said.value}"
-    if "warnings" in table and table["warnings"].nunique() == 1 and _is_warned(table).all():
+    if "warnings" in table and table["warnings"].nunique() == 1 and warned(table).all():
         table = table.drop(columns="warnings")
     shown = _thinned(table, said.axes, most_rows)
     if len(shown) < len(table):
@@ -47,7 +47,7 @@ def _grids(table: pd.DataFrame, axes: Sequence[str], value: str) -> Iterator[pd.
     cells = table[value].map(format_number, na_action="ignore").fillna("-").astype(str)
     if "other_value" in table:
         cells += ("/" + table["other_value"].dropna().map(format_number)).reindex(table.index, fill_value="")
-    cells += np.where(_is_warned(table), "?", " ")
+    cells += np.where(warned(table), "?", " ")
     keys = [*axes, *table.filter(["unit"])]
     for count in (1, 2):
         grids = []
@@ -66,11 +66,6 @@ def _grids(table: pd.DataFrame, axes: Sequence[str], value: str) -> Iterator[pd.
 
 def _width(table: pd.DataFrame) -> int:
     return sum(column.width + 2 for column in text_columns(table.head(100)))
-
-
-def _is_warned(table: pd.DataFrame) -> pd.Series:
-    cells = table["warnings"]
-    return cells.isin([cell for cell in cells.unique() if set(warning_names([cell])) - ABOUT_COUNTERS])
 
 
 def _thinned(table: pd.DataFrame, axes: Sequence[str], most_rows: int) -> pd.DataFrame:
@@ -95,7 +90,7 @@ def _has_two_modes(table: pd.DataFrame) -> pd.Series:
 
 def overview_row(summary: pd.DataFrame, sentences: Sequence[str]) -> dict[str, str]:
     """One experiment among many: the first sentence of its answer, and how many points have warnings."""
-    count, names = _is_warned(summary).sum(), warning_names(summary["warnings"].unique())
-    warned = [f"{count} of {len(summary)}", *(name for name in names if name in BIASING)] if count else []
+    count, names = warned(summary).sum(), warning_names(summary["warnings"].unique())
+    doubts = [f"{count} of {len(summary)}", *(name for name in names if name in BIASING)] if count else []
     answer = re.split(r"(?<=\.) (?=[A-Z0-9])", sentences[0])[0] if len(sentences) else ""
-    return {"experiment": summary["experiment"].iloc[0], "warned": " ".join(warned), "answer": answer}
+    return {"experiment": summary["experiment"].iloc[0], "warned": " ".join(doubts), "answer": answer}

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from membench.analysis.samples import number_groups
 from membench.lazy import pd
 from membench.schema.columns import point_columns
 from membench.schema.units import counted, format_size
@@ -46,12 +47,11 @@ def describe(column: str, value: Any) -> str:
 def varying(summary: pd.DataFrame, given: Sequence[str] = ()) -> list[str]:
     """The identifying columns that, beyond `given`, are needed to tell the points apart."""
     known = [column for column in given if column in summary]
-    distinct, needed = len(summary[known].drop_duplicates()) if known else 1, []
-    for column in point_columns(summary):
-        if column not in known and (more := len(summary[[*known, column]].drop_duplicates())) > distinct:
-            known.append(column)
+    group, needed = number_groups(summary, known), []
+    for column in point_columns(summary) if len(summary) else ():
+        if (finer := number_groups(summary, [column], group)).max() > group.max():
             needed.append(column)
-            distinct = more
+            group = finer
     return needed
 
 

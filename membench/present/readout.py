@@ -12,7 +12,7 @@ from membench.declare.experiment import Experiment
 from membench.errors import Unresolved
 from membench.lazy import pd
 from membench.present.naming import format_number, groups
-from membench.present.tables import caveat, legend, other_placement, terminal_table
+from membench.present.tables import caveat, legend, other_placement, terminal_table, warned
 from membench.schema.columns import ORIGIN, point_columns
 from membench.schema.units import parse_cpus
 from membench.schema.warnings import join_warnings, warning_names
@@ -54,8 +54,8 @@ def answers(summary: pd.DataFrame, experiment: Experiment | None) -> list[str]:
 
 def _meaning(summary: pd.DataFrame, experiment: Experiment | None) -> str | None:
     measured = summary[summary["value"].notna()]
-    apart = summary["warnings"].str.contains("not-together")
-    on_one_core = summary["warnings"].str.contains("smt-siblings")
+    apart = warned(summary, ["not-together"])
+    on_one_core = warned(summary, ["smt-siblings"])
     # Siblings that the OS shows were chosen on purpose, or for want of cores, and the run's notes say so.
     machine = MeasuredOn.of(summary).machine
     hidden_siblings = "cores" in machine and machine["cores"] == len(parse_cpus(machine["online_cpus"]))
@@ -63,12 +63,14 @@ def _meaning(summary: pd.DataFrame, experiment: Experiment | None) -> str | None
         return "The threads never had a core each at the same time, so this could not be measured now."
     if not (experiment and experiment.meaning and len(measured)):
         return None
-    untold = [
-        join_warnings(name for name in warning_names([cell]) if name not in experiment.tells_of)
-        for cell in measured["warnings"]
-    ]
+    untold = {
+        cell: join_warnings(name for name in warning_names([cell]) if name not in experiment.tells_of)
+        for cell in measured["warnings"].unique()
+    }
     try:
-        sentence = experiment.meaning(measured) + caveat(measured.assign(warnings=untold))
+        sentence = experiment.meaning(measured) + caveat(
+            measured.assign(warnings=measured["warnings"].map(untold))
+        )
     except Unresolved as reason:
         sentence = str(reason)
     if apart.any():

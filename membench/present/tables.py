@@ -12,7 +12,7 @@ from membench.lazy import np, pd
 from membench.present.naming import describe, format_number
 from membench.schema.columns import WITNESSED, point_columns, split_names
 from membench.schema.units import counted
-from membench.schema.warnings import BIASING, CASTING_DOUBT, WARNINGS
+from membench.schema.warnings import ABOUT_COUNTERS, BIASING, CASTING_DOUBT, WARNINGS
 
 _NEARLY_ALL = 0.9
 
@@ -22,7 +22,7 @@ def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.Da
     (whether the ratio's interval leaves out 1; None without one) and `doubtful` (either point is warned)."""
     in_baseline = {column: value for column, value in baseline.items() if column in summary}
     is_base = (summary[list(in_baseline)] == list(in_baseline.values())).all(axis=1) & bool(in_baseline)
-    bases = summary[is_base].assign(doubtful=_warned(summary, CASTING_DOUBT))
+    bases = summary[is_base].assign(doubtful=warned(summary, CASTING_DOUBT))
     # A label that only other cases have, such as a reader, does not keep them from their baseline.
     keys = [c for c in point_columns(summary) if c not in baseline and bases[c].notna().any()] or [
         "experiment"
@@ -36,12 +36,12 @@ def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.Da
         for own, other, unit in zip(own_rows, base_rows, summary["unit"], strict=True)
     ).set_index(summary.index)
     leaves_out_one = (slowdowns["low"] > 1) | (slowdowns["high"] < 1)
-    warned = _warned(summary, CASTING_DOUBT) | base["doubtful"].eq(True)
+    doubtful = warned(summary, CASTING_DOUBT) | base["doubtful"].eq(True)
     return summary.assign(
         slowdown=slowdowns["value"],
         resolved=np.where(slowdowns["low"].isna(), np.array(None), leaves_out_one.to_numpy(object)),
-        doubtful=warned | slowdowns["disturbed"],
-        unlike_values=~warned & slowdowns["disturbed"],  # they are clean, and the ratio's pairs are not
+        doubtful=doubtful | slowdowns["disturbed"],
+        unlike_values=~doubtful & slowdowns["disturbed"],  # they are clean, and the ratio's pairs are not
         is_baseline=is_base,
         has_baseline=base["value"].notna(),
     )
@@ -52,8 +52,8 @@ def worst(compared: pd.DataFrame) -> Any:
     usable = compared[compared["slowdown"].between(0, math.inf, inclusive="neither")]
     if usable.empty and compared["has_baseline"].any():
         raise Unresolved(NO_RATIO)
-    if not _warned(usable, BIASING).all():
-        usable = usable[~_warned(usable, BIASING)]
+    if not warned(usable, BIASING).all():
+        usable = usable[~warned(usable, BIASING)]
     shown = usable[usable["resolved"].eq(True) & (usable["slowdown"] > 1)]
     return next((shown if len(shown) else usable).nlargest(1, "slowdown").itertuples(), None)
 
@@ -61,20 +61,20 @@ def worst(compared: pd.DataFrame) -> Any:
 def caveat(summary: pd.DataFrame) -> str:
     """What to add to a sentence on these points."""
     text, present = "", split_names(summary["warnings"].unique())
-    if (doubtful := _warned(summary, CASTING_DOUBT)).any():
+    if (doubtful := warned(summary, CASTING_DOUBT)).any():
         names = [name for name in present if name in CASTING_DOUBT]
         marked = " or ".join(f"{name} ({WARNINGS[name].meaning})" for name in names)
         # Two threads of one core may be the question, and then nothing disturbed them.
         ending = "." if names == ["smt-siblings"] else ", and may differ on an undisturbed machine."
         text = f" {_share(doubtful)} marked {marked}{ending}"
-        if _warned(summary, BIASING).mean() >= 0.5:
+        if warned(summary, BIASING).mean() >= 0.5:
             advice = WARNINGS[next(name for name in names if name in BIASING)].advice
             text = f" Do not rely on this. {_share(doubtful)} marked {marked}: {advice}."
     elif summary["low"].isna().all():
         text = " This rests on too few rounds for an interval."
     if "two-modes" in present:
         text += (
-            f" {_share(_warned(summary, ['two-modes']))} marked two-modes: {WARNINGS['two-modes'].meaning}."
+            f" {_share(warned(summary, ['two-modes']))} marked two-modes: {WARNINGS['two-modes'].meaning}."
         )
     return text
 
@@ -87,7 +87,9 @@ def _share(points: pd.Series) -> str:
 
 def other_placement(summary: pd.DataFrame) -> str | None:
     """A sentence on the rounds that were left out because the host had moved the CPUs."""
-    rows: list[Any] = list(summary.itertuples()) if "by_round" in summary else []
+    rows: list[Any] = (
+        list(summary[warned(summary, ["cpus-moved"])].itertuples()) if "by_round" in summary else []
+    )
     moved = [row for row in rows if row.by_round.elsewhere]
     if not moved:
         return None
@@ -103,10 +105,12 @@ def other_placement(summary: pd.DataFrame) -> str | None:
     )
 
 
-def _warned(summary: pd.DataFrame, names: Collection[str]) -> pd.Series:
+def warned(summary: pd.DataFrame, names: Collection[str] = WARNINGS.keys() - ABOUT_COUNTERS) -> pd.Series:
+    """Which points have any of these warnings; by default, any that speaks against the time."""
     if "warnings" not in summary:
         return pd.Series(False, summary.index)
-    return summary["warnings"].str.contains("|".join(names)).astype(bool)
+    cells = summary["warnings"]
+    return cells.isin([cell for cell in cells.unique() if not set(names).isdisjoint(split_names([cell]))])
 
 
 def relation(row: Any) -> str:
@@ -175,7 +179,11 @@ def _rounds(summary: pd.DataFrame) -> str:
 
 def legend(table: pd.DataFrame, but: Collection[str] = ()) -> list[str]:
     """What the marks in a `terminal_table` mean, but for the warnings that are named."""
-    names = [name for name in split_names(table.get("warnings", ())) if name not in but]
+    names = [
+        name
+        for name in split_names(table["warnings"].unique() if "warnings" in table else ())
+        if name not in but
+    ]
     lines = [f"{kind.name}: {kind.meaning}; {kind.advice}" for kind in filter(None, map(WARNINGS.get, names))]
     if "clean" in table:
         lines.insert(

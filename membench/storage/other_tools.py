@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import math
 import re
 from dataclasses import dataclass, field
 
@@ -111,7 +112,7 @@ def _matrices(text: str, name: str) -> np.ndarray:
     lines = csv.reader(text[start.start() :].split("\n"), delimiter=start[1], skipinitialspace=True)
     matrices: list[list[list[float]]] = []
     for number, line in enumerate(lines, text.count("\n", 0, start.start()) + 1):
-        times = [_latency(cell.strip(), name, number) for cell in line]
+        times = [_latency(cell.strip(), name, number) if cell else math.nan for cell in line]
         if np.isnan(times).all() and len(times) < 2:
             continue
         if np.isnan(times[0]):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping
+from typing import NoReturn
 
 from membench.counters.names import counter_columns
 from membench.errors import BadInput
@@ -40,6 +41,7 @@ _MOST_BY_EXPERIMENT: dict[str, dict[str, float]] = {
     ),
 }
 _LEAST = {"cpu": -1}  # a GPU's rows have that
+_EDITED = "it was probably edited, or reformatted by a spreadsheet; mend it, or use the original file"
 LOST_DOT = (
     "a spreadsheet probably took its decimal point for a thousands mark; "
     "use the original file, or import it with English number formats"
@@ -62,8 +64,14 @@ def _require_within(samples: pd.DataFrame, columns: list[str], most: Mapping[str
     for column in dict.fromkeys(columns):
         if column not in samples or column in own_axes:
             continue
-        values = pd.to_numeric(samples[column], errors="coerce").to_numpy(float, na_value=np.nan)
-        faults = {"not a plain number": samples[column].notna().to_numpy() & ~np.isfinite(values)}
+        cells = samples[column]
+        if (
+            cells.dtype.kind == "O"
+            and (is_text := cells.notna() & pd.to_numeric(cells, "coerce").isna()).any()
+        ):
+            _refuse(cells, is_text.to_numpy(), "not a plain number", name)
+        values = cells.to_numpy(float, na_value=np.nan)
+        faults = {"not a plain number": np.isinf(values)}
         if column in most:
             faults |= {
                 "negative": values < _LEAST.get(column, 0),
@@ -73,16 +81,11 @@ def _require_within(samples: pd.DataFrame, columns: list[str], most: Mapping[str
                 faults["not a whole number"] = np.floor(values) < values
         for fault, is_bad in faults.items():
             if is_bad.any():
-                row = int(is_bad.argmax())
-                cell = samples[column].iloc[row]
-                shown = repr(cell[:40]) if isinstance(cell, str) else f"{cell:.12g}"
-                raise BadInput(
-                    f"{name}, line {samples.index[row]}: {column} is {shown}, which is {fault}: "
-                    + _likely_cause(values[row], most.get(column, math.inf))
-                )
+                _refuse(cells, is_bad, fault, name)
 
 
-def _likely_cause(value: float, most: float) -> str:
-    if value.is_integer() and value > most:
-        return LOST_DOT
-    return "it was probably edited, or reformatted by a spreadsheet; mend it, or use the original file"
+def _refuse(cells: pd.Series, is_bad: np.ndarray, fault: str, name: str) -> NoReturn:
+    line, cell = cells.index[is_bad][0], cells[is_bad].iloc[0]
+    shown = repr(cell[:40]) if isinstance(cell, str) else f"{cell:.12g}"
+    cause = LOST_DOT if fault.startswith("above") and cell % 1 == 0 else _EDITED
+    raise BadInput(f"{name}, line {line}: {cells.name} is {shown}, which is {fault}: {cause}")

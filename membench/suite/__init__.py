@@ -69,7 +69,7 @@ def by_experiment(summary: pd.DataFrame) -> Iterator[tuple[str, pd.DataFrame]]:
         if len(names) > 1:
             own = {"size_bytes", "pages", "value", "low", "high"}
             own |= {*declared.labels, *declared.metrics} if declared else set()
-            part = part[[column for column in part if column in own or part[column].notna().any()]]
+            part = part.loc[:, part.columns.isin(own) | part.notna().to_numpy().any(axis=0)]
             identifying = part.columns[: list(part).index("rounds")]
             whole = [c for c in part[identifying].select_dtypes(float) if (part[c] % 1 == 0).all()]
             part = part.astype(dict.fromkeys(whole, "int64"))

@@ -12,6 +12,7 @@ import pytest
 
 import membench
 from membench import suite
+from membench.stopping import STOP_SIGNALS, interrupted_by_stops
 
 HIDE_CURSOR = "\x1b[?25l"  # as a progress bar does first
 SMOKE = ("flush", "--smoke")
@@ -162,10 +163,19 @@ EXPERIMENT = Experiment("stuck", "?", {"only": ""}, lambda point: plan, "ns")
 """
 
 
-@pytest.mark.parametrize(
-    "stop", [signal.SIGINT, signal.SIGTERM, signal.SIGQUIT, signal.SIGUSR1, signal.SIGXCPU]
-)
-def test_a_signal_ends_even_a_stuck_kernel_and_keeps_the_finished_samples(program, tmp_path, stop):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGXCPU"])
+def test_a_request_to_stop_interrupts_as_ctrl_c_does(name, monkeypatch):
+    monkeypatch.setattr(sys, "unraisablehook", sys.unraisablehook)
+    handlers = {stop: signal.signal(stop, lambda *_: None) for stop in {*STOP_SIGNALS, signal.Signals[name]}}
+    try:
+        with pytest.raises(KeyboardInterrupt), interrupted_by_stops():
+            signal.raise_signal(signal.Signals[name])
+    finally:
+        for stop, handler in handlers.items():
+            signal.signal(stop, handler)
+
+
+def test_a_signal_ends_even_a_stuck_kernel_and_keeps_the_finished_samples(program, tmp_path):
     command, environment = program
     (tmp_path / "stuck.py").write_text(STOPPED_EXPERIMENT)
     arguments = [*command, "stuck.py", "-o", "x.csv", "--counters", "none"]
@@ -174,7 +184,7 @@ def test_a_signal_ends_even_a_stuck_kernel_and_keeps_the_finished_samples(progra
         try:
             assert process.stdout.readline() == "stuck\n"
             time.sleep(0.1)
-            process.send_signal(stop)
+            process.send_signal(signal.SIGUSR1)
             _, errors = process.communicate(timeout=60)
         finally:
             process.kill()

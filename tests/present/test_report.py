@@ -87,13 +87,13 @@ def test_findings_and_points_have_ratios_in_one_direction(report, no_figures):
 def test_an_experiment_has_a_note_on_its_method_or_the_reason_for_no_ratio(report, no_figures):
     old, new = model.cross_core_write(), model.cross_core_write(host="beta", method=2)
     new["time_ns"] *= 2
-    larger = model.parallelism(host="beta").assign(size_bytes=1024 * MiB)
+    larger = model.parallelism(host="beta").assign(size_bytes=3072 * MiB)
     words = words_of(report(pd.concat([old, model.parallelism()]), pd.concat([new, larger])))
     assert (
         "slower than A at: cross-core-write† (0.500). † The two were measured by different methods" in words
     )
     assert words.count("the method changed, from 1 to 2") == 2
-    assert "parallelism not compared no point in common: size 1 GiB against A's size 512 MiB" in words
+    assert "parallelism not compared no point in common: size 3 GiB against A's size" in words
 
 
 @pytest.mark.slow

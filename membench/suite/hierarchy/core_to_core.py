@@ -16,7 +16,7 @@ from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import Point
 from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import CheckFailed
-from membench.lazy import Figure, pd
+from membench.lazy import Figure, np, pd
 from membench.present import figures
 from membench.present.naming import groups, which_rows
 from membench.schema.columns import point_columns
@@ -80,7 +80,7 @@ def _plan(point: Point) -> Plan:
 
 def _table(summary: pd.DataFrame) -> pd.DataFrame:
     """A matrix for each configuration or, where that would be too wide, a row for each cluster."""
-    cpus = len({*summary["from_cpu"], *summary["to_cpu"]})
+    cpus = pd.concat([summary["from_cpu"], summary["to_cpu"]]).nunique()
     if cpus <= 2:
         return summary
     rows_of = _matrix_rows if cpus <= _WIDEST_MATRIX else _cluster_rows
@@ -88,7 +88,7 @@ def _table(summary: pd.DataFrame) -> pd.DataFrame:
     rows = [
         {key: pairs[key].iloc[0] for key in keys}
         | name
-        | {"rounds": behind["rounds"].min(), **times, "warnings": join_warnings(behind["warnings"])}
+        | {"rounds": behind["rounds"].min(), **times, "warnings": join_warnings(behind["warnings"].unique())}
         for _, pairs in groups(summary, keys)
         for name, times, behind in rows_of(pairs)
     ]
@@ -116,11 +116,13 @@ def _cluster_rows(pairs: pd.DataFrame) -> Iterator[_Row]:
         times = {"ns inside": inside.median(), "fastest": inside.min(), "slowest": inside.max()}
         times |= {"to nearest": outside.min(), "to farthest": outside.max()}
         name = format_cpus(group) + (" (in no cluster)" if group == clusters.unplaced else "")
-        yield {"CPUs": name}, times, pairs[pairs["from_cpu"].isin(group) | pairs["to_cpu"].isin(group)]
+        touches = pairs["from_cpu"].isin(group) | pairs["to_cpu"].isin(group)
+        yield {"CPUs": name}, times, pairs[["rounds", "warnings"]][touches]
 
 
 def _times(matrix: pd.DataFrame, senders: Sequence[int], receivers: Sequence[int]) -> pd.Series:
-    return pd.Series(matrix.loc[list(senders), list(receivers)].to_numpy().ravel()).dropna()
+    times = matrix.to_numpy()[np.ix_(matrix.index.isin(senders), matrix.columns.isin(receivers))]
+    return pd.Series(times[~np.isnan(times)])
 
 
 def _medians_to_others(matrix: pd.DataFrame, group: _Cpus, clusters: Sequence[_Cpus]) -> list[float]:
@@ -144,7 +146,9 @@ def _inside_and_between(matrix: pd.DataFrame, clusters: Sequence[_Cpus]) -> tupl
 def _matrix(pairs: pd.DataFrame) -> pd.DataFrame:
     """A pair that was measured in one direction only has that time in both."""
     measured = pairs.pivot(index="from_cpu", columns="to_cpu", values="value")
-    return measured.combine_first(measured.T).rename(index=int, columns=int).sort_index().sort_index(axis=1)
+    cpus = measured.index.union(measured.columns).astype(int).sort_values()
+    times = measured.reindex(index=cpus, columns=cpus).to_numpy(float)
+    return pd.DataFrame(np.where(np.isnan(times), times.T, times), cpus, cpus)
 
 
 def _meaning(summary: pd.DataFrame) -> str:
