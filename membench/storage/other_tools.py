@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import csv
-import math
 import re
 from dataclasses import dataclass, field
 
@@ -110,10 +109,9 @@ def _matrices(text: str, name: str) -> np.ndarray:
     start = _MATRIX_START.search(text)
     assert start
     lines = csv.reader(text[start.start() :].split("\n"), delimiter=start[1], skipinitialspace=True)
-    matrices: list[list[list[float]]] = []
+    matrices: list[list[np.ndarray]] = []
     for number, line in enumerate(lines, text.count("\n", 0, start.start()) + 1):
-        times = [_latency(cell.strip(), name, number) if cell else math.nan for cell in line]
-        if np.isnan(times).all() and len(times) < 2:
+        if len(times := _latencies(line, f"{name}, line {number}")) < 2 and np.isnan(times).all():
             continue
         if np.isnan(times[0]):
             matrices.append([])
@@ -129,13 +127,11 @@ def _matrices(text: str, name: str) -> np.ndarray:
     return np.array([[row[:cpus] for row in rows] for rows in matrices])
 
 
-def _latency(cell: str, name: str, line: int) -> float:
-    try:
-        time = float(cell.replace(",", ".") or "nan")
-    except ValueError:
-        time = 0
-    if time <= 0 or time >= 1e9:
-        raise BadInput(f"{name}, line {line}: {cell[:40]!r} is no latency in ns: mend that cell")
-    if time > _MOST_WHOLE_NS and time.is_integer():
-        raise BadInput(f"{name}, line {line}: {cell[:40]} ns is far too high: {LOST_DOT}")
-    return time
+def _latencies(line: list[str], place: str) -> np.ndarray:
+    cells = np.array([cell.strip().replace(",", ".") for cell in line], object)
+    times = pd.to_numeric(cells, errors="coerce").astype(float)
+    if (is_bad := (cells != "") & ~((times > 0) & (times < 1e9))).any():
+        raise BadInput(f"{place}: {line[is_bad.argmax()][:40]!r} is no latency in ns: mend that cell")
+    if (lost_dot := (times > _MOST_WHOLE_NS) & (times % 1 == 0)).any():
+        raise BadInput(f"{place}: {line[lost_dot.argmax()][:40]} ns is far too high: {LOST_DOT}")
+    return times
