@@ -12,12 +12,11 @@ import click
 
 from membench.lazy import pd
 from membench.present.cells import plain_columns, text_columns
-from membench.present.first_screen import WIDTH
 from membench.present.markdown import markdown_table, markdown_text
 from membench.present.naming import plain_text
 
 FOR_PEOPLE = ("table", "markdown")
-_WRAPPER = textwrap.TextWrapper(WIDTH, break_on_hyphens=False, break_long_words=False)
+_WRAPPER = textwrap.TextWrapper(110, break_on_hyphens=False, break_long_words=False)
 _LONGEST_RULE = 60
 _VERBOSE = "membench.verbose"
 

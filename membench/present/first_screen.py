@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import combinations
 
+from membench.analysis.samples import number_groups
 from membench.lazy import np, pd
 from membench.present.cells import text_columns
 from membench.present.naming import describe, format_number
@@ -14,8 +15,7 @@ from membench.present.readout import Readout
 from membench.present.tables import legend, warned
 from membench.schema.warnings import BIASING, WARNINGS, warning_names
 
-WIDTH = 110
-_MOST_COLUMNS = 16
+_MOST_COLUMNS, _WIDEST_GRID = 16, 132
 
 
 def fitted(said: Readout, most_rows: int) -> Readout:
@@ -24,7 +24,7 @@ def fitted(said: Readout, most_rows: int) -> Readout:
     told = [name for name, kind in WARNINGS.items() if kind.meaning in " ".join(said.sentences)]
     lines = legend(table, but=told)
     if len(table) > most_rows and said.value in table and "verdict" not in table:  # a grid has no verdicts
-        narrow = [grid for grid in _grids(table, said.axes, said.value) if _width(grid) <= WIDTH]
+        narrow = [grid for grid in _grids(table, said.axes, said.value) if _width(grid) <= _WIDEST_GRID]
         if grids := [grid for grid in narrow if len(grid) <= most_rows] or sorted(narrow, key=len):
             if warned(table).any():
                 marks.append("?: a point with warnings")
@@ -73,19 +73,24 @@ def _thinned(table: pd.DataFrame, axes: Sequence[str], most_rows: int) -> pd.Dat
     if "verdict" in table:
         rank = table["verdict"].map({"worse": 0, "better": 1, "inconclusive": 2, "same": 3})
         return table.loc[rank.sort_values(kind="stable").index[:most_rows].sort_values()]
-    sweeps = [axis for axis in axes if axis in table and table[axis].dtype.kind in "iuf"]
-    values = {axis: np.sort(table[axis].dropna().unique()) for axis in sweeps}
-    while len(table) > most_rows and max(map(len, values.values()), default=0) > 2:
-        sweep = max(values, key=lambda axis: len(values[axis]))
-        dropped = values[sweep][1:-1:2]
-        values[sweep] = np.setdiff1d(values[sweep], dropped)
-        table = table[~table[sweep].isin(dropped) | _has_two_modes(table)]
-    return table.head(most_rows)
-
-
-def _has_two_modes(table: pd.DataFrame) -> pd.Series:
+    if len(table) <= most_rows:
+        return table
+    axes = [axis for axis in axes if axis in table]
     texts = table.select_dtypes(exclude="number").astype(str)
-    return texts.apply(lambda cells: cells.str.contains(r"two-modes|\d/\d")).any(axis=1)
+    two_modes = texts.index[texts.apply(lambda cells: cells.str.contains(r"two-modes|\d/\d")).any(axis=1)]
+    kept = table
+    while len(kept.index.union(two_modes)) > most_rows:
+        sweeps = [
+            kept.groupby(number_groups(kept, [other for other in axes if other != axis]))[axis]
+            for axis in axes
+            if kept[axis].dtype.kind in "iuf"
+        ]
+        sweep = max(sweeps, key=lambda each: each.count().max(), default=None)
+        if sweep is None or sweep.count().max() <= 2:
+            break
+        place = sweep.rank(method="first")
+        kept = kept[(place % 2 != 0) | (place == sweep.transform("count"))]
+    return table.loc[kept.index.union(two_modes)].head(most_rows)
 
 
 def overview_row(summary: pd.DataFrame, sentences: Sequence[str]) -> dict[str, str]:

@@ -11,7 +11,7 @@ from membench.analysis.reported_caches import MeasuredOn
 from membench.declare.experiment import Experiment
 from membench.errors import Unresolved
 from membench.lazy import pd
-from membench.present.naming import format_number, groups
+from membench.present.naming import format_number, groups, varying
 from membench.present.tables import caveat, legend, other_placement, terminal_table, warned
 from membench.schema.columns import ORIGIN, point_columns
 from membench.schema.units import parse_cpus
@@ -38,7 +38,7 @@ def summary_readout(summary: pd.DataFrame, experiment: Experiment | None) -> Rea
     shown = experiment.table(summary) if experiment and experiment.table else summary
     baseline, metrics = (experiment.baseline, experiment.metrics) if experiment else ({}, ())
     heading, table = terminal_table(shown, baseline, metrics)
-    axes = [column for column in point_columns(summary) if column in table]
+    axes = [column for column in varying(summary) if column in table]
     value = "value" if "value" in table else summary["unit"].iloc[0]
     return Readout(heading, table, legend(table), answers(summary, experiment), axes, value)
 
