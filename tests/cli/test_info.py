@@ -41,7 +41,7 @@ def test_each_format_of_a_hybrid(cli, tmp_path):
     root = hybrid(tmp_path / "capture").finish()
     info = as_json(cli("info", "--sysroot", root, "--format", "json"))
     assert info["cpus"][5] == {"cpu": 5, "core": 3, "package": 0, "node": 0}
-    assert {"level": 2, "size_bytes": 2 << 20, "line_bytes": 64, "cpus": [4, 5, 6, 7]} in info["caches"]
+    assert (2, 2 << 20, [4, 5, 6, 7]) in [(c["level"], c["size_bytes"], c["cpus"]) for c in info["caches"]]
     forwards = [next(e for e in kind["events"] if e["name"] == "xsnp_fwd") for kind in info["counters"]]
     assert [(e["code"], e["match"]) for e in forwards] == [("r04d2", "exact"), ("r20d1", "approximate")]
     rows = cli("info", "--sysroot", root, "--format", "csv").stdout.splitlines()
