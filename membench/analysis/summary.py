@@ -9,7 +9,7 @@ from membench.analysis.pairs import paired_columns
 from membench.analysis.ratios import Rounds
 from membench.analysis.reported_caches import MeasuredOn
 from membench.analysis.rounds import Measured, measure_rounds
-from membench.analysis.samples import ELSEWHERE, NO_VALUE, OTHER_MODE
+from membench.analysis.samples import ELSEWHERE, NO_VALUE, OTHER_MODE, STATES
 from membench.engine.conditions import conditions
 from membench.lazy import Array, np, pd
 from membench.schema.warnings import ALWAYS_SHOWN, CLEAN, warning_text
@@ -112,9 +112,13 @@ def _is_disturbed(measured: Measured) -> Array:
 
 
 def _point_warnings(measured: Measured) -> dict[str, Array]:
-    """Those of the counted rounds. Where these are too few to stand alone, those of the others too."""
+    """Those of the counted rounds. Where these are too few to stand alone, those of most rounds too."""
     counted = measured.total(measured.counted)
-    speaks = measured.counted | (measured.is_best & (counted < LEAST_ROUNDS)[measured.point])
+    in_states = np.bincount(
+        measured.point * STATES + measured.state, measured.is_best, measured.points * STATES
+    )
+    is_usual = measured.state == in_states.reshape(-1, STATES).argmax(axis=1)[measured.point]
+    speaks = measured.counted | (is_usual & (counted < LEAST_ROUNDS)[measured.point])
     warned = {}
     for name, flags in measured.warned.items():
         if name not in ALWAYS_SHOWN:

@@ -37,6 +37,12 @@ def test_with_no_clean_sample_the_least_disturbed_count_and_the_row_says_so():
     assert (row.value, row.warnings, row.clean_share) == (10, "core-shared", 0)
 
 
+def test_one_preempted_round_that_was_set_aside_does_not_mark_a_point():
+    samples = make_samples(NINE, unit="ns", warnings="core-shared")
+    samples["warnings"] = samples["round_id"].map({0: "ok", 1: "preempted"}).fillna("core-shared")
+    assert point(samples).warnings == "core-shared"
+
+
 def test_threads_that_never_ran_together_give_no_value():
     samples = make_samples(NINE, warnings="preempted")
     samples.loc[samples["thread"] == 1, "start_ns"] += 300_000

@@ -61,7 +61,9 @@ def find_patterns(trace: Trace, l1: Geometry, l2: Geometry) -> pd.DataFrame:
         if in_a_row > max(missing.sum() / 2, _LEAST_CHASE):
             misses.loc[own, "chained"] = True
         if (kept := _share_kept(trace, head)) <= 1 / 2:
-            misses.loc[own & is_wide_load, ["cause", "used"]] = np.array(["sparse-lines", kept * LINE], object)
+            misses.loc[own & is_wide_load, ["cause", "used"]] = np.array(
+                ["sparse-lines", kept * LINE], object
+            )
     misses.loc[misses["chained"] & (misses["cause"] != "set-conflict"), "cause"] = "memory-latency"
     patterns = pd.concat(events, ignore_index=True).fillna({"buffer": "", "level": 0, "cycles": 0})
     return patterns.assign(share=time_shares(patterns))
