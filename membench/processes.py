@@ -1,7 +1,5 @@
 """Running Python functions in forked processes, which end with the block that started them."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import gc
@@ -10,7 +8,7 @@ import os
 import signal
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 from typing import Any, TypeVar
 
@@ -70,27 +68,19 @@ def in_parallel(jobs: Sequence[Callable[[], T]], most_processes: int) -> list[T]
         return [job() for job in jobs]
 
     def work(first: int, send: Send) -> None:
-        for index in range(first, len(jobs), count):
-            try:
-                send((index, jobs[index](), None))
-            except Exception as error:
-                send((index, None, error))
-        send(None)
+        try:
+            send([job() for job in jobs[first::count]])
+        except Exception as error:
+            send(error)
 
-    results: dict[int, T] = {}
+    results: list[Any] = [None] * len(jobs)
     with contextlib.ExitStack() as stack:
         children = [stack.enter_context(child_running(functools.partial(work, n))) for n in range(count)]
-        while children:
-            ready = wait([child.messages for child in children])
-            child = next(child for child in children if child.messages in ready)
-            if (message := child.receive()) is None:
-                children.remove(child)
-                continue
-            index, result, error = message
-            if error:
-                raise error
-            results[index] = result
-    return [results[index] for index in range(len(jobs))]
+        for first, child in enumerate(children):
+            if isinstance(share := child.receive(), Exception):
+                raise share
+            results[first::count] = share
+    return results
 
 
 def _cause_of_death(code: int) -> str:

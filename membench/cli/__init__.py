@@ -1,42 +1,33 @@
 """The command line. Each module in commands/ is a command, and so is each experiment."""
 
-from __future__ import annotations
-
 import difflib
 import pkgutil
 import warnings
 from importlib import import_module
-from pathlib import Path
 
 import click
 
 from membench import suite
 from membench.cli import commands
-from membench.cli.experiment_command import experiment_command
+from membench.cli.experiment_command import experiment_command, find_experiment
 from membench.cli.output import plain_text
 from membench.cli.reporting import note
 from membench.errors import BadInput, FileNote, MembenchError
 from membench.stopping import INTERRUPTED
 from membench.version import VERSION
 
-
-def _tools() -> list[str]:
-    return [module.name for module in pkgutil.iter_modules(commands.__path__) if module.name[0] != "_"]
+_TOOLS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [*suite.experiments(), *_tools()]
+        return [*suite.experiments(), *_TOOLS]
 
     def get_command(self, ctx: click.Context, name: str) -> click.Command | None:
-        if name in _tools():
+        if name in _TOOLS:
             return import_module(f"{commands.__name__}.{name}").command
-        if name.endswith(".py"):
-            from membench.kernel.experiment_files import load_experiment
-
-            return experiment_command(load_experiment(Path(name)))
-        if experiment := suite.find(name):
-            return experiment_command(experiment)
+        if name.endswith(".py") or suite.find(name):
+            return experiment_command(find_experiment(name))
         if ctx.resilient_parsing:  # shell completion
             return None
         close = difflib.get_close_matches(name, self.list_commands(ctx), n=1)
@@ -48,7 +39,7 @@ class _Commands(click.Group):
         with formatter.section("Experiments"):
             formatter.write_dl([(name, each.question) for name, each in suite.experiments().items()])
         with formatter.section("Commands"):
-            tools = {name: self.get_command(ctx, name) for name in _tools()}
+            tools = {name: self.get_command(ctx, name) for name in _TOOLS}
             formatter.write_dl([(name, tool.get_short_help_str(100)) for name, tool in tools.items() if tool])
 
 

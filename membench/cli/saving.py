@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import io
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -13,7 +15,24 @@ import click
 from membench.cli.reporting import note
 from membench.errors import BadInput, MembenchError
 from membench.lazy import Figure, pd
+from membench.present import figures
 from membench.stopping import stops_deferred
+from membench.storage import files
+from membench.storage.csv_tables import csv_text
+from membench.storage.destinations import write_files
+
+FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
+
+
+def default_path(name: str, suffix: str) -> str:
+    return f"results/{name}-{time.strftime('%Y%m%d-%H%M%S')}{suffix}"
+
+
+def save_figure(figure: Figure, path: Path, force: bool) -> None:
+    image = io.BytesIO()
+    figure.savefig(image, format=path.suffix[1:].lower())
+    write_files({path: image.getvalue()}, force)
+    note(f"saved the plot as {path}")
 
 
 @dataclass(frozen=True)
@@ -25,22 +44,16 @@ class Destination:
     @classmethod
     def checked(cls, experiment: str, output: str | None, no_save: bool, force: bool) -> Destination:
         """Refuses, before anything is measured, a path that cannot be written."""
-        from membench.storage.files import check_destination
-
         if no_save:
             if output is not None:
                 raise BadInput("-o and --no-save contradict each other: drop one")
             return cls(None)
         if output is not None:
-            return cls(check_destination(output, force), True, force)
-        return cls(
-            check_destination(f"results/{experiment}-{time.strftime('%Y%m%d-%H%M%S')}.csv", force=True)
-        )
+            return cls(files.check_destination(output, force), True, force)
+        return cls(files.check_destination(default_path(experiment, ".csv"), force=True))
 
     def save(self, samples: pd.DataFrame, what: str | None = "the samples") -> Path | None:
         """Says that `what` was saved. With None, the caller does."""
-        from membench.storage import files
-
         if self.path is None:
             return None
         with stops_deferred(), rescuing(samples, self.path):
@@ -53,13 +66,10 @@ class Destination:
         return saved
 
     def save_plot(self, saved: Path | None, draw: Callable[[], Figure]) -> Path | None:
-        from membench.present.figures import png_bytes
-        from membench.storage.destinations import write_files
-
         if saved is None:
             return None
         try:
-            write_files({saved.with_suffix(".png"): png_bytes(draw())}, self.force)
+            write_files({saved.with_suffix(".png"): figures.png_bytes(draw())}, self.force)
         except Exception as error:
             raise MembenchError(f"the plot failed ({error}); the samples are safe in {saved}") from None
         return saved.with_suffix(".png")
@@ -76,11 +86,6 @@ def rescuing(samples: pd.DataFrame, wanted: Path) -> Iterator[None]:
 
 def _rescue(samples: pd.DataFrame, wanted: Path) -> str:
     """Puts the samples somewhere else, and says where."""
-    import tempfile
-
-    from membench.storage import files
-    from membench.storage.csv_tables import csv_text
-
     for folder in (lambda: wanted.parent, tempfile.gettempdir):
         with contextlib.suppress(MembenchError, OSError):
             return f"the samples are in {files.save_new(samples, Path(folder(), wanted.name))} instead"

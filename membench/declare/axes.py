@@ -1,7 +1,5 @@
 """An experiment's axes: each is an option that takes a list, and a column of the samples."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -26,6 +24,7 @@ class Axis:
     default: Values
     smoke: Values | None = None
     choices: Sequence[str] = ()  # empty: the default values
+    metavar: str = field(default="", kw_only=True)  # what --help shows as a value; empty: the choices
 
     @property
     def key(self) -> str:
@@ -36,8 +35,8 @@ class Axis:
         return self.key
 
     @property
-    def metavar(self) -> str:
-        return ",".join(self._choices())
+    def names(self) -> Sequence[str]:
+        return self.choices or (() if callable(self.default) else self.default)
 
     def defaults(self, site: Site, smoke: bool) -> list[Any]:
         values = self.smoke if smoke and self.smoke is not None else self.default
@@ -53,16 +52,19 @@ class Axis:
             raise BadInput(f"--{self.name}: {error}") from None
         return list(dict.fromkeys(values))
 
+    def parse_one(self, given: object) -> Any:
+        value, *more = self.parse(given)
+        if more:
+            raise BadInput(f"--{self.name} takes one value, not a list")
+        return value
+
     def describe(self, value: Any) -> str:
         return str(value)
 
-    def _choices(self) -> Sequence[str]:
-        return self.choices or (() if callable(self.default) else self.default)
-
     def _parse_item(self, item: str) -> list[Any]:
-        known = {choice.lower(): choice for choice in self._choices()}
+        known = {choice.lower(): choice for choice in self.names}
         if item.lower() not in known:
-            raise BadInput(f"{item!r} is unknown: choose from {', '.join(self._choices())}")
+            raise BadInput(f"{item!r} is unknown: choose from {', '.join(self.names)}")
         return [known[item.lower()]]
 
 
@@ -78,10 +80,7 @@ class Count(Axis):
     multiple: int = 1
     per_doubling: float = 1
     consecutive: bool = False
-
-    @property
-    def metavar(self) -> str:
-        return "N,..."
+    metavar: str = field(default="N,...", kw_only=True)
 
     def _parse_item(self, item: str) -> list[Any]:
         span, colon, step = item.partition(":") if ".." in item else (item, "", "")
@@ -122,14 +121,11 @@ class Bytes(Count):
     """Byte counts; the column's name ends in `_bytes`."""
 
     most: int = 1 << 46
+    metavar: str = field(default="SIZE,...", kw_only=True)
 
     @property
     def column(self) -> str:
         return f"{self.key}_bytes"
-
-    @property
-    def metavar(self) -> str:
-        return "SIZE,..."
 
     def describe(self, value: Any) -> str:
         return format_size(value)
@@ -148,11 +144,7 @@ class Number(Axis):
     least: float = 0
     most: float = 1e9
     units: Mapping[str, float] = field(default_factory=dict)
-    placeholder: str = "X"
-
-    @property
-    def metavar(self) -> str:
-        return f"{self.placeholder},..."
+    metavar: str = field(default="X,...", kw_only=True)
 
     def _parse_item(self, item: str) -> list[Any]:
         factors = {"": 1.0} | {unit.lower(): factor for unit, factor in self.units.items()}
@@ -162,17 +154,13 @@ class Number(Axis):
             raise BadInput(f"{item!r} is not a number: write it like 2.5{units}")
         value = float(f"{float(match[1]) * factors[match[2]]:.12g}")
         if not self.least <= value <= self.most:
-            raise BadInput(f"{item} is out of range: give {self.least:g} to {self.most:g} {self.placeholder}")
+            unit = next(iter(self.units), "")
+            raise BadInput(f"{item} is out of range: give {self.least:g} to {self.most:g} {unit}".rstrip())
         return [int(value) if value.is_integer() else value]
 
 
-@dataclass(frozen=True)
 class Pages(Axis):
     """`huge` (transparent), `base`, or the size of reserved pages, which is kept as text such as `2MiB`."""
-
-    @property
-    def metavar(self) -> str:
-        return "huge,base,2MiB,1GiB"
 
     def _parse_item(self, item: str) -> list[Any]:
         if item.lower() in ("huge", "base"):
@@ -184,7 +172,8 @@ class Pages(Axis):
 
 
 def pages_axis(default: Values) -> Pages:
-    return Pages("pages", "Transparent huge, base or reserved pages; what was granted is recorded.", default)
+    help_text = "Transparent huge, base or reserved pages; what was granted is recorded."
+    return Pages("pages", help_text, default, metavar="huge,base,2MiB,1GiB")
 
 
 def node_axis(name: str, help_text: str, default: Values) -> Count:
@@ -219,5 +208,5 @@ DURATION = Number(
     least=0.01,
     most=7 * 24 * 3600,
     units={"s": 1, "min": 60, "m": 60, "h": 3600},
-    placeholder="SECONDS",
+    metavar="SECONDS,...",
 )

@@ -1,8 +1,6 @@
 """What the engine asks of the hardware that it measures on: its options, its checks, and a producer."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
@@ -34,34 +32,34 @@ class Pausable(Protocol):
         """In the block, it leaves the CPUs to others."""
 
 
-@dataclass(frozen=True)
-class Option:
-    """An option that does not multiply the points as an axis does."""
+class BackEnd:
+    """The defaults suit a device that one thread drives, and whose plans state their `memory_bytes`."""
 
-    name: str
-    metavar: str
-    help: str
-    repeatable: bool = True
-
-
-class BackEnd(Protocol):
     def axes(self, experiment: Experiment) -> list[Axis]:
         """The axes that it adds to an experiment's own. One without defaults counts only when it is given."""
+        return []
 
-    def options(self, experiment: Experiment) -> list[Option]: ...
+    def options(self, experiment: Experiment) -> list[Axis]:
+        """Those that it reads itself, and that do not multiply the points."""
+        return []
 
     def sites(
         self, experiment: Experiment, machine: Machine, given: Mapping[str, Any], notes: list[str]
     ) -> list[Site]:
         """Where the points run. Refuses options that cannot be met, and may add to `notes`."""
+        return [Site(machine, machine.choose_cpus(experiment.threads.least))]
 
     def footprint(self, point: Point, plans: Sequence[Plan]) -> Footprint:
         """Raises BadInput for a mistake in the plans, and Unavailable for a point to skip."""
+        on_device = plans[0].columns.get("memory_bytes", 0)
+        return Footprint(on_device, 0, (point.values.get("size"), on_device))
 
     def check(self, request: Request) -> None:
         """The last refusals before anything is allocated."""
 
-    def open(self, request: Request) -> AbstractContextManager[Producer]: ...
+    def open(self, request: Request) -> AbstractContextManager[Producer]:
+        """The producer, for the length of the run."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -69,31 +67,3 @@ class HostedExperiment(Experiment):
     """An experiment that runs on another back end than this process's pinned threads."""
 
     back_end: BackEnd
-
-
-@dataclass(frozen=True)
-class DeviceBackEnd:
-    """A device that one thread drives, and that has no options. Its plans state their `memory_bytes`."""
-
-    open_producer: Callable[[Request], AbstractContextManager[Producer]]
-
-    def axes(self, experiment: Experiment) -> list[Axis]:
-        return []
-
-    def options(self, experiment: Experiment) -> list[Option]:
-        return []
-
-    def sites(
-        self, experiment: Experiment, machine: Machine, given: Mapping[str, Any], notes: list[str]
-    ) -> list[Site]:
-        return [Site(machine, machine.choose_cpus(experiment.threads.least))]
-
-    def footprint(self, point: Point, plans: Sequence[Plan]) -> Footprint:
-        on_device = plans[0].columns.get("memory_bytes", 0)
-        return Footprint(on_device, 0, (point.values.get("size"), on_device))
-
-    def check(self, request: Request) -> None:
-        pass
-
-    def open(self, request: Request) -> AbstractContextManager[Producer]:
-        return self.open_producer(request)

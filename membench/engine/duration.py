@@ -1,7 +1,5 @@
 """The expected time of a run, from the work that its steps declare. It is a guide, for --dry-run."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from membench.declare.experiment import Effort

@@ -1,7 +1,5 @@
 """From options to a checked list of points. All bad input is refused here, before anything is allocated."""
 
-from __future__ import annotations
-
 import itertools
 import math
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,7 +11,7 @@ from membench.declare.experiment import Effort, Experiment
 from membench.declare.site import Point, Site
 from membench.declare.steps import Plan
 from membench.engine.cpu.cache_edge import with_cache_edge
-from membench.engine.options import axes_of, back_end_of, option_keys, parse_rounds, parse_seconds
+from membench.engine.options import MAX_TIME, ROUNDS, axes_of, back_end_of, option_keys
 from membench.engine.planned import Planned
 from membench.engine.request import MOST_ROWS, Request, rows_per_round
 from membench.errors import BadInput, Inapplicable, Unavailable
@@ -24,6 +22,8 @@ from membench.schema.units import MiB, format_size, higher_is_better
 _OWN_MEMORY_BYTES = 128 * MiB  # pandas, matplotlib and the samples, still to come when planning
 _SMOKE_ROUNDS, _SMOKE_SAMPLES = 2, 3
 _NOT_SIZES = {"case", "pages", "isa", *OPTIONAL_AXES}
+
+Skipped = list[tuple[dict[str, Any], Unavailable]]  # each point's values, and the reason
 
 
 def make_request(
@@ -37,11 +37,11 @@ def make_request(
     if DURATION in experiment.axes and "max_time" in given:
         if "duration" in given:
             raise BadInput(f"--max-time: for {experiment.name} it is the same as --duration: drop one")
-        given["duration"] = parse_seconds(given.pop("max_time"))
+        given["duration"] = MAX_TIME.parse_one(given.pop("max_time"))
     smoke = bool(given.get("smoke"))
     asked = {axis.key: axis.parse(given[axis.key]) for axis in axes_of(experiment) if axis.key in given}
     effort = _effort(experiment.effort, given, smoke)
-    max_time = parse_seconds(given["max_time"]) if "max_time" in given else None
+    max_time = MAX_TIME.parse_one(given["max_time"]) if "max_time" in given else None
 
     machine = machine if smoke else with_cache_edge(machine)
     notes: list[str] = []
@@ -77,7 +77,7 @@ def _effort(effort: Effort, given: Mapping[str, Any], smoke: bool) -> Effort:
             span_seconds=0,
         )
     if "rounds" in given:
-        rounds = parse_rounds(given["rounds"])
+        rounds = ROUNDS.parse_one(given["rounds"])
         span = effort.span_seconds * min(1, (rounds - 1) / effort.rounds)
         effort = replace(effort, rounds=rounds, span_seconds=span)
     return effort
@@ -96,7 +96,7 @@ class Planner:
         grids = [self._grid(site) for site in sites]
         require_few_points(sum(math.prod(map(len, grid.values())) for grid in grids))
         points: dict[object, Planned] = {}
-        skipped: list[tuple[dict[str, Any], Unavailable]] = []
+        skipped: Skipped = []
         ran: set[tuple[str, Any]] = set()
         for site, grid in zip(sites, grids, strict=True):
             for combination in itertools.product(*grid.values()):
@@ -173,9 +173,7 @@ class Planner:
         higher_is_better(columns["unit"])
         return Planned(point, plans, columns, back_end_of(experiment).footprint(point, plans))
 
-    def _account_for(
-        self, skipped: list[tuple[dict[str, Any], Unavailable]], ran: set[tuple[str, Any]]
-    ) -> None:
+    def _account_for(self, skipped: Skipped, ran: set[tuple[str, Any]]) -> None:
         """A skipped default gets a note; a value that was asked for by name and never runs is an error."""
         for values, reason in sorted(skipped, key=lambda skip: isinstance(skip[1], Inapplicable)):
             if not ran or any((key, values[key]) not in ran for key in self.asked):

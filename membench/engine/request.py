@@ -8,7 +8,7 @@ from typing import Any
 
 from membench.declare.experiment import Effort, Experiment
 from membench.engine.duration import expected_seconds
-from membench.engine.lasting import OnRate
+from membench.engine.lasting import WatchLoad
 from membench.engine.planned import Planned
 from membench.lazy import pd
 from membench.machine import Machine
@@ -26,7 +26,7 @@ class Request:
     options: Mapping[str, Any]  # as given
     notes: Sequence[str]
     max_time: float | None
-    on_rate: OnRate | None = None  # is told how a lasting load is going
+    watch_load: WatchLoad | None = None
 
     @property
     def is_lasting(self) -> bool:

@@ -7,12 +7,12 @@ import io
 import itertools
 import math
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from membench.analysis.reported_caches import MeasuredOn
 from membench.lazy import Axes, Figure, np, pd
-from membench.present.naming import describe, groups, varying
+from membench.present.naming import describe, groups, in_words, varying
 from membench.schema.columns import point_columns
 from membench.schema.units import format_size, higher_is_better
 from membench.schema.warnings import ABOUT_COUNTERS, warning_names
@@ -25,7 +25,12 @@ _DASHES = ("-", "--", ":", "-.")
 _MOST_PANELS = 12
 _MOST_TICKED_VALUES = 10
 _DPI = 110
+_CHARACTER_WIDTH = 0.64  # of a digit, in font sizes
+_SLANT = 30  # degrees
+_VALUE_WIDTH = 18  # in points, of the number above a bar
 
+Columns = Sequence[str] | str
+Styles = Mapping[str, dict[str, Any]]  # by the name of a series
 Decorate = Callable[["Axes", "pd.DataFrame"], None]  # called with each panel and its rows
 
 
@@ -60,14 +65,12 @@ def new_figure(
     columns = 2 if panels == 4 and columns == 3 else min(panels, columns)
     rows = math.ceil(panels / columns)
     width = max(7.6, 4.2 * columns + 1)
-    figure = _figure_class()(figsize=(width, height * rows + 1), dpi=_DPI, layout="constrained")
+    figure = figure_class()(figsize=(width, height * rows + 1), dpi=_DPI, layout="constrained")
     cells = figure.subplots(rows, columns, squeeze=False, **grid).ravel().tolist()
     for unused in cells[panels:]:
         unused.remove()
     for axes in cells[:panels]:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="#e4e4e4", linewidth=0.7)
-        axes.set_axisbelow(True)
+        style_axes(axes)
     heading = title or " and ".join(map(str, summary["experiment"].unique()))
     context = textwrap.wrap(plain(_context(summary, statistic)), int(width * 15))
     figure.suptitle(plain(heading) + "\n" * len(context), fontsize=12, fontweight="bold", linespacing=1.1)
@@ -76,17 +79,24 @@ def new_figure(
     return figure, cells[:panels]
 
 
+def style_axes(axes: Axes) -> None:
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e4e4e4", linewidth=0.7)
+    axes.set_axisbelow(True)
+
+
 def lines(
     summary: pd.DataFrame,
     x: str,
-    hue: Sequence[str] | str = "case",
-    panels: Sequence[str] | str = (),
+    hue: Columns = "case",
+    panels: Columns = (),
     *,
     title: str | None = None,
     xlabel: str | None = None,
     ylabel: str | None = None,
     log_x: bool = True,
     log_y: bool = False,
+    as_bars: bool = False,
     decorate: Decorate | None = None,
 ) -> Figure:
     """`value` against `x`, with its interval as a band. Other varying columns join `hue`.
@@ -96,54 +106,73 @@ def lines(
     parts, series = split(summary, x, hue, panels)
     figure, cells = new_figure(summary, title, len(parts), sharey=summary["unit"].nunique() == 1)
     styles = series_styles(summary, series)
-    swept = []
     for axes, (name, part) in zip(cells, parts, strict=True):
-        if part[x].nunique() == 1:
-            draw_bars(axes, part, x, series, styles, len(parts))
-        else:
-            draw_lines(axes, part, x, series, styles)
-            scale_axes(axes, part, x, log_x, log_y)
-            swept.append((axes, part))
-        label_axes(axes, part, name, xlabel or x.removesuffix("_bytes").replace("_", " "), ylabel)
-    for axes, part in swept:
-        if not log_y:
-            axes.set_ylim(bottom=0)
-        if decorate:
+        is_sweep = not as_bars and part[x].nunique() > 1
+        draw_panel(axes, part, x, series, styles, log_x, log_y, as_bars=not is_sweep)
+        label_axes(axes, part, name, in_words(x) if xlabel is None else xlabel, ylabel)
+        if decorate and (is_sweep or as_bars):
             decorate(axes, part)
     add_legend(figure)
     return figure
 
 
-def series_styles(summary: pd.DataFrame, series: Sequence[str]) -> dict[str, dict[str, Any]]:
+def bars(
+    summary: pd.DataFrame, x: str = "case", hue: Columns = (), panels: Columns = (), **more: Any
+) -> Figure:
+    """A bar for each point, with its interval. The further options are those of `lines`."""
+    more.setdefault("xlabel", "")
+    return lines(summary, x, hue, panels, as_bars=True, **more)
+
+
+def series_styles(summary: pd.DataFrame, series: Sequence[str]) -> Styles:
     return {
         name: {
             "color": COLORS[index % len(COLORS)],
             "marker": _MARKERS[index % len(_MARKERS)],
+            "markersize": 4.5,
             "linestyle": _DASHES[index // len(COLORS) % len(_DASHES)],
         }
         for index, (name, _) in enumerate(groups(summary, series))
     }
 
 
-def draw_lines(
-    axes: Axes, rows: pd.DataFrame, x: str, series: Sequence[str], styles: dict[str, Any], y: str = "value"
+def draw_panel(
+    axes: Axes,
+    rows: pd.DataFrame,
+    x: str,
+    series: Sequence[str],
+    styles: Styles,
+    log_x: bool = True,
+    log_y: bool = False,
+    as_bars: bool = False,
 ) -> None:
+    """Lines or bars, with their scales. A linear scale starts from zero."""
+    if as_bars:
+        _draw_bars(axes, rows, x, series, styles)
+    else:
+        draw_lines(axes, rows, x, series, styles)
+        scale_x(axes, rows, x, log_x)
+    if log_y and (rows["value"] > 0).any():
+        use_log_scale(axes, "y")
+    elif not as_bars:
+        # Unlike a fixed limit, this leaves the top to later panels that share the scale.
+        axes.update_datalim([(0, 0)], updatex=False)
+        axes.lines[0].sticky_edges.y.append(0)
+        axes.autoscale(axis="y")
+
+
+def draw_lines(axes: Axes, rows: pd.DataFrame, x: str, series: Sequence[str], styles: Styles) -> None:
     for name, line in groups(rows, series):
         line, style = line.sort_values(x), styles[name]
-        xs, ys, warned = line[x].to_numpy(float), line[y].to_numpy(float), _warned(line)
-        axes.plot(xs, ys, label=plain(name) or None, markersize=4.5, linewidth=1.5, **style)
-        axes.plot(
-            xs[warned], ys[warned], markersize=4.5, markerfacecolor="white", **style | {"linestyle": ""}
-        )
-        if y == "value":
-            low, high = line["low"].to_numpy(float), line["high"].to_numpy(float)
-            axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
-            axes.vlines(xs, low, high, color=style["color"], alpha=0.5, linewidth=0.8)
+        xs, ys, low, high = (line[column].to_numpy(float) for column in (x, "value", "low", "high"))
+        axes.plot(xs, ys, label=plain(name) or None, **style)
+        if (warned := _warned(line)).any():
+            axes.plot(xs[warned], ys[warned], markerfacecolor="white", **style | {"linestyle": ""})
+        axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
+        axes.vlines(xs, low, high, color=style["color"], alpha=0.5, linewidth=0.8)
 
 
-def scale_axes(axes: Axes, rows: pd.DataFrame, x: str, log_x: bool = True, log_y: bool = False) -> None:
-    from membench.present.ticks import set_roomy_xticks
-
+def scale_x(axes: Axes, rows: pd.DataFrame, x: str, log_x: bool = True) -> None:
     xs = sorted(rows[x].dropna().unique().tolist())
     if log_x and xs and xs[0] > 0:
         axes.set_xscale("log", base=2)
@@ -153,19 +182,21 @@ def scale_axes(axes: Axes, rows: pd.DataFrame, x: str, log_x: bool = True, log_y
     # Round sizes are whole KiB or MiB, not thousands of bytes.
     unit = 1024 ** (int(xs[-1] / 8).bit_length() // 10) if is_size and xs else 1
     places = [unit * place for place in _tick_places([value / unit for value in xs], log_x)]
-    labels = {place: format_size(place) if is_size else f"{place:.10g}" for place in places}
-    set_roomy_xticks(axes, labels, 8.5, rotation=30 if is_size else 0)
-    if log_y and (rows["value"] > 0).any():
-        _use_log_y(axes)
+    _set_xticks(axes, {place: format_size(place) if is_size else f"{place:.10g}" for place in places}, 8.5)
 
 
-def _use_log_y(axes: Axes) -> None:
-    from matplotlib import ticker
+def use_log_scale(axes: Axes, name: str) -> None:
+    """For the axis `x` or `y`, with plain numbers at 1, 2 and 5."""
+    from matplotlib.ticker import LogLocator
 
-    axes.set_yscale("log")
-    axes.yaxis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5)))
-    axes.yaxis.set_major_formatter("{x:g}")
-    axes.yaxis.set_minor_formatter(ticker.NullFormatter())
+    axes.set(**{f"{name}scale": "log"})
+    axis = axes.xaxis if name == "x" else axes.yaxis
+    axis.set(major_locator=LogLocator(subs=(1, 2, 5)), major_formatter="{x:g}", minor_formatter="")
+
+
+def spans(values: pd.Series, factor: float = 12) -> bool:
+    """Whether the values lie so far apart that they need a logarithmic scale."""
+    return bool(values.max() > factor * values[values > 0].min())
 
 
 def _tick_places(xs: Sequence[float], log_x: bool) -> Sequence[float]:
@@ -175,48 +206,34 @@ def _tick_places(xs: Sequence[float], log_x: bool) -> Sequence[float]:
     if len(xs) <= _MOST_TICKED_VALUES:
         return xs
     if log_x and xs[0] >= 0 and xs[-1] >= 8 * (least := xs[0] or xs[1]):
-        first, last = math.ceil(math.log2(least)), math.floor(math.log2(xs[-1]))
-        return [0] * (xs[0] == 0) + [2**power for power in range(first, last + 1, (last - first) // 9 + 1)]
+        powers = range(math.ceil(math.log2(least)), math.floor(math.log2(xs[-1])) + 1)
+        return [0] * (xs[0] == 0) + [2**power for power in powers]
     rounded = MaxNLocator(8, integer=all(x % 1 == 0 for x in xs)).tick_values(xs[0], xs[-1])
     return [place for place in rounded if xs[0] <= place <= xs[-1]]
 
 
-def bars(
-    summary: pd.DataFrame,
-    x: str = "case",
-    hue: Sequence[str] | str = (),
-    panels: Sequence[str] | str = (),
-    *,
-    title: str | None = None,
-    xlabel: str = "",
-    ylabel: str | None = None,
-    log_y: bool = False,
-    decorate: Decorate | None = None,
-) -> Figure:
-    """A bar for each point, with its interval. Other varying columns join `hue`."""
-    parts, series = split(summary, x, hue, panels)
-    figure, cells = new_figure(summary, title, len(parts), sharey=summary["unit"].nunique() == 1)
-    styles = series_styles(summary, series)
-    for axes, (name, part) in zip(cells, parts, strict=True):
-        draw_bars(axes, part, x, series, styles, len(parts), log_y)
-        label_axes(axes, part, name, xlabel, ylabel)
-        if decorate:
-            decorate(axes, part)
-    add_legend(figure)
-    return figure
+def _set_xticks(axes: Axes, labels: Mapping[float, str], size: float, may_slant: bool = False) -> None:
+    """At as many of these places, which go from left to right, as have room for their labels."""
+    room = (max(map(len, labels.values()), default=0) + 1) * _CHARACTER_WIDTH * size
+    style: dict[str, Any] = {}
+    if may_slant and room * len(labels) > _width(axes):
+        room = min(room, 1.2 * size / math.sin(math.radians(_SLANT)))
+        style = {"rotation": _SLANT, "ha": "right", "rotation_mode": "anchor"}
+    left, right, *places = axes.xaxis.get_transform().transform([*axes.get_xlim(), *labels])
+    kept, free_from = {}, -math.inf
+    for (place, label), scaled in zip(labels.items(), places, strict=True):
+        if (at := scaled / (right - left) * _width(axes)) >= free_from:
+            kept[place], free_from = label, at + room
+    axes.set_xticks(list(kept), kept.values(), fontsize=size, **style)
+    axes.set_xticks([], minor=True)
 
 
-def draw_bars(
-    axes: Axes,
-    part: pd.DataFrame,
-    x: str,
-    series: Sequence[str],
-    styles: dict[str, Any],
-    panels: int,
-    log_y: bool = False,
-) -> None:
-    from membench.present.ticks import set_roomy_xticks
+def _width(axes: Axes) -> float:
+    """In points, before the layout is solved, which seldom leaves a panel narrower."""
+    return axes.bbox.width * 72 / axes.figure.dpi
 
+
+def _draw_bars(axes: Axes, part: pd.DataFrame, x: str, series: Sequence[str], styles: Styles) -> None:
     places = {value: index for index, value in enumerate(part[x].drop_duplicates().tolist())}
     sets = list(groups(part, series))
     abreast = 1 if x in series else len(sets)
@@ -226,22 +243,14 @@ def draw_bars(
         value, low, high = (rows[column].to_numpy(float) for column in ("value", "low", "high"))
         color = _lighter(styles[label]["color"], _DASHES.index(styles[label]["linestyle"]))
         axes.fill([], [], color=color, label=plain(label) or None)
-        drawn = axes.bar(at, value, width * 0.92, color=color, edgecolor="white", log=log_y)
+        drawn = axes.bar(at, value, width * 0.92, color=color, edgecolor="white")
         for bar in itertools.compress(drawn, _warned(rows)):
             bar.set_hatch("//")
         axes.errorbar(at, value, (value - low, high - value), fmt="none", ecolor="#222222", capsize=2.5)
-        if len(places) * len(sets) <= (18 if panels == 1 else 12):
+        if len(places) * abreast * _VALUE_WIDTH <= _width(axes):
             _write_values(axes, at, value, high)
-    names = [
-        describe(x, value).removeprefix(f"{x.removesuffix('_bytes').replace('_', ' ')} ") for value in places
-    ]
-    crowded = (max(map(len, names)) + 1) * len(names) > 80 / min(panels, 3)
-    set_roomy_xticks(axes, dict(enumerate(map(plain, names))), 10, rotation=30 if crowded else 0)
-    if crowded:
-        for text in axes.get_xticklabels():
-            text.set(ha="right", rotation_mode="anchor")
-    if log_y:
-        _use_log_y(axes)
+    names = [plain(describe(x, value).removeprefix(f"{in_words(x)} ")) for value in places]
+    _set_xticks(axes, dict(enumerate(names)), 10, may_slant=True)
     axes.grid(False, axis="x")
     axes.margins(y=0.1)
 
@@ -291,7 +300,7 @@ def stacked(figures: Sequence[Figure]) -> Figure:
 
     images = [imread(io.BytesIO(png_bytes(figure))) for figure in figures]
     width, top = max(image.shape[1] for image in images), sum(image.shape[0] for image in images)
-    whole = _figure_class()(figsize=(width / _DPI, top / _DPI), dpi=_DPI)
+    whole = figure_class()(figsize=(width / _DPI, top / _DPI), dpi=_DPI)
     for image in images:
         top -= image.shape[0]
         axes = whole.add_axes((0, top / whole.bbox.height, 1, image.shape[0] / whole.bbox.height))
@@ -317,11 +326,11 @@ def png_bytes(figure: Figure) -> bytes:
 
 
 def split(
-    summary: pd.DataFrame, x: str, hue: Sequence[str] | str, panels: Sequence[str] | str
+    summary: pd.DataFrame, x: str, hue: Columns, panels: Columns
 ) -> tuple[list[tuple[str, pd.DataFrame]], list[str]]:
     """The named rows of each panel, and the columns that tell a panel's series apart."""
 
-    def differing(columns: Sequence[str] | str) -> list[str]:
+    def differing(columns: Columns) -> list[str]:
         named = [columns] if isinstance(columns, str) else columns
         return [c for c in named if c in summary and c != x and summary[c].nunique(dropna=False) > 1]
 
@@ -332,15 +341,14 @@ def split(
     return list(groups(summary, by_panel)), series
 
 
-def label_axes(axes: Axes, rows: pd.DataFrame, name: str, xlabel: str, ylabel: str | None) -> None:
+def label_axes(axes: Axes, rows: pd.DataFrame, name: str, xlabel: str, ylabel: str | None = None) -> None:
     unit = rows["unit"].iloc[0]
-    axes.set_title(plain(name), fontsize=10)
+    axes.set_title("\n".join(map(plain, name.split("\n"))), fontsize=10)
     axes.set_xlabel(plain(xlabel))
     spec = axes.get_subplotspec()
     if spec is None or spec.is_first_col() or len(axes.get_shared_y_axes().get_siblings(axes)) == 1:
-        axes.set_ylabel(
-            plain(ylabel or f"{unit} ({'higher' if higher_is_better(unit) else 'lower'} is better)")
-        )
+        better = "higher" if higher_is_better(unit) else "lower"
+        axes.set_ylabel(plain(ylabel or f"{unit} ({better} is better)"))
 
 
 def _context(summary: pd.DataFrame, statistic: str | None) -> str:
@@ -348,12 +356,10 @@ def _context(summary: pd.DataFrame, statistic: str | None) -> str:
     facts = [describe(column, summary[column].iloc[0]) for column in same if column != "experiment"]
     if "cpu_model" not in summary:
         facts.insert(0, MeasuredOn.of(summary).cpu_model)
-    if statistic:
-        return " · ".join(filter(None, [*facts, statistic]))
-    facts.append(
-        "median and 95% interval" if summary["low"].notna().any() else "too few rounds for an interval"
-    )
-    facts.append("hollow or hatched: warnings" if _warned(summary).any() else "")
+    usual = "median and 95% interval" if summary["low"].notna().any() else "too few rounds for an interval"
+    facts.append(statistic or usual)
+    if not statistic and _warned(summary).any():
+        facts.append("hollow or hatched: warnings")
     return " · ".join(filter(None, facts))
 
 
@@ -374,7 +380,7 @@ def _number(value: float) -> str:
 
 
 @functools.cache
-def _figure_class() -> type[Figure]:
+def figure_class() -> type[Figure]:
     from matplotlib.figure import Figure
 
     # Without pyplot no window can open and no figure leaks, but a notebook must be told how to show one.

@@ -1,25 +1,19 @@
 """The small figure beside a finding, legible at a phone's width."""
 
-from __future__ import annotations
+from typing import Any
 
-from typing import TYPE_CHECKING, Any
-
-from membench.lazy import Axes, Figure, pd
+from membench.analysis.finding import Chart
+from membench.lazy import Axes, Figure
 from membench.present import figures
+from membench.present.naming import in_words
 
-if TYPE_CHECKING:
-    from membench.analysis.finding import Chart
-
-_LOG_SPAN = 12  # largest value over least
 _LOG_X_SPAN = 8
 
 
 def finding_figure(chart: Chart) -> Figure:
-    from matplotlib.figure import Figure
-
     panels = [chart, chart.below] if chart.below else [chart]
     height = 1.2 + 1.3 * len(panels)
-    figure = Figure(figsize=(4.2, height))
+    figure = figures.figure_class()(figsize=(4.2, height))
     # Margins in inches, since solving the layout takes as long as drawing.
     margins = {"left": 0.15, "right": 0.93, "bottom": 0.48 / height, "top": 1 - 0.3 / height, "hspace": 0.12}
     cells = figure.subplots(len(panels), sharex=True, squeeze=False, gridspec_kw=margins).ravel()
@@ -28,8 +22,7 @@ def finding_figure(chart: Chart) -> Figure:
         for low, high in chart.marks:
             width = 1 if low < high else 2.5
             axes.axvspan(low, high, facecolor="#F0E44255", edgecolor="#c9bd25", linewidth=width, zorder=0.8)
-    x_label = panels[-1].x_label or chart.x.removesuffix("_bytes").replace("_", " ")
-    cells[-1].set_xlabel(x_label, fontsize=9)
+    cells[-1].set_xlabel(panels[-1].x_label or in_words(chart.x), fontsize=9)
     handles, labels = cells[0].get_legend_handles_labels()
     if len(labels) > 1:
         labels = [label.removeprefix(f"{chart.series} ") for label in labels]
@@ -39,27 +32,17 @@ def finding_figure(chart: Chart) -> Figure:
 
 
 def _draw(axes: Axes, chart: Chart) -> None:
-    points = chart.points
-    axes.spines[["top", "right"]].set_visible(False)
-    axes.grid(color="#e4e4e4", linewidth=0.7)
-    axes.set_axisbelow(True)
+    points, unit = chart.points, chart.points["unit"].iloc[0]
     series = [chart.series] if chart.series in points else []
-    styles = figures.series_styles(points, series)
-    axes.set_ylabel(figures.plain(points["unit"].iloc[0]), fontsize=9)
-    if chart.x.endswith("_node"):  # nothing lies between two nodes
-        figures.draw_bars(axes, points, chart.x, series, styles, panels=2)
-        return
-    figures.draw_lines(axes, points, chart.x, series, styles)
-    for line in axes.lines:
-        line.set_markersize(3.5)
+    styles = {
+        name: style | {"markersize": 3.5} for name, style in figures.series_styles(points, series).items()
+    }
+    as_bars = chart.x.endswith("_node")  # nothing lies between two nodes
+    log_y = figures.spans(points["value"]) and not as_bars and not unit.startswith("%")
+    log_x = figures.spans(points[chart.x], _LOG_X_SPAN)
+    figures.style_axes(axes)
+    figures.draw_panel(axes, points, chart.x, series, styles, log_x, log_y, as_bars)
     if chart.limit is not None:
         axes.axhline(chart.limit, color="#555555", linestyle="--", linewidth=0.9)
-    log_y = _spans(points["value"], _LOG_SPAN) and not points["unit"].iloc[0].startswith("%")
-    figures.scale_axes(axes, points, chart.x, _spans(points[chart.x], _LOG_X_SPAN), log_y)
-    if not log_y:
-        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
-    axes.tick_params(labelsize=8.5, labelrotation=0)
-
-
-def _spans(values: pd.Series, factor: float) -> bool:
-    return bool(values.max() > factor * values[values > 0].min())
+    axes.set_ylabel(figures.plain(unit), fontsize=9)
+    axes.tick_params(labelsize=8.5)

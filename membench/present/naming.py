@@ -28,6 +28,10 @@ def format_number(value: float) -> str:
     return f"{value:.{max(0, 2 - math.floor(math.log10(abs(float(f'{value:.3g}')))))}f}"
 
 
+def in_words(column: str) -> str:
+    return column.removesuffix("_bytes").replace("_", " ")
+
+
 def describe(column: str, value: Any) -> str:
     """One value of an identifying column; empty where there is none."""
     if pd.isna(value):
@@ -39,7 +43,7 @@ def describe(column: str, value: Any) -> str:
     if column == "pages":
         return f"{value} pages"
     if column.endswith("_bytes") and not isinstance(value, str):
-        return f"{column.removesuffix('_bytes').replace('_', ' ')} {format_size(value)}"
+        return f"{in_words(column)} {format_size(value)}"
     bare = column in ("case", "isa", "host", "cpu_model", "experiment")
     return str(value) if bare else f"{column.replace('_', ' ')} {value}"
 

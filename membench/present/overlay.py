@@ -6,13 +6,12 @@ from collections.abc import Mapping
 
 from membench.lazy import Figure, pd
 from membench.present import figures
-from membench.present.naming import describe, groups, varying
+from membench.present.naming import describe, groups, in_words, varying
 from membench.schema.columns import ORIGIN, point_columns
 
 _MOST_PANELS = 12
 _MOST_BARS = 12  # of one machine in one panel
 _LEAST_SWEEP = 4  # a line through fewer values would claim to know what lies between them
-_LOG_SPAN = 12  # largest value over least
 
 
 def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
@@ -37,18 +36,12 @@ def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
     figure, cells = figures.new_figure(points, None, len(panels), height=3)
     styles = figures.series_styles(pd.DataFrame({"host": list(summaries)}), ["host"])
     for axes, (name, rows) in zip(cells, panels, strict=True):
-        if x and rows.groupby("host")[x].nunique().max() > 1:
-            is_wide = rows["value"].max() > _LOG_SPAN * rows["value"].min()
-            figures.draw_lines(axes, rows, x, ["host"], styles)
-            figures.scale_axes(axes, rows, x, log_y=is_wide)
-            if not is_wide:
-                axes.set_ylim(bottom=0)
-        else:
-            figures.draw_bars(axes, rows, along, ["host"], styles, len(panels))
+        is_sweep = along == x and rows.groupby("host")[x].nunique().max() > 1
+        log_y = is_sweep and figures.spans(rows["value"])
+        figures.draw_panel(axes, rows, along, ["host"], styles, log_y=log_y, as_bars=not is_sweep)
         title = "\n".join(filter(None, [name, *_unlike(rows, along)]))
-        x_label = "machine" if along == "host" else along.removesuffix("_bytes").replace("_", " ")
-        figures.label_axes(axes, rows, "", x_label, None)
-        axes.set_title("\n".join(map(figures.plain, title.split("\n"))), fontsize=9)
+        figures.label_axes(axes, rows, title, "machine" if along == "host" else in_words(along))
+        axes.title.set_fontsize(9)
     figures.add_legend(figure)
     return figure
 
@@ -74,7 +67,6 @@ def _unlike(rows: pd.DataFrame, along: str) -> list[str]:
     for column in point_columns(rows):
         by_machine = rows.groupby("host", sort=False)[column]
         if column not in ("host", along) and by_machine.nunique().max() == 1 and rows[column].nunique() > 1:
-            lines.append(
-                ", ".join(f"{name}: {describe(column, v)}" for name, v in by_machine.first().items())
-            )
+            values = by_machine.first().items()
+            lines.append(", ".join(f"{name}: {describe(column, value)}" for name, value in values))
     return lines

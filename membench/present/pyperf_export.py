@@ -1,7 +1,5 @@
 """Samples as a pyperf suite: a benchmark per point, a pyperf run per run, a value per round or worker."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,12 +11,14 @@ from membench.analysis.points import point_keys, point_names
 from membench.analysis.summary import round_values, summarize
 from membench.errors import BadInput
 from membench.lazy import pd
+from membench.present.naming import plain_text
 from membench.schema.columns import point_columns
 from membench.schema.paths import without_absolute_paths
 from membench.schema.warnings import join_warnings
 
 # pyperf holds times, and prints none finer than 0.01 ns, which is longer than one flop.
 _WORK = {"GB/s": (64, "64 bytes"), "GFLOP/s": (1e6, "1e6 floating-point operations")}
+_ORIGIN = {"host": "hostname", "cpu_model": "cpu_model_name"}
 
 
 @dataclass(frozen=True)
@@ -45,27 +45,31 @@ def export(samples: pd.DataFrame, run_metadata: Mapping[str, Mapping[str, Any]] 
     columns = [*point_columns(summary), "unit"]
     names = dict(zip(point_keys(summary, columns), _names(summary), strict=True))
     rounds["name"] = [names[key] for key in point_keys(rounds, columns)]
-    origins = samples.reindex(columns=["run", "host", "cpu_model"]).drop_duplicates()
+    # The rounds name their host and CPU only where those vary.
+    origin = samples.reindex(columns=list(_ORIGIN)).iloc[0].to_dict()
     benchmarks = []
     for name, point in rounds[rounds["value"] > 0].groupby("name", sort=False):
         runs = []
         for run, rows in point.groupby("run", sort=False, dropna=False):
             seconds, per = _seconds(rows["value"], rows["unit"].iloc[0])
+            cells = origin | rows.iloc[0].to_dict()
             metadata = {
-                **_origin(origins, rows),
-                **without_absolute_paths(dict((run_metadata or {}).get(str(run), {}))),
-                "name": name,
+                **{
+                    key: _one_line(cells[column])
+                    for column, key in _ORIGIN.items()
+                    if pd.notna(cells[column])
+                },
+                **(run_metadata or {}).get(str(run), {}),
                 "unit": "second",
                 "loops": 1,
                 "membench_time_per": per,
                 "membench_warnings": _one_line(join_warnings(rows["warnings"])),
             }
+            metadata = without_absolute_paths(metadata) | {"name": name}
             runs.append(pyperf.Run(seconds.tolist(), metadata=metadata, collect_metadata=False))
         benchmarks.append(pyperf.Benchmark(runs))
     if not benchmarks:
-        raise BadInput(
-            "no sample has both a time and work above zero, so pyperf cannot hold any: measure again"
-        )
+        raise BadInput("pyperf holds only samples with a time and work above zero, and there are none")
     kept = {benchmark.get_name() for benchmark in benchmarks}
     return Export(pyperf.BenchmarkSuite(benchmarks), [n for n in names.values() if n not in kept])
 
@@ -88,14 +92,6 @@ def _seconds(values: pd.Series, unit: str) -> tuple[pd.Series, str]:
     return values * 1e-9, "line" if "line" in unit else "operation"
 
 
-def _origin(origins: pd.DataFrame, rows: pd.DataFrame) -> dict[str, str]:
-    first = origins[origins["run"] == rows["run"].iloc[0]]
-    cells = {**(first.iloc[0] if len(first) else {}), **rows.iloc[0]}
-    names = {"host": "hostname", "cpu_model": "cpu_model_name"}
-    origin = {key: _one_line(cells[c]) for c, key in names.items() if pd.notna(cells.get(c))}
-    return without_absolute_paths(origin)
-
-
 def _one_line(text: object) -> str:
     """pyperf prints names as they are, and refuses empty ones and line breaks."""
-    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text)).strip() or "?"
+    return plain_text(text).strip() or "?"

@@ -272,7 +272,7 @@ def test_a_sweep_is_overlaid_as_curves_and_labels_are_not_formulas():
     figure = comparison_figure(r"$\nonsense$", {"new": compare(before, after)}, 0.1)
     figure.savefig(io.BytesIO(), format="svg")
     curves = [(list(line.get_xdata()), list(line.get_ydata())) for line in figure.axes[0].lines]
-    assert curves == [(sizes, [12.8] * 5), (sizes, [6.4] * 5)]
+    assert curves == [(sizes, [6.4] * 5), (sizes, [12.8] * 5)]
 
 
 def save_fleet(folder, count, **slow):

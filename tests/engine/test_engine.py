@@ -15,7 +15,7 @@ from membench.declare import kernels
 from membench.declare.axes import Count
 from membench.declare.experiment import Effort, Threads
 from membench.declare.steps import Phase, Plan, Step
-from membench.engine.back_end import DeviceBackEnd, HostedExperiment
+from membench.engine.back_end import BackEnd, HostedExperiment
 from membench.engine.cpu.clock import now_ticks
 from membench.engine.cpu.team import Job, Sampling, Team
 from membench.engine.planner import make_request
@@ -281,8 +281,11 @@ def test_an_experiment_may_bring_a_producer_of_its_own():
         def describe(self):
             return {"device": "constant"}
 
-    device = DeviceBackEnd(lambda request: contextlib.nullcontext(Constant()))
-    hosted = HostedExperiment("probe", "?", {"only": ""}, lambda _: Plan([]), back_end=device)
+    class Device(BackEnd):
+        def open(self, request):
+            return contextlib.nullcontext(Constant())
+
+    hosted = HostedExperiment("probe", "?", {"only": ""}, lambda _: Plan([]), back_end=Device())
     samples = membench.run(hosted, smoke=True)
     assert membench.summarize(samples)["value"].tolist() == [2]
     assert samples.attrs["membench"]["device"] == "constant"

@@ -2,27 +2,28 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from membench.analysis.compare import Comparison, Side, compare_sides
+from membench.analysis.differences import differences
+from membench.analysis.renaming import under_former_names
 from membench.cli.output import FOR_PEOPLE, format_option, is_verbose, print_frame, print_text
 from membench.cli.reporting import PAGE_SUFFIXES, detail, note, save_page
+from membench.cli.saving import FIGURE_SUFFIXES, save_figure
 from membench.errors import REGRESSED, UNJUDGED, BadInput
 from membench.lazy import pd
+from membench.present.comparison import comparison_figure
 from membench.present.readout import comparison_readout, tally
+from membench.storage.destinations import check_writable, expand_path
+from membench.storage.files import load_all
 from membench.storage.run import Run
 
-if TYPE_CHECKING:
-    from membench.analysis.compare import Comparison
-
 _MOST_ROWS, _MOST_REMARKS = 20, 2  # without -v
-_FIGURE_SUFFIXES = (".png", ".svg", ".pdf")
 _THRESHOLD = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(%?)", re.ASCII)
 
 
@@ -92,11 +93,6 @@ def _compare(
 ) -> int:
     if len(paths) < 2:
         raise BadInput("there is nothing to compare with: give BASE and at least one NEW")
-    from membench.analysis.compare import Side, compare_sides
-    from membench.analysis.differences import differences
-    from membench.analysis.renaming import under_former_names
-    from membench.storage.files import load_all
-
     base, names = paths[0], list(dict.fromkeys(paths[1:]))
     target = _output_path(output, force, 1 + len(names)) if output else None
     before, comparisons, remarks = Side.of(load_all([base]), base), {}, {}
@@ -126,7 +122,7 @@ def _compare(
     if target and target.suffix.lower() in PAGE_SUFFIXES:
         _save_report(target, force, loaded, threshold)
     elif target:
-        _save_figure(target, force, base, compared, threshold)
+        save_figure(comparison_figure(base, compared, threshold), target, force)
     incomplete = any(
         each.only_before or each.points["reason"].isin(["no value", "too few rounds"]).any()
         for each in comparisons.values()
@@ -170,14 +166,12 @@ def _note_differences(remarks: Sequence[str], prefix: str) -> None:
 
 
 def _output_path(output: str, force: bool, sides: int) -> Path:
-    from membench.storage.destinations import check_writable, expand_path
-
     path = expand_path(output)
     if path.suffix.lower() in PAGE_SUFFIXES:
         from membench.survey.reporting import require_few
 
         require_few(sides)
-    elif path.suffix.lower() not in _FIGURE_SUFFIXES:
+    elif path.suffix.lower() not in FIGURE_SUFFIXES:
         raise BadInput(f"-o names a page or a plot, so {path} must end in .html, .png, .svg or .pdf")
     check_writable([path], force)
     return path
@@ -188,18 +182,6 @@ def _save_report(path: Path, force: bool, sides: Sequence[tuple[str, Run]], thre
     from membench.survey.reporting import machines_page
 
     save_page(machines_page([as_one_machine(run, name) for name, run in sides], threshold), path, force)
-
-
-def _save_figure(
-    path: Path, force: bool, base: str, compared: Mapping[str, pd.DataFrame], threshold: float
-) -> None:
-    from membench.present.comparison import comparison_figure
-    from membench.storage.destinations import write_files
-
-    image = io.BytesIO()
-    comparison_figure(base, compared, threshold).savefig(image, format=path.suffix[1:].lower(), dpi=110)
-    write_files({path: image.getvalue()}, force)
-    note(f"saved the plot as {path}")
 
 
 def _name_slow_hosts(paths: list[str], threshold: float, output_format: str) -> int:

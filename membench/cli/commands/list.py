@@ -1,37 +1,31 @@
 """membench list"""
 
-from __future__ import annotations
-
 import click
 
 from membench import suite
 from membench.cli.output import FOR_PEOPLE, format_option, print_frame, print_text
+from membench.engine.planner import make_request
 from membench.errors import MembenchError
 from membench.lazy import pd
+from membench.machine import read_machine
 
 
 @click.command("list")
 @format_option
 def command(output_format: str) -> None:
     """List the experiments, and say which can run here."""
-    from membench.engine.planner import make_request
-    from membench.machine import read_machine
-
     machine, rows = read_machine(), []
-    names_by_reason: dict[str, list[str]] = {}
     for name, experiment in suite.experiments().items():
         reason = None
         try:
             make_request(experiment, {"smoke": True}, machine)
         except MembenchError as error:
             reason = str(error)
-            names_by_reason.setdefault(reason, []).append(name)
-        rows.append(
-            {"name": name, "available": not reason, "question": experiment.question, "reason": reason}
-        )
+        rows.append((name, not reason, experiment.question, reason))
+    listing = pd.DataFrame(rows, columns=["name", "available", "question", "reason"])
     if output_format not in FOR_PEOPLE:
-        print_frame(pd.DataFrame(rows), output_format)
+        print_frame(listing, output_format)
         return
-    print_frame(pd.DataFrame(rows).drop(columns="reason"), output_format)
-    for reason, names in names_by_reason.items():
-        print_text(f"{', '.join(names)}: {reason}", output_format)
+    print_frame(listing.drop(columns="reason"), output_format)
+    for why, names in listing.groupby("reason", sort=False)["name"]:
+        print_text(f"{', '.join(names)}: {why}", output_format)

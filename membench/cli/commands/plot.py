@@ -1,13 +1,13 @@
 """membench plot"""
 
-import io
-
 import click
 
-from membench.cli.reporting import note, note_pooled_runs
+from membench.api import plot
+from membench.cli.reporting import note_pooled_runs
+from membench.cli.saving import FIGURE_SUFFIXES, save_figure
 from membench.errors import BadInput
-
-_FORMATS = ("png", "svg", "pdf")
+from membench.storage.destinations import check_writable, expand_path
+from membench.storage.files import load_all
 
 
 @click.command("plot")
@@ -19,16 +19,8 @@ def command(files: tuple[str, ...], output: str, force: bool) -> None:
 
     FILE is a CSV of samples, a survey's folder, or a matrix from core-to-core-latency. '-' is standard input.
     """
-    from membench.api import plot
-    from membench.storage.destinations import check_writable, expand_path, write_files
-    from membench.storage.files import load_all
-
     target = expand_path(output)
-    image_format = target.suffix.lower().removeprefix(".")
-    if image_format not in _FORMATS:
+    if target.suffix.lower() not in FIGURE_SUFFIXES:
         raise BadInput(f"{target} does not name an image format: end it in .png, .svg or .pdf")
     check_writable([target], force)
-    image = io.BytesIO()
-    plot(note_pooled_runs(load_all(files)).frame()).savefig(image, format=image_format)
-    write_files({target: image.getvalue()}, force)
-    note(f"saved the plot as {target}")
+    save_figure(plot(note_pooled_runs(load_all(files)).frame()), target, force)

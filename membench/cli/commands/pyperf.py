@@ -3,22 +3,27 @@
 from __future__ import annotations
 
 import os
-import time
 from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
 
 from membench import suite
-from membench.cli.experiment_command import given_options, measuring_options
+from membench.analysis.summary import summary_with_rounds
+from membench.cli.experiment_command import find_experiment, given_options, measuring_options
 from membench.cli.output import format_option
 from membench.cli.reporting import note, print_notes, print_summary, progress_bar
-from membench.cli.saving import rescuing
+from membench.cli.saving import default_path, rescuing
 from membench.declare.experiment import Experiment
+from membench.engine.planner import make_request
 from membench.errors import BadInput
 from membench.lazy import pd
+from membench.machine import read_machine
 from membench.stopping import stops_deferred
+from membench.storage.destinations import AlreadyExists, check_writable, expand_path, write_files
+from membench.storage.files import load_all
 from membench.storage.run import Run
 
 _PROCESSES, _SMOKE_PROCESSES, _MOST_PROCESSES = 5, 2, 1000
@@ -26,13 +31,10 @@ _PROCESSES, _SMOKE_PROCESSES, _MOST_PROCESSES = 5, 2, 1000
 
 class _Sources(click.Group):
     def get_command(self, ctx: click.Context, name: str) -> click.Command:
-        if experiment := suite.find(name):
-            return _measuring_command(name, experiment)
-        if not name.endswith(".py") and (name == "-" or ".csv" in name.lower() or os.path.exists(name)):
+        is_file = name == "-" or ".csv" in name.lower() or os.path.exists(name)
+        if is_file and not name.endswith(".py") and not suite.find(name):
             return _export_command(name)
-        from membench.cli.pyperf_processes import find_experiment
-
-        return _measuring_command(name, find_experiment(name))
+        return _measuring_command(name)
 
 
 @click.group(
@@ -60,14 +62,8 @@ def _output_options() -> list[click.Parameter]:
     ]
 
 
-def _measuring_command(name: str, experiment: Experiment) -> click.Command:
-    def callback(
-        processes: int | None, output: str | None, force: bool, output_format: str, **given: Any
-    ) -> None:
-        options = given_options(given)
-        processes = processes or (_SMOKE_PROCESSES if options.get("smoke") else _PROCESSES)
-        _measure(name, experiment, options, processes, _Output(experiment.name, output, force), output_format)
-
+def _measuring_command(name: str) -> click.Command:
+    experiment = find_experiment(name)
     processes = click.Option(
         ["-p", "--processes"],
         type=click.IntRange(1, _MOST_PROCESSES),
@@ -75,13 +71,12 @@ def _measuring_command(name: str, experiment: Experiment) -> click.Command:
         help=f"Worker processes, each of which runs the whole experiment. [default: {_PROCESSES}]",
     )
     parameters = [*measuring_options(experiment), processes, *_output_options()]
+    callback = partial(_measure, name, experiment)
     return format_option(click.Command(name, callback=callback, params=parameters, help=experiment.question))
 
 
 def _export_command(first: str) -> click.Command:
     def callback(more: tuple[str, ...], output: str | None, force: bool) -> None:
-        from membench.storage.files import load_all
-
         destination = _Output(Path(first).stem.strip("-") or "samples", output, force)
         note(destination.save(load_all([first, *more]).samples))
 
@@ -92,41 +87,44 @@ def _export_command(first: str) -> click.Command:
 def _measure(
     name: str,
     experiment: Experiment,
-    options: dict[str, Any],
-    processes: int,
-    output: _Output,
+    /,
+    processes: int | None,
+    output: str | None,
+    force: bool,
     output_format: str,
+    **parsed: Any,
 ) -> None:
-    from membench.analysis.summary import summary_with_rounds
-    from membench.cli.pyperf_processes import run_in_workers
-    from membench.engine.planner import make_request
-    from membench.machine import read_machine
+    from membench.cli.pyperf_processes import worker_runs
 
+    options, destination = given_options(parsed), _Output(experiment.name, output, force)
+    processes = processes or (_SMOKE_PROCESSES if options.get("smoke") else _PROCESSES)
     make_request(experiment, options, read_machine())  # refuses bad input before any worker starts
-    with progress_bar(experiment.name) as advance:
-        workers = run_in_workers(name, options, processes, advance)
-    if workers.runs:
-        samples = pd.concat(workers.runs, ignore_index=True)
-        run_ids = [run["run"].iloc[0] for run in workers.runs]
-        with stops_deferred(), rescuing(samples, output.path.with_suffix(".csv")):
-            saved = output.save(samples, dict(zip(run_ids, workers.metadata, strict=False)))
-        try:
-            print_summary(summary_with_rounds(samples), output_format, experiment)
-        finally:
-            print_notes(Run.of(workers.runs[0]).record, saved)
-    if workers.stop:
-        if workers.runs:
-            note(f"only {len(workers.runs)} of {processes} processes finished")
-        raise workers.stop
+    runs, metadata = [], {}
+    try:
+        with progress_bar(experiment.name) as advance:
+            for samples, recorded in worker_runs(name, options, processes):
+                runs.append(Run.of(samples))
+                metadata[samples["run"].iloc[0]] = recorded
+                if advance:
+                    advance(len(runs) / processes)
+    finally:  # after Ctrl-C or a failure too
+        if runs:
+            samples = Run.pooled(runs).samples
+            with stops_deferred(), rescuing(samples, destination.path.with_suffix(".csv")):
+                saved = destination.save(samples, metadata)
+            if len(runs) < processes:
+                note(f"only {len(runs)} of {processes} processes finished")
+            try:
+                print_summary(summary_with_rounds(samples), output_format, experiment)
+            finally:
+                print_notes(runs[0].record, saved)
 
 
 class _Output:
     """A path that is checked before anything is measured."""
 
     def __init__(self, name: str, output: str | None, force: bool) -> None:
-        from membench.storage.destinations import check_writable, expand_path
-
-        self.path = expand_path(output or f"results/{name}-{time.strftime('%Y%m%d-%H%M%S')}.pyperf.json")
+        self.path = expand_path(output or default_path(name, ".pyperf.json"))
         self._force = force and output is not None
         if self.path.suffix != ".json":
             raise BadInput(f"{self.path} does not end in .json: pyperf results are saved as NAME.json")
@@ -135,7 +133,6 @@ class _Output:
     def save(self, samples: pd.DataFrame, metadata: Mapping[str, Mapping[str, Any]] | None = None) -> str:
         """Gives the note that says where."""
         from membench.present.pyperf_export import export
-        from membench.storage.destinations import AlreadyExists, write_files
 
         exported = export(samples, metadata)
         content, path = exported.json().encode(), self.path

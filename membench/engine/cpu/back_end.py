@@ -1,25 +1,26 @@
 """The CPU's options, and what is refused before its threads start."""
 
-from __future__ import annotations
-
 import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from membench.counters import plan_counters, pmu_held_open
 from membench.declare.axes import Axis, listed, node_axis, pages_axis
 from membench.declare.experiment import Experiment
 from membench.declare.kernels import require_kernel
 from membench.declare.site import Point, Site
 from membench.declare.steps import Phase, Plan
-from membench.engine.back_end import Option, Producer
+from membench.engine.back_end import BackEnd, Producer
 from membench.engine.cpu.layout import Layout, lay_out, reserved_page_bytes
+from membench.engine.cpu.memory_policy import threads_exempt_from_balancing
 from membench.engine.cpu.patience import Patience
-from membench.engine.cpu.placement import PLACEMENT, THREADS, choose_sites
+from membench.engine.cpu.placement import CPUS, PLACEMENT, THREADS, choose_sites
 from membench.engine.planned import Footprint
 from membench.engine.request import Request
 from membench.errors import BadInput, Unavailable
 from membench.machine import Machine
+from membench.machine.prefetchers import require_control
 from membench.machine.reserved_pages import require_reserved_pages
 from membench.schema.units import format_cpus, format_size
 
@@ -30,39 +31,24 @@ PREFETCHERS = Axis(
 )
 
 
-class CpuBackEnd:
+class CpuBackEnd(BackEnd):
     def axes(self, experiment: Experiment) -> list[Axis]:
         placing = [MEMORY_NODE] if experiment.threads.most == 1 else [PLACEMENT, MEMORY_NODE]
-        if not experiment.isas:
-            return [*placing, PAGES, PREFETCHERS]
         isa = Axis(
             "isa",
             "Instruction set; by default the best present.",
             lambda site: _usable_isas(experiment, site.machine)[:1],
             choices=list(experiment.isas),
         )
-        return [*placing, PAGES, isa, PREFETCHERS]
+        return [*placing, PAGES, *([isa] if experiment.isas else []), PREFETCHERS]
 
-    def options(self, experiment: Experiment) -> list[Option]:
-        counters = (
-            f"Roles, perf's names, raw codes (r04d2) or none. [default: {','.join(experiment.counters)}]"
-        )
-        return [
-            Option(
-                "cpus",
-                "0,2-3",
-                "The CPUs, one thread each; or those of node:0, package:1, l3:2.",
-                repeatable=False,
-            ),
-            Option("threads", THREADS.metavar, THREADS.help),
-            Option("counters", "LIST", counters),
-        ]
+    def options(self, experiment: Experiment) -> list[Axis]:
+        what = "Roles, perf's names, raw codes (r04d2) or none."
+        return [CPUS, THREADS, Axis("counters", what, experiment.counters, metavar="LIST")]
 
     def sites(
         self, experiment: Experiment, machine: Machine, given: Mapping[str, Any], notes: list[str]
     ) -> list[Site]:
-        from membench.counters import plan_counters
-
         # An experiment's own axis takes the place of one of these that has its name.
         own = {axis.key for axis in experiment.axes}
         placing = {key: value for key, value in given.items() if key not in own}
@@ -99,19 +85,14 @@ class CpuBackEnd:
         for kernel in {step.kernel for phase in phases for step in phase.by_thread().values()}:
             if isinstance(kernel, str):
                 require_kernel(kernel)
-        if request.is_lasting:
-            _require_one_counter_pass(request)
+        teams = {planned.cpus for planned in request.points}
+        for cpus in teams if request.is_lasting else ():
+            _require_one_counter_pass(request, cpus)
         if "prefetchers" in request.options:
-            from membench.machine.prefetchers import require_control
-
-            require_control(
-                request.machine, sorted({cpu for planned in request.points for cpu in planned.cpus})
-            )
+            require_control(request.machine, sorted(set().union(*teams)))
 
     @contextlib.contextmanager
     def open(self, request: Request) -> Iterator[Producer]:
-        from membench.counters import pmu_held_open
-        from membench.engine.cpu.memory_policy import threads_exempt_from_balancing
         from membench.engine.cpu.producer import CpuProducer
 
         counters = _counter_names(request.experiment, request.options)
@@ -119,7 +100,7 @@ class CpuBackEnd:
         with (
             threads_exempt_from_balancing(request.machine),
             pmu_held_open(counters, request.machine),
-            CpuProducer(request.machine, request.effort, counters, patience, request.on_rate) as producer,
+            CpuProducer(request.machine, request.effort, counters, patience, request.watch_load) as producer,
         ):
             yield producer
 
@@ -128,16 +109,13 @@ def _counter_names(experiment: Experiment, given: Mapping[str, Any]) -> list[str
     return listed(given.get("counters", experiment.counters))
 
 
-def _require_one_counter_pass(request: Request) -> None:
-    from membench.counters import plan_counters
-
+def _require_one_counter_pass(request: Request, cpus: Sequence[int]) -> None:
     names = _counter_names(request.experiment, request.options)
-    for cpus in {planned.cpus for planned in request.points}:
-        if len(groups := plan_counters(names, request.machine, cpus).groups) > 1:
-            raise Unavailable(
-                "a load that runs without a break cannot count events in turn, and these do not fit at once: "
-                f"give fewer, such as --counters {','.join(groups[0])}"
-            )
+    if len(groups := plan_counters(names, request.machine, cpus).groups) > 1:
+        raise Unavailable(
+            "a load that runs without a break cannot count events in turn, and these do not fit at once: "
+            f"give fewer, such as --counters {','.join(groups[0])}"
+        )
 
 
 def _usable_isas(experiment: Experiment, machine: Machine) -> list[str]:
@@ -148,17 +126,13 @@ def _usable_isas(experiment: Experiment, machine: Machine) -> list[str]:
 
 
 def _require_usable_nodes(nodes: Sequence[int], machine: Machine) -> None:
-    installed = {node.id: node.memory_bytes for node in machine.nodes}
-    for node in nodes:
-        if node in machine.allowed_nodes:
-            continue
-        if node not in installed:
-            reason = "does not exist"
-        else:
-            reason = "has no memory" if installed[node] == 0 else "is ruled out by the cpuset or by numactl"
-        raise Unavailable(
-            f"--memory-node: node {node} {reason}: choose from {format_cpus(machine.allowed_nodes)}"
-        )
+    reasons = {
+        node.id: "has no memory" if node.memory_bytes == 0 else "is ruled out by the cpuset or by numactl"
+        for node in machine.nodes
+    }
+    if unusable := [node for node in nodes if node not in machine.allowed_nodes]:
+        reason, choices = reasons.get(unusable[0], "does not exist"), format_cpus(machine.allowed_nodes)
+        raise Unavailable(f"--memory-node: node {unusable[0]} {reason}: choose from {choices}")
 
 
 def _require_reserved_pages(request: Request) -> None:

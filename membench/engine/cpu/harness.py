@@ -1,7 +1,5 @@
 """What the engine itself costs, measured with every run."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from membench.declare.steps import Phase, Step

@@ -1,8 +1,7 @@
 """Choosing the CPUs that --cpus, --threads and --placement name."""
 
-from __future__ import annotations
-
 import math
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ from membench.machine import Machine
 from membench.machine.ordering import COMPACT, SPREAD
 from membench.schema.units import MAX_CPU_ID, format_cpus, parse_cpus
 
+CPUS = Axis("cpus", "The CPUs, one thread each; or those of node:0, package:1, l3:2.", (), metavar="0,2-3")
 THREADS = Count("threads", "Thread counts; distinct cores are used first.", (), most=MAX_CPU_ID + 1)
 PLACEMENT = Axis(
     "placement",
@@ -21,7 +21,6 @@ PLACEMENT = Axis(
     [],
     choices=[COMPACT, SPREAD],
 )
-_DOMAINS = ("node", "package", "l3")
 
 
 def choose_sites(
@@ -34,9 +33,8 @@ def choose_sites(
         counts = THREADS.parse(given["threads"])
     elif named is None:
         wanted = experiment.threads.default(machine) if experiment.threads.default else [1]
-        counts = [
-            max(experiment.threads.least, n) for n in _within_limits(wanted, experiment, machine, notes)
-        ]
+        counts = _within_limits(wanted, experiment, machine, notes)
+        counts = [max(experiment.threads.least, count) for count in counts]
         if machine.binding_notice and experiment.threads.default:
             notes.append(machine.binding_notice)
     elif any(":" in item for item in items):
@@ -116,13 +114,10 @@ def _named_cpus(items: Sequence[str], machine: Machine) -> tuple[int, ...]:
 def _cpus_of_domain(item: str, machine: Machine) -> set[int]:
     """The allowed CPUs of `node:0`, `package:1` or `l3:2-3`."""
     kind, _, numbers = (part.strip() for part in item.lower().partition(":"))
-    try:
-        ids = parse_cpus(numbers) if kind in _DOMAINS else []
-    except BadInput:
-        ids = []
-    if not ids:
+    domains = _domains(machine).get(kind)
+    if domains is None or not re.fullmatch(r"\d+(-\d+)?", numbers, re.ASCII):
         raise BadInput(f"--cpus: {item!r} is not a domain: write it like node:0, package:1 or l3:2")
-    domains = _domains(kind, machine)
+    ids = parse_cpus(numbers)
     usable = {key: members & set(machine.allowed_cpus) for key, members in domains.items()}
     choices = format_cpus(sorted(key for key, members in usable.items() if members))
     fix = f"choose from {kind}:{choices}" if choices else "name CPUs by number"
@@ -136,13 +131,11 @@ def _cpus_of_domain(item: str, machine: Machine) -> set[int]:
     return set().union(*(usable[key] for key in ids))
 
 
-def _domains(kind: str, machine: Machine) -> dict[int, set[int]]:
+def _domains(machine: Machine) -> dict[str, dict[int, set[int]]]:
     """Nodes and packages have the kernel's numbers. L3s count from 0, by their first CPUs."""
-    if kind == "node":
-        return {node.id: set(node.cpus) for node in machine.nodes}
-    if kind == "l3":
-        return dict(enumerate(set(cache.cpus) for cache in machine.caches if cache.level == 3))
-    packages: dict[int, set[int]] = {}
-    for cpu in machine.cpus:
-        packages.setdefault(cpu.package, set()).add(cpu.cpu)
-    return packages
+    packages = {cpu.package for cpu in machine.cpus}
+    return {
+        "node": {node.id: set(node.cpus) for node in machine.nodes},
+        "package": {key: {cpu.cpu for cpu in machine.cpus if cpu.package == key} for key in packages},
+        "l3": dict(enumerate(set(cache.cpus) for cache in machine.caches if cache.level == 3)),
+    }

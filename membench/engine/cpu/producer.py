@@ -26,7 +26,7 @@ from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
 from membench.engine.cpu.team import Job, Recording, Sampling, Team
 from membench.engine.cpu.turns import TurnTaker
 from membench.engine.cpu.witness import Watch
-from membench.engine.lasting import CutShort, OnRate, RateMeter
+from membench.engine.lasting import CutShort, WatchLoad
 from membench.engine.planned import Rows
 from membench.errors import Crashed
 from membench.lazy import np
@@ -51,9 +51,9 @@ class CpuProducer:
         effort: Effort,
         counters: Sequence[Any],
         patience: Patience,
-        on_rate: OnRate | None = None,
+        watch_load: WatchLoad | None = None,
     ) -> None:
-        self._on_rate = on_rate
+        self._watch_load = watch_load
         self._machine, self._effort, self._counter_names = machine, effort, counters
         self._best_isa = next(n for n, needs in VECTOR_ISAS.items() if machine.features.issuperset(needs))
         self._patience, self._watch = patience, Watch(machine)
@@ -249,8 +249,8 @@ class CpuProducer:
         assert plan.lasting
         windows = plan.lasting.windows(point.threads)
         job = replace(job, sampling=Sampling(windows, windows), lasting=plan.lasting)
-        if self._on_rate:
-            job = replace(job, on_moved=RateMeter(point.case, plan.lasting, self._on_rate).read)
+        if self._watch_load:
+            job = replace(job, on_moved=self._watch_load(point.case, plan.lasting.seconds))
         return self._team_in(job.process).run(job)
 
     def _fastest(self, point: Point, plans: Sequence[Plan]) -> Plan:

@@ -1,7 +1,5 @@
 """Whether the threads are on one core just now, or how far apart. A host moves a guest's CPUs unseen."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations

@@ -187,7 +187,7 @@ EXPERIMENT = Experiment(
             least=0.001,
             most=100_000,
             units={"GB/s": 1, "MB/s": 0.001},
-            placeholder="GB/s",
+            metavar="GB/s,...",
         ),
         READ_SHARE,
         size_axis(lambda site: [site.beyond_caches], [256 * KiB]),

@@ -96,7 +96,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
     series = ["case", *varying(summary, ["case", "delay"])]
     figure, (axes,) = figures.new_figure(summary, "Memory latency under load")
     figures.draw_lines(axes, summary, "load_gb_per_s", series, figures.series_styles(summary, series))
-    figures.label_axes(axes, summary, "", "bandwidth delivered to the other threads, GB/s", None)
+    figures.label_axes(axes, summary, "", "bandwidth delivered to the other threads, GB/s")
     axes.set(xlim=(0, None), ylim=(0, 1.1 * axes.get_ylim()[1]))
     figures.add_legend(figure)
     return figure

@@ -82,16 +82,11 @@ def figure(summary: pd.DataFrame) -> figures.Figure:
     drawn, cells = figures.new_figure(summary, title, 2 * len(parts), columns=len(parts), height=2.9)
     styles = figures.series_styles(summary, series)
     for rate, share, (name, rows) in zip(cells, cells[len(parts) :], parts, strict=False):
-        for axes, column in ((rate, "value"), (share, "resident")):
-            if rows["gap"].nunique() == 1:
-                shown = rows if axes is rate else rows.assign(value=rows[column], low=np.nan, high=np.nan)
-                figures.draw_bars(axes, shown, "gap", series, styles, len(parts))
-            else:
-                figures.draw_lines(axes, rows, "gap", series, styles, column)
-                figures.scale_axes(axes, rows, "gap")
+        resident = rows.assign(value=rows["resident"], low=np.nan, high=np.nan)
+        for axes, shown in ((rate, rows), (share, resident)):
+            figures.draw_panel(axes, shown, "gap", series, styles, as_bars=rows["gap"].nunique() == 1)
         figures.label_axes(rate, rows, name, "", "GB/s that arrived")
         figures.label_axes(share, rows, "", "idle instructions between prefetches", "share of lines resident")
-        rate.set_ylim(bottom=0)
         share.set_ylim(0, 1.1)
     figures.add_legend(drawn)
     return drawn

@@ -19,7 +19,6 @@ from membench.analysis.summary import summary_with_rounds
 from membench.cli.live_view import live_line
 from membench.declare.lasting import Lasting
 from membench.declare.steps import Phase, Plan
-from membench.engine.lasting import LiveRate
 from membench.engine.planner import make_request
 from membench.engine.request import rows_per_round
 from membench.errors import BadInput, CheckFailed
@@ -137,10 +136,10 @@ def test_a_terminal_shows_the_rate_live_and_ctrl_c_keeps_the_windows(program, tm
 
 
 def test_the_live_line_fits_the_terminal_and_keeps_the_latest_bars():
-    recent = [LiveRate("read", second, 60, rate) for second, rate in enumerate([21, 21, 3, 12], 7)]
-    assert live_line(recent, 80) == "read 10 of 60 s   12.0 GB/s  ██▂▅"
-    assert live_line(recent, 31).endswith("GB/s  ▂▅")
-    assert live_line(recent, 10) == "read 10 of"
+    recent = "read 10 of 60 s", [21, 21, 3, 12]
+    assert live_line(*recent, 80) == "read 10 of 60 s   12.0 GB/s  ██▂▅"
+    assert live_line(*recent, 31).endswith("GB/s  ▂▅")
+    assert live_line(*recent, 10) == "read 10 of"
 
 
 def load_of(rates, warnings="ok", **columns):

@@ -39,8 +39,8 @@ def distance_figure(summary: pd.DataFrame, panels: Sequence[str] = _PANELS) -> F
                 axes.axhline(line["value"].iloc[0], label=figures.plain(label), **style)
             else:
                 figures.draw_lines(axes, line, "distance", series, styles)
-        figures.scale_axes(axes, part, "distance", log_x=False)
-        figures.label_axes(axes, part, name, "prefetch distance in K-blocks (0 is off)", None)
+        figures.scale_x(axes, part, "distance", log_x=False)
+        figures.label_axes(axes, part, name, "prefetch distance in K-blocks (0 is off)")
         name_temperature(axes, part)
     cells[0].set_ylim(0, 1.08 * summary[["value", "high"]].max().max())
     figures.add_legend(figure)

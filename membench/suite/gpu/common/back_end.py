@@ -8,13 +8,17 @@ from membench.analysis.finding import Finding
 from membench.analysis.results import Results
 from membench.declare.experiment import Effort, Experiment
 from membench.declare.site import Point
-from membench.engine.back_end import DeviceBackEnd, HostedExperiment
+from membench.engine.back_end import BackEnd, HostedExperiment
 from membench.errors import BadInput
 from membench.schema.units import format_size
 from membench.suite.gpu.common.card import Card, find_card, require_card
 from membench.suite.gpu.common.producer import open_producer
 from membench.suite.gpu.common.work import GpuPlan
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart
+
+
+class CardBackEnd(BackEnd):
+    open = staticmethod(open_producer)
 
 
 def gpu_experiment(
@@ -44,7 +48,7 @@ def gpu_experiment(
         counters=(),
         effort=Effort(rounds=7, round_seconds=0.003, most_samples=5),
         requires=require_card,
-        back_end=DeviceBackEnd(open_producer),
+        back_end=CardBackEnd(),
         **rest,
     )
 

@@ -52,12 +52,9 @@ def _bandwidth_by_size(summary: pd.DataFrame) -> Figure:
         if rows.empty:
             axes.set_axis_off()
             continue
-        figures.draw_lines(axes, rows, "size_bytes", series, _stream_styles(rows, series))
-        figures.scale_axes(axes, rows, "size_bytes", log_y=True)
+        figures.draw_panel(axes, rows, "size_bytes", series, _stream_styles(rows, series), log_y=True)
         present = [part for part in name.split(" and ") if part in set(operation[rows.index])]
-        figures.label_axes(
-            axes, rows, f"{' and '.join(present) or name}, {team}", "working set per thread", None
-        )
+        figures.label_axes(axes, rows, f"{' and '.join(present) or name}, {team}", "working set per thread")
         axes.set_yticks([], minor=True)
         mark_reported(axes, rows, reported_shares(summary, int(rows["threads"].iloc[0])))
         axes.legend(fontsize=8, loc="lower left", edgecolor="none")
