@@ -9,11 +9,24 @@ from pathlib import Path
 from typing import Any
 
 from membench import suite
+from membench.analysis.compare import compare
+from membench.analysis.summary import summarize, summary_with_rounds
 from membench.declare.experiment import Experiment
+from membench.declare.libraries import notice_edits
+from membench.engine.planner import make_request
+from membench.engine.runner import run_request
 from membench.errors import Crashed
+from membench.kernel.operands import Operand
+from membench.kernel.own_kernel import kernel_experiment
+from membench.kernel.python_calls import PythonFile
+from membench.kernel.reading import saved_kernel
 from membench.lazy import Figure, pd
+from membench.machine import read_machine
+from membench.present import figures
+from membench.storage.files import load, save
 from membench.storage.run import Run
 
+__all__ = ["Operand", "compare", "kernel_experiment", "load", "plot", "run", "save", "summarize", "time"]
 _OPTIONS_OF_A_KERNEL = (
     "bytes",
     "flops",
@@ -32,11 +45,6 @@ def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
     Options are those of the command line, with `_` for `-`: size="256KiB", cpus=[0, 1], smoke=True.
     What was skipped or could not be counted is in `samples.attrs["membench"]`.
     """
-    from membench.declare.libraries import notice_edits
-    from membench.engine.planner import make_request
-    from membench.engine.runner import run_request
-    from membench.machine import read_machine
-
     if not isinstance(experiment, Experiment):
         experiment = suite.named(experiment)
     notice_edits()
@@ -57,9 +65,6 @@ def time(
     changes them, unless `keep` is true. Several functions, by name, are paired with the first. Further
     options are `run`'s, and `kernel_experiment`'s for the work and for pairs.
     """
-    from membench.kernel.own_kernel import kernel_experiment
-    from membench.kernel.python_calls import PythonFile
-
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
     functions = function if isinstance(function, Mapping) and function else {name: function}
     own = {key: options.pop(key) for key in _OPTIONS_OF_A_KERNEL if key in options}
@@ -78,22 +83,16 @@ def time(
 
 def declaration_of(summary: pd.DataFrame) -> Experiment | None:
     """What gives one experiment's saved summary its table, sentence and figure, if that is known."""
-    from membench.kernel.reading import saved_kernel
-
     return suite.find(str(summary["experiment"].iloc[0])) or saved_kernel(summary)
 
 
 def plot(samples: pd.DataFrame) -> Figure:
     """The figure of the samples' experiment, or one above another if there are several."""
-    from membench.analysis.summary import summary_with_rounds
-
     run = Run.of(samples)
     return plot_summary(summary_with_rounds(run.samples, run.record))
 
 
 def plot_summary(summary: pd.DataFrame, experiment: Experiment | None = None) -> Figure:
-    from membench.present import figures
-
     drawn = []
     for _, part in suite.by_experiment(summary):
         declared = experiment or declaration_of(part)

@@ -2,86 +2,71 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 from membench.analysis.points import point_keys
 from membench.lazy import pd
 from membench.schema.units import format_cpus
-from membench.storage.run import Run
+from membench.storage.run import Record, Run
+
+_LONGEST_VALUE = 80
 
 
 def differences(before: Run, after: Run, points: pd.DataFrame) -> list[str]:
     """Sentences about two sets of samples, whose comparison is `points`."""
     notes = []
+
+    def compare(subject: str, name: str, old: Any, new: Any, where: str = "") -> None:
+        if _text(old) != _text(new):
+            change = f"{_shortened(_text(old))} before, {_shortened(_text(new))} after"
+            notes.append(f"the {subject} differ: {name} {change}{where}")
+
     for column in ("host", "cpu_model"):
-        old, new = (_values(side.samples, column) for side in (before, after))
-        if old != new:
-            notes.append(f"the machines differ: {column} {_change(old, new)}")
-    if "isa_before" in points:
-        isas = dict.fromkeys(point_keys(points, ["isa_before", "isa"]))
-        notes += [f"the options differ: isa {_change([a], [b])}" for a, b in isas if a != b]
+        compare("machines", column, _values(before.samples, column), _values(after.samples, column))
+    for old, new in point_keys(points, ["isa_before", "isa"]) if "isa_before" in points else ():
+        compare("options", "isa", old, new)
     for experiment in points["experiment"].unique():
-        notes += _experiment_notes(experiment, before, after)
+        sides = [side.samples[side.samples["experiment"] == experiment] for side in (before, after)]
+        compare("methods", f"{experiment} changed meaning; method", *(_values(s, "method") for s in sides))
+        old, new = (_values(side, "cpu") for side in sides)
+        if old and new and all(isinstance(cpu, int) for cpu in old + new):
+            compare("options", "CPUs", format_cpus(old), format_cpus(new))
+        old, new = (_settings(next(iter(side.records_of(experiment)), {})) for side in (before, after))
+        for subject in old if new else ():
+            where = f" ({experiment})" if subject == "options" else ""
+            for name in old[subject] | new[subject]:
+                then, now = (side[subject].get(name, "default") for side in (old, new))
+                compare(subject, name, then, now, where)
     return list(dict.fromkeys(notes))
 
 
-def _experiment_notes(experiment: str, before: Run, after: Run) -> Iterator[str]:
-    sides = [side.samples.loc[side.samples["experiment"] == experiment] for side in (before, after)]
-    old, new = (_values(side, "method") for side in sides)
-    if old != new:
-        yield f"the methods differ: {experiment} changed meaning; method {_change(old, new)}"
-    old, new = (_values(side, "cpu") for side in sides)
-    if old != new and old and new and all(isinstance(cpu, int) for cpu in old + new):
-        yield f"the options differ: CPUs {_change([format_cpus(old)], [format_cpus(new)])}"
-
-    first, second = (next(iter(side.records_of(experiment)), {}) for side in (before, after))
-    if not (first and second):
-        return
-    for subject, recorded in (("options", _options), ("builds", _build), ("machines", _machine)):
-        where = f" ({experiment})" if recorded is _options else ""
-        old_part, new_part = recorded(first), recorded(second)
-        for name in dict.fromkeys([*old_part, *new_part]):
-            a, b = (_as_typed(part.get(name, "default")) for part in (old_part, new_part))
-            if a != b:
-                yield f"the {subject} differ: {name} {_change([a], [b])}{where}"
+def _settings(sidecar: Record) -> dict[str, dict[str, Any]]:
+    """By subject. It leaves out options that the samples show, or that a survey chose to suit the machine."""
+    if not sidecar:
+        return {}
+    options, versions, machine = (_section(sidecar, name) for name in ("options", "versions", "machine"))
+    is_survey = isinstance(command := sidecar.get("command"), list) and command[1:2] == ["survey"]
+    left_out = options.keys() - {"smoke"} if is_survey else {"isa", "cpus"}
+    return {
+        "options": {name: value for name, value in options.items() if name not in left_out},
+        "builds": {"membench": versions.get("membench"), "compiler": sidecar.get("compiler")},
+        "machines": {name: machine.get(name) for name in ("kernel", "online_cpus", "cpu_quota")},
+    }
 
 
-def _section(sidecar: Mapping[str, Any], name: str) -> Mapping[str, Any]:
+def _section(sidecar: Record, name: str) -> Mapping[str, Any]:
     return section if isinstance(section := sidecar.get(name), Mapping) else {}
 
 
-def _options(sidecar: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Without those that the samples themselves show, or that a survey chose to suit the machine."""
-    options, command = _section(sidecar, "options"), sidecar.get("command")
-    if isinstance(command, list) and command[1:2] == ["survey"]:
-        return {name: value for name, value in options.items() if name == "smoke"}
-    return {name: value for name, value in options.items() if name not in ("isa", "cpus")}
-
-
-def _build(sidecar: Mapping[str, Any]) -> Mapping[str, Any]:
-    return {"membench": _section(sidecar, "versions").get("membench"), "compiler": sidecar.get("compiler")}
-
-
-def _machine(sidecar: Mapping[str, Any]) -> Mapping[str, Any]:
-    return {name: _section(sidecar, "machine").get(name) for name in ("kernel", "online_cpus", "cpu_quota")}
-
-
-def _as_typed(value: Any) -> str:
-    return ",".join(map(str, value)) if isinstance(value, list) else str(value)
-
-
 def _values(samples: pd.DataFrame, column: str) -> list[Any]:
-    if column not in samples:
-        return []
-    distinct = point_keys(pd.DataFrame({column: samples[column].dropna().unique()}), [column])
+    distinct = point_keys(samples.reindex(columns=[column]).dropna().drop_duplicates(), [column])
     return sorted((key[0] for key in distinct), key=lambda value: (isinstance(value, str), value))
 
 
-def _change(old: Iterable[Any], new: Iterable[Any]) -> str:
-    return f"{_listed(old)} before, {_listed(new)} after"
+def _text(value: Any) -> str:
+    return (",".join(map(str, value)) or "unknown") if isinstance(value, list) else str(value)
 
 
-def _listed(values: Iterable[Any]) -> str:
-    text = ", ".join(map(str, values)) or "unknown"
-    return text if len(text) <= 80 else f"{text[:77]}..."
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_VALUE else f"{text[: _LONGEST_VALUE - 3]}..."

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-
-from scipy import special
+from statistics import NormalDist
 
 from membench.analysis.compare import check_threshold
 from membench.analysis.points import point_names, shared_columns, varying_columns
@@ -32,11 +31,11 @@ class Outliers:
 
 def summarize_fleet(paths: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
     """A row for each path, host and point, and why each file that gave none did not."""
-    fleet = read_fleet(paths, _summarize_by_origin)
-    axes = dict.fromkeys(column for summary in fleet.frames for column in point_columns(summary))
+    summaries, unreadable = read_fleet(paths, _summarize_by_origin)
+    axes = dict.fromkeys(column for summary in summaries for column in point_columns(summary))
     ordered = [*(column for column in axes if column not in ORIGIN), "rounds"]
-    points = pd.concat(fleet.frames, ignore_index=True)
-    return points[[*ordered, *points.columns.drop(ordered)]], fleet.unreadable
+    points = pd.concat(summaries, ignore_index=True)
+    return points[[*ordered, *points.columns.drop(ordered)]], unreadable
 
 
 def _summarize_by_origin(samples: pd.DataFrame, paths: pd.Categorical) -> pd.DataFrame:
@@ -72,8 +71,8 @@ def find_outliers(points: pd.DataFrame, threshold: float) -> Outliers:
         judged["high"].where(sign > 0, judged["low"]).fillna(judged["value"]) / judged["median"]
     ) ** sign
     distance = np.log(judged["ratio"])
-    spread = distance.abs().groupby(judged["peers"]).transform("median") / special.ndtri(0.75)
-    cutoff = -special.ndtri(_FALSE_ALARMS / len(judged))
+    spread = distance.abs().groupby(judged["peers"]).transform("median") / NormalDist().inv_cdf(0.75)
+    cutoff = -NormalDist().inv_cdf(_FALSE_ALARMS / len(judged))
     slow = judged[(at_best < 1 / (1 + threshold)) & (distance < -cutoff * spread)]
 
     slow = slow.assign(worst=slow.groupby("source")["ratio"].transform("min"), verdict="worse")

@@ -10,16 +10,15 @@ from membench.cli.reporting import note
 from membench.cli.saving import Destination
 from membench.declare.experiment import Experiment
 from membench.errors import BadInput
+from membench.kernel.explain.figure import accesses_figure
+from membench.kernel.explain.measuring import Explanation
 from membench.lazy import pd
+from membench.present.figures import stacked
 from membench.schema.units import format_duration
 from membench.storage.run import Run
 
 
 def explain_kernel(experiment: Experiment, given: dict[str, Any]) -> None:
-    from membench.kernel.explain.figure import accesses_figure
-    from membench.kernel.explain.measuring import Explanation
-    from membench.present.figures import stacked
-
     if given.pop("dry_run") or given.pop("sysroot"):
         raise BadInput("--explain chooses what to time as it goes, so it has no --dry-run or --sysroot")
     destination = Destination.checked(experiment.name, *map(given.pop, ("output", "no_save", "force")))

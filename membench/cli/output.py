@@ -14,6 +14,7 @@ from membench.lazy import pd
 from membench.present.cells import plain_columns, text_columns
 from membench.present.markdown import markdown_table, markdown_text
 from membench.present.naming import plain_text
+from membench.storage.csv_tables import csv_text
 
 FOR_PEOPLE = ("table", "markdown")
 _WRAPPER = textwrap.TextWrapper(110, break_on_hyphens=False, break_long_words=False)
@@ -44,8 +45,6 @@ def is_verbose() -> bool:
 
 def print_frame(frame: pd.DataFrame, output_format: str) -> None:
     """CSV and JSON keep every column and digit; a table rounds, and leaves out empty columns."""
-    from membench.storage.csv_tables import csv_text
-
     if output_format == "json":
         columns = plain_columns(frame)
         records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

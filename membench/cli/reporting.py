@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
@@ -19,11 +19,10 @@ from membench.declare.experiment import Experiment
 from membench.lazy import pd
 from membench.present.first_screen import fitted, overview_row
 from membench.present.readout import Readout, answers, pools_runs, run_notes, summary_readout
+from membench.present.report import Page
 from membench.schema.units import counted
+from membench.storage.destinations import write_files
 from membench.storage.run import Run
-
-if TYPE_CHECKING:
-    from membench.present.report import Page
 
 PAGE_SUFFIXES = (".html", ".htm")
 _REDRAW_SECONDS = 0.1
@@ -70,8 +69,6 @@ def note_pooled_runs(run: Run) -> Run:
 
 
 def save_page(page: Page, path: Path, force: bool) -> None:
-    from membench.storage.destinations import write_files
-
     write_files({path: page.html}, force)
     for line in page.notes:
         note(line)

@@ -4,19 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.declare.axes import Axis
 from membench.declare.site import Point
 from membench.declare.steps import Plan
 from membench.errors import BadInput
 from membench.lazy import Figure, pd
+from membench.machine import Machine
 from membench.schema.columns import is_reserved
 from membench.schema.isas import VECTOR_ISAS
 from membench.schema.units import higher_is_better
-
-if TYPE_CHECKING:
-    from membench.machine import Machine
 
 
 @dataclass(frozen=True)

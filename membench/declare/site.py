@@ -7,13 +7,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.declare.steps import Buffer
+from membench.machine import Machine
 from membench.schema.units import KiB, MiB
-
-if TYPE_CHECKING:
-    from membench.machine import Machine
 
 # Only for choosing default sizes where the OS reports none; never shown as this machine's.
 _ASSUMED_L1_BYTES, _ASSUMED_L2_BYTES = 32 * KiB, 512 * KiB

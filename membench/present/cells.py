@@ -11,6 +11,7 @@ from typing import Any
 from membench.lazy import pd
 from membench.present.naming import format_number, plain_text
 from membench.schema.units import format_size
+from membench.storage.csv_tables import whole_numbers
 
 _FIGURE = re.compile(r"[-+]?[\d./]*[%? ]?")  # a number with a mark
 
@@ -42,8 +43,6 @@ def text_columns(frame: pd.DataFrame) -> list[TextColumn]:
 
 def plain_columns(frame: pd.DataFrame) -> dict[str, list[Any]]:
     """Python values, with None for whatever is missing or infinite."""
-    from membench.storage.csv_tables import whole_numbers
-
     return {
         str(name): [
             None if missing or (isinstance(value, float) and math.isinf(value)) else value

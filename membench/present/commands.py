@@ -25,15 +25,10 @@ def commands(results: Results, names: Sequence[str], declared: Mapping[str, Expe
             else:
                 surveyed.setdefault((_taskset(sidecar), effort), []).append(name)
     surveys = [
-        f"{taskset}membench survey{_only(measured, results, declared)}{effort}"
+        f"{taskset}membench survey --only {shlex.quote(','.join(dict.fromkeys(measured)))}{effort}"
         for (taskset, effort), measured in surveyed.items()
     ]
     return list(dict.fromkeys([*surveys, *lines]))
-
-
-def _only(names: Sequence[str], results: Results, declared: Mapping[str, Experiment]) -> str:
-    is_whole_survey = {*names, *results.absent} >= declared.keys()
-    return "" if is_whole_survey else f" --only {shlex.quote(','.join(dict.fromkeys(names)))}"
 
 
 def survey_runs(results: Results, name: str, experiment: Experiment | None) -> list[str]:

@@ -65,10 +65,8 @@ class _Panel:
 
     def draw_curves(self, values: Axes, ratios: Axes, band: tuple[float, float]) -> None:
         x, series, rows = self.sweep, self.series, self.points.assign(warnings="ok")
-        solid = {
-            name: style | {"markersize": 3} for name, style in figures.series_styles(rows, series).items()
-        }
-        dashed = {name: style | {"linestyle": "--"} for name, style in solid.items()}
+        solid = figures.series_styles(rows, series, markersize=3)
+        dashed = figures.series_styles(rows, series, markersize=3, linestyle="--")
         figures.draw_panel(values, _side(rows, "after"), x, series, solid, log_y=figures.spans(rows["after"]))
         if series:
             values.legend(frameon=False, fontsize=8)

@@ -124,13 +124,14 @@ def bars(
     return lines(summary, x, hue, panels, as_bars=True, **more)
 
 
-def series_styles(summary: pd.DataFrame, series: Sequence[str]) -> Styles:
+def series_styles(summary: pd.DataFrame, series: Sequence[str], **common: Any) -> Styles:
     return {
         name: {
             "color": COLORS[index % len(COLORS)],
             "marker": _MARKERS[index % len(_MARKERS)],
             "markersize": 4.5,
             "linestyle": _DASHES[index // len(COLORS) % len(_DASHES)],
+            **common,
         }
         for index, (name, _) in enumerate(groups(summary, series))
     }

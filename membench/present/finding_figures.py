@@ -34,9 +34,7 @@ def finding_figure(chart: Chart) -> Figure:
 def _draw(axes: Axes, chart: Chart) -> None:
     points, unit = chart.points, chart.points["unit"].iloc[0]
     series = [chart.series] if chart.series in points else []
-    styles = {
-        name: style | {"markersize": 3.5} for name, style in figures.series_styles(points, series).items()
-    }
+    styles = figures.series_styles(points, series, markersize=3.5)
     as_bars = chart.x.endswith("_node")  # nothing lies between two nodes
     log_y = figures.spans(points["value"]) and not as_bars and not unit.startswith("%")
     log_x = figures.spans(points[chart.x], _LOG_X_SPAN)

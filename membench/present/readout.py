@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from membench.analysis.compare import Comparison
 from membench.analysis.points import point_keys, point_name, point_names, varying_columns
 from membench.analysis.reported_caches import MeasuredOn
 from membench.declare.experiment import Experiment
@@ -16,9 +17,6 @@ from membench.present.tables import caveat, legend, other_placement, terminal_ta
 from membench.schema.columns import ORIGIN, point_columns
 from membench.schema.units import parse_cpus
 from membench.schema.warnings import join_warnings, warning_names
-
-if TYPE_CHECKING:
-    from membench.analysis.compare import Comparison
 
 _CLOCKS_APART = 0.01
 

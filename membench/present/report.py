@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import jinja2
-
 from membench.analysis.finding import SECTIONS, Finding, warnings_beside
 from membench.analysis.results import Results
 from membench.declare.experiment import Experiment
@@ -66,7 +64,7 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
     machines = _machines(by_letter)
     # An id holds nothing that a file says, unless that is the name of a built-in experiment.
     anchors = {name: f"experiment-{name if name in declared else n}" for n, name in enumerate(names, 1)}
-    html = _template().render(
+    html = _html(
         machines=machines,
         facts=_fact_rows(machines),
         sections=_sections(findings),
@@ -83,7 +81,9 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
     return Page(html.encode(), notes, [error for block in blocks.values() for error in block.errors])
 
 
-def _template() -> jinja2.Template:
+def _html(**content: Any) -> str:
+    import jinja2
+
     def printable(value: object) -> object:
         is_own_markup = hasattr(value, "__html__")
         return value if is_own_markup else plain_text(without_absolute_paths(value))
@@ -96,7 +96,7 @@ def _template() -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    return environment.get_template("report.html")
+    return environment.get_template("report.html").render(content)
 
 
 def _findings_by_id(parts: Mapping[str, Part]) -> dict[str, dict[str, Finding]]:

@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import TYPE_CHECKING
 from warnings import catch_warnings, filterwarnings
 
+from membench.analysis.compare import Comparison
 from membench.analysis.finding import Finding
 from membench.analysis.results import Results
 from membench.declare.experiment import Experiment
@@ -23,9 +23,6 @@ from membench.present.finding_figures import finding_figure
 from membench.present.machine_facts import EDITED
 from membench.present.overlay import overlay_figure
 from membench.present.readout import Readout, comparison_readout, pools_runs, run_notes, summary_readout
-
-if TYPE_CHECKING:
-    from membench.analysis.compare import Comparison
 
 _SHADES = (0, -0.6, 0.5, -0.3, 0.25, 0.7)  # the share of white, or of black if negative
 _MOST_UNPAIRED = 200  # of one experiment

@@ -11,6 +11,7 @@ import click
 
 from membench.analysis.compare import Comparison, Side, compare_sides
 from membench.analysis.differences import differences
+from membench.analysis.outliers import find_outliers, slow_by_experiment, summarize_fleet
 from membench.analysis.renaming import under_former_names
 from membench.cli.output import FOR_PEOPLE, format_option, is_verbose, print_frame, print_text
 from membench.cli.reporting import PAGE_SUFFIXES, detail, note, save_page
@@ -22,6 +23,8 @@ from membench.present.readout import comparison_readout, tally
 from membench.storage.destinations import check_writable, expand_path
 from membench.storage.files import load_all
 from membench.storage.run import Run
+from membench.survey.machines import as_one_machine
+from membench.survey.reporting import machines_page, require_few
 
 _MOST_ROWS, _MOST_REMARKS = 20, 2  # without -v
 _THRESHOLD = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(%?)", re.ASCII)
@@ -168,8 +171,6 @@ def _note_differences(remarks: Sequence[str], prefix: str) -> None:
 def _output_path(output: str, force: bool, sides: int) -> Path:
     path = expand_path(output)
     if path.suffix.lower() in PAGE_SUFFIXES:
-        from membench.survey.reporting import require_few
-
         require_few(sides)
     elif path.suffix.lower() not in FIGURE_SUFFIXES:
         raise BadInput(f"-o names a page or a plot, so {path} must end in .html, .png, .svg or .pdf")
@@ -178,15 +179,10 @@ def _output_path(output: str, force: bool, sides: int) -> Path:
 
 
 def _save_report(path: Path, force: bool, sides: Sequence[tuple[str, Run]], threshold: float) -> None:
-    from membench.survey.machines import as_one_machine
-    from membench.survey.reporting import machines_page
-
     save_page(machines_page([as_one_machine(run, name) for name, run in sides], threshold), path, force)
 
 
 def _name_slow_hosts(paths: list[str], threshold: float, output_format: str) -> int:
-    from membench.analysis.outliers import find_outliers, slow_by_experiment, summarize_fleet
-
     points, unreadable = summarize_fleet(paths)
     for reason in unreadable:
         note(f"warning: left out: {reason}")

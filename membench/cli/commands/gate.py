@@ -10,15 +10,20 @@ from typing import Any
 
 import click
 
+from membench.analysis.summary import summary_with_rounds
 from membench.cli.commands import kernel
 from membench.cli.output import FOR_PEOPLE, format_option, print_frame, print_text
 from membench.cli.reporting import detail, note, progress_bar
 from membench.declare.compiling import DoesNotCompile
+from membench.engine.options import option_keys
+from membench.engine.planner import make_request
+from membench.engine.runner import run_request
 from membench.errors import REGRESSED, UNJUDGED, BadInput, MembenchError
 from membench.kernel import gate
 from membench.kernel.builds import Versions
 from membench.kernel.verdicts import ratio_text
 from membench.lazy import pd
+from membench.machine import read_machine
 
 # A gate needs only verdicts, so it stops once it has them.
 _DEFAULTS = {"threshold": "5%", "precision": "5%", "max_time": 5}
@@ -73,8 +78,6 @@ def command(file: Path, base: str, output_format: str) -> None:
 
 
 def _keys() -> dict[str, str]:
-    from membench.engine.options import option_keys
-
     keys = {key: key for key in ("name", "files", *option_keys(kernel.example()))}
     for option in kernel.command.params:
         if option.name and option.name not in _NOT_KEYS:
@@ -109,9 +112,6 @@ def _planned(options: Mapping[str, Any], versions: Versions, is_in_base: bool | 
 
 def _request(options: Mapping[str, Any], versions: Versions) -> Any:
     """Builds a benchmark, and plans its run. Its further files are linked to the first."""
-    from membench.engine.planner import make_request
-    from membench.machine import read_machine
-
     options = dict(options)
     first, *further = _words(options.pop("files"))
     arguments = [f"--with={path}" for path in further]
@@ -137,9 +137,6 @@ def _words(value: Any) -> list[str]:
 
 
 def _measured(name: str, request: Any) -> tuple[int, list[dict[str, Any]]]:
-    from membench.analysis.summary import summary_with_rounds
-    from membench.engine.runner import run_request
-
     with progress_bar(name) as advance:
         run = run_request(request, advance)
     summary = summary_with_rounds(run.samples, run.record)

@@ -5,19 +5,23 @@ from __future__ import annotations
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
+from membench.analysis.levels import Hierarchy, find_levels, levels_of_points
+from membench.analysis.reported_caches import reported_caches
+from membench.analysis.summary import summarize
+from membench.analysis.sweeps import sweeps, where
 from membench.cli.output import FOR_PEOPLE, format_option, print_frame
 from membench.cli.reporting import note
 from membench.errors import BadInput
 from membench.lazy import pd
+from membench.schema.columns import point_columns
+from membench.schema.warnings import join_warnings
+from membench.storage.files import load_text, sample_files
+from membench.storage.other_tools import LmbenchCurve, is_latency_matrix, lmbench_curves, table_curve
 from membench.storage.run import Run
-
-if TYPE_CHECKING:
-    from membench.analysis.levels import Hierarchy
-    from membench.storage.other_tools import LmbenchCurve
+from membench.storage.sources import read_utf8, source_name, uncompressed_name
 
 _EXPERIMENTS = ("latency", "gpu-latency")
 _USUAL_L1_NS = 1.25
@@ -50,9 +54,6 @@ def command(file: Path, output_format: str) -> None:
 
 
 def _latency_file(path: Path) -> Path:
-    from membench.storage.files import sample_files
-    from membench.storage.sources import uncompressed_name
-
     if not os.path.isdir(path):
         return path
     usual = path / "latency.csv"
@@ -60,10 +61,6 @@ def _latency_file(path: Path) -> Path:
 
 
 def _read_levels(file: Path) -> tuple[Hierarchy, dict[int, int]]:
-    from membench.storage.files import load_text
-    from membench.storage.other_tools import is_latency_matrix, lmbench_curves, table_curve
-    from membench.storage.sources import read_utf8, source_name
-
     data, name = read_utf8(file), source_name(file)
     head = data[: 1 << 16].lower().replace(b" ", b"_")
     if (b"time_ns" in head and b"latency_ns" not in head) or is_latency_matrix(data):
@@ -74,8 +71,6 @@ def _read_levels(file: Path) -> tuple[Hierarchy, dict[int, int]]:
 
 
 def _levels_of_table(curve: pd.DataFrame) -> Hierarchy:
-    from membench.analysis.levels import find_levels
-
     if curve["latency_ns"].min() > 0:
         return find_levels(curve["size_bytes"], curve["latency_ns"])
     # Levels are told apart by ratios, which need the L1 hit that such a curve leaves out.
@@ -86,8 +81,6 @@ def _levels_of_table(curve: pd.DataFrame) -> Hierarchy:
 
 
 def _levels_of_lmbench(curves: list[LmbenchCurve]) -> Hierarchy:
-    from membench.analysis.levels import find_levels
-
     curve = max(curves, key=lambda curve: (curve.is_random, curve.stride))
     if len(curves) > 1:
         note(
@@ -104,13 +97,6 @@ def _levels_of_lmbench(curves: list[LmbenchCurve]) -> Hierarchy:
 
 
 def _levels_of_samples(run: Run, file: str) -> tuple[Hierarchy, dict[int, int]]:
-    from membench.analysis.levels import levels_of_points
-    from membench.analysis.reported_caches import reported_caches
-    from membench.analysis.summary import summarize
-    from membench.analysis.sweeps import sweeps, where
-    from membench.schema.columns import point_columns
-    from membench.schema.warnings import join_warnings
-
     chases = where(run.samples, experiment=_EXPERIMENTS)
     if chases.empty:
         held = ", ".join(map(str, run.samples["experiment"].unique()))

@@ -4,6 +4,9 @@ import click
 
 from membench.cli.reporting import PAGE_SUFFIXES, save_page
 from membench.errors import BadInput
+from membench.storage.destinations import check_writable, expand_path
+from membench.survey.machines import read_machines
+from membench.survey.reporting import machines_page
 
 
 @click.command("report", short_help="Write saved samples or a survey's folder as one HTML page.")
@@ -15,14 +18,9 @@ def command(paths: tuple[str, ...], output: str, force: bool) -> None:
 
     Different machines stand side by side, with ratios to the first. Runs of one machine are pooled.
     """
-    from membench.storage.destinations import check_writable, expand_path
-
     target = expand_path(output)
     if target.suffix.lower() not in PAGE_SUFFIXES:
         raise BadInput(f"{target} does not end in .html: the report is one HTML file")
     check_writable([target], force)
-
-    from membench.survey.machines import read_machines
-    from membench.survey.reporting import machines_page
 
     save_page(machines_page(read_machines(paths)), target, force)

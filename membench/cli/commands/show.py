@@ -2,8 +2,10 @@
 
 import click
 
+from membench.analysis.summary import summary_with_rounds
 from membench.cli.output import format_option, is_verbose
 from membench.cli.reporting import note_pooled_runs, print_notes, print_summary
+from membench.storage.files import load_all
 
 
 @click.command("show")
@@ -14,9 +16,6 @@ def command(files: tuple[str, ...], output_format: str) -> None:
 
     FILE is a CSV of samples, a survey's folder, or a matrix from core-to-core-latency. '-' is standard input.
     """
-    from membench.analysis.summary import summary_with_rounds
-    from membench.storage.files import load_all
-
     run = note_pooled_runs(load_all(files))
     print_summary(summary_with_rounds(run.samples, run.record), output_format)
     for record in run.records if is_verbose() else ():

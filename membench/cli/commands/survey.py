@@ -7,7 +7,6 @@ import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
 
@@ -17,19 +16,24 @@ from membench.cli.output import FOR_PEOPLE, format_option, plain_text, print_fra
 from membench.cli.reporting import detail, note, progress_bar
 from membench.cli.saving import rescuing
 from membench.declare.axes import Axis
+from membench.engine.cpu.cache_edge import with_cache_edge
 from membench.engine.duration import SURVEY_PART_SECONDS
 from membench.engine.options import MOST_ROUNDS
+from membench.engine.request import Request
 from membench.errors import BadInput, MembenchError, Unavailable
 from membench.lazy import pd
+from membench.machine import prefetchers, read_machine
+from membench.present.report import Page
 from membench.schema.units import counted, format_cpus
 from membench.schema.warnings import WARNINGS
+from membench.storage.destinations import expand_path, write_files
+from membench.storage.files import load_all, save
 from membench.storage.run import Run
+from membench.survey.folder import FAILED, FINDINGS, REPORT, Folder, Outcome, open_folder
+from membench.survey.launcher import local_rank
+from membench.survey.measuring import measure, plan
+from membench.survey.reporting import Surveyed
 from membench.version import VERSION
-
-if TYPE_CHECKING:
-    from membench.engine.request import Request
-    from membench.present.report import Page
-    from membench.survey.folder import Folder, Outcome
 
 
 @click.command("survey")
@@ -69,11 +73,6 @@ def command(
 
     Under mpirun or srun, each rank measures the CPUs that it is bound to.
     """
-    from membench.engine.cpu.cache_edge import with_cache_edge
-    from membench.machine import prefetchers, read_machine
-    from membench.survey.folder import open_folder
-    from membench.survey.measuring import plan
-
     names = _chosen(list(suite.survey_parts()), only, skip)
     if sysroot and not dry_run:
         raise BadInput("--sysroot can only be planned for: add --dry-run")
@@ -121,9 +120,6 @@ def _chosen(known: Sequence[str], only: Sequence[str], skip: Sequence[str]) -> l
 
 def _folder_path(output: str | None) -> Path | None:
     """None for a rank that leaves the host to another."""
-    from membench.storage.destinations import expand_path
-    from membench.survey.launcher import local_rank
-
     rank = local_rank()
     if output is None:
         output = time.strftime("results/survey-%Y%m%d-%H%M%S") + ("" if rank is None else "-{host}-{rank}")
@@ -162,9 +158,6 @@ def _print_plan(names: Sequence[str], planner: Callable[[str], list[Request]], o
 
 
 def _measure(folder: Folder, names: Sequence[str], planner: Callable[[str], list[Request]]) -> dict[str, Run]:
-    from membench.storage.files import save
-    from membench.survey.measuring import measure
-
     if kept := [name for name in names if folder.has(name)]:
         note(f"resuming {folder.path}, which has {', '.join(kept)}")
     folder.reopen()
@@ -193,11 +186,6 @@ def _measure(folder: Folder, names: Sequence[str], planner: Callable[[str], list
 
 
 def _write_report(folder: Folder, measured: Mapping[str, Run]) -> tuple[Sequence[Finding], Page]:
-    from membench.storage.destinations import write_files
-    from membench.storage.files import load_all
-    from membench.survey.folder import FAILED, FINDINGS, REPORT
-    from membench.survey.reporting import Surveyed
-
     held = filter(folder.has, suite.survey_parts())
     runs = {name: measured.get(name) or load_all([folder.samples_path(name)]) for name in held}
     if not runs:

@@ -16,6 +16,7 @@ from membench.engine.cpu.layout import Layout, lay_out, reserved_page_bytes
 from membench.engine.cpu.memory_policy import threads_exempt_from_balancing
 from membench.engine.cpu.patience import Patience
 from membench.engine.cpu.placement import CPUS, PLACEMENT, THREADS, choose_sites
+from membench.engine.cpu.producer import CpuProducer
 from membench.engine.planned import Footprint
 from membench.engine.request import Request
 from membench.errors import BadInput, Unavailable
@@ -93,8 +94,6 @@ class CpuBackEnd(BackEnd):
 
     @contextlib.contextmanager
     def open(self, request: Request) -> Iterator[Producer]:
-        from membench.engine.cpu.producer import CpuProducer
-
         counters = _counter_names(request.experiment, request.options)
         patience = Patience(len(request.points) * request.effort.rounds, request.max_time)
         with (

@@ -143,10 +143,10 @@ def _figure(summary: pd.DataFrame) -> Figure:
         named, "Bandwidth over time", len(heights), statistic="every window", sharex=True, **grid
     )
     series = varying(named)
-    styles = figures.series_styles(named, series)
+    styles = figures.series_styles(named, series, marker="", linewidth=1.2)
     for name, point in groups(named, series):
         for load in _loads(next(point.itertuples())):
-            _draw_load(cells, load, name, styles[name] | {"marker": "", "linewidth": 1.2})
+            _draw_load(cells, load, name, styles[name])
     # A rate far out of reach would flatten what was measured.
     in_view = 2 * cells[0].get_ylim()[1]
     for rate in summary.loc[summary["rate"] <= in_view, "rate"].unique() if "rate" in summary else ():
