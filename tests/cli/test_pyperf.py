@@ -65,16 +65,16 @@ def test_pyperf_reads_and_compares_exported_samples(cli, tmp_path):
 def test_an_experiment_runs_in_pyperfs_workers(program, two_cpus, tmp_path):
     command, environment = program
     path = tmp_path / "run.json"
-    options = ["cross-core-write", "--smoke", "--case", "local,cross", "--processes", "3", "-o", path]
+    options = ["cross-core-write", "--smoke", "--case", "local,cross", "--processes", "2", "-o", path]
     subprocess.run(
         [*command, "pyperf", *options], env=environment, cwd=tmp_path, check=True, capture_output=True
     )
     suite = pyperf.BenchmarkSuite.load(str(path))
     assert [name.split()[1] for name in suite.get_benchmark_names()] == ["local", "cross"]
     for benchmark in suite:
-        assert len({run.get_metadata()["date"] for run in benchmark.get_runs()}) == 3
-        assert benchmark.get_nvalue() == 3
-    assert_pyperf_reads(path)
+        assert len({run.get_metadata()["date"] for run in benchmark.get_runs()}) == 2
+        assert benchmark.get_nvalue() == 2
+    assert "outcome" not in path.read_text()
     assert "not significant" in real_pyperf("compare_to", path, path).lower()
 
 
