@@ -30,8 +30,9 @@ def main(library, turns):
             printed = subprocess.check_output(["taskset", "-c", str(cpu), program], text=True)
             alone = dict(line.split() for line in printed.splitlines())
             samples = membench.run("dispatch", library=library, case=list(alone), cpus=[cpu], rounds=1)
-            for point in membench.summarize(samples).itertuples():
-                rows.append((point.case, point.value, float(alone[point.case])))
+            # Disturbed samples count too, as they do in the stand-alone program.
+            for case, ns in (samples.time_ns / samples.ops).groupby(samples.case).median().items():
+                rows.append((case, ns, float(alone[case])))
     pairs = pd.DataFrame(rows, columns=["case", "membench_ns", "stand_alone_ns"])
     pairs["ratio"] = pairs.membench_ns / pairs.stand_alone_ns
     medians = pairs.groupby("case", sort=False).median()
