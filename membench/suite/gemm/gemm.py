@@ -19,6 +19,7 @@ from membench.suite.gemm.common import gemm_kernels as native
 from membench.suite.surveying import SurveyPart
 
 _BLOCK_DEPTHS, _KEPT_PACKINGS = (256, 512), 32
+_STRIP_DEPTH, _STRIP_COLUMNS = 2048, 64  # as many bytes of B as a K-block of 512 at N = 256
 _SHARE_OF_L2 = 0.75  # pages do not fill a cache's sets evenly
 _PEAK_BYTES = 4 * KiB  # of its operands, and of its sums
 _PEAK_SECONDS = 0.001
@@ -39,7 +40,7 @@ class _Operands:
         self.a = point.buffer(2 * m * k)
         self.b = point.buffer_per_thread(onednn.packed_bytes(k, n))
         self.c = point.buffer(matrices.RESULT_BYTES * m * n * point.threads)
-        work_bytes = sum(_blocking(point, _depths(point)[-1]).work_sizes("bf16"))
+        work_bytes = max(sum(_blocking(point, depth).work_sizes("bf16")) for depth in _depths(point))
         self.work = point.buffer_per_thread(max(work_bytes, 2 * _PEAK_BYTES))
         self.cold = native.cold_phases(point, self.a, self.b, self.c, self.work)
         # Each thread reads A, then its B.
@@ -110,16 +111,21 @@ def _flops_per_second(point: Point) -> float:
 
 
 def _depths(point: Point) -> list[int]:
-    """The K-blocks to try. All of K keeps the sums in registers, but reads B again for each row of tiles."""
+    """The K-blocks to try. All of K keeps the sums in registers, but reads B again for each row of tiles.
+    Where that costs too much, the deepest block takes a strip of B at a time, and reads A again instead."""
     whole = native.round_up(point.k, 32)
     rereads_little = point.m <= native.TILE or 2 * (point.m + point.n) * point.k <= point.l2
-    return sorted({min(depth, whole) for depth in _BLOCK_DEPTHS} | ({whole} if rereads_little else set()))
+    return sorted(
+        {min(depth, whole) for depth in (*_BLOCK_DEPTHS, whole if rereads_little else _STRIP_DEPTH)}
+    )
 
 
 def _blocking(point: Point, block_k: int, prefetch: int = 0, hint: str = "t1") -> native.Blocking:
-    blocking = native.Blocking(point.m, point.n, point.k, c_stride=point.n * point.threads, block_count=1)
+    blocking = native.Blocking(point.m, point.n, point.k, c_stride=point.n * point.threads)
     blocking.b_layout = native.LAYOUTS.index("panels")
-    blocking.block_m, blocking.block_n, blocking.block_k = point.m, point.n, block_k
+    width = _STRIP_COLUMNS if _STRIP_DEPTH == block_k < point.k else point.n
+    blocking.block_m, blocking.block_n, blocking.block_k = point.m, width, block_k
+    blocking.block_count = -(-point.n // width)
     blocking.sub_n = native.round_up(point.n, native.TILE)
     blocking.prefetch = prefetch | (native.PREFETCH_IN_TILE if block_k >= point.k else 0)
     blocking.distance, blocking.hint = 1, native.HINTS.index(hint)

@@ -1,7 +1,7 @@
 /* The blocked product, for any back end.
  *
  * A block of C advances through K a K-block at a time, its sums kept in tile order, and the last K-block
- * stores into C. `gemm` is the case of one block and a B in PANELS. */
+ * stores into C. `gemm` is the case of blocks as tall as C, and a B in PANELS. */
 #include "back_end.h"
 
 typedef struct {
@@ -51,10 +51,12 @@ static panel b_panel(const block *at, int64_t k) {
     if (layout == ROW_MAJOR || layout == COLUMN_MAJOR)
         return dense_panel(at, at->b, layout == COLUMN_MAJOR, product->n, at->column, at->columns, k);
     const int64_t taken = least(product->block_k, product->k - k);
-    const int64_t width = layout == VNNI ? product->n : round_up(product->n, TILE_MOST);
-    const char *first = at->b + k * size * width + at->column * WORD_BYTES;
-    if (layout == VNNI) return (panel){first, width * WORD_BYTES, at->columns, taken, BY_WORD};
-    return (panel){first, width * WORD_BYTES, width, depth_of(at, taken) * WORD_BYTES / size, BY_WORD};
+    if (layout == VNNI)
+        return (panel){at->b + k * size * product->n + at->column * WORD_BYTES, product->n * WORD_BYTES,
+                       at->columns, taken, BY_WORD};
+    const int64_t column_bytes = depth_of(at, taken) * WORD_BYTES, columns = round_up(at->columns, TILE_MOST);
+    const char *first = at->b + k * size * round_up(product->n, TILE_MOST) + at->column * column_bytes;
+    return (panel){first, columns * WORD_BYTES, columns, column_bytes / size, BY_WORD};
 }
 
 static char *c_at(const block *at, int64_t row, int64_t column) {

@@ -77,11 +77,17 @@ def test_every_variant_that_the_trial_can_choose_passes_the_check(m, n, two_cpus
     assert set(samples["ops"]) == {2 * m * n * 531}
 
 
+def test_strips_of_b_pass_the_check_at_a_width_that_they_do_not_divide(monkeypatch):
+    monkeypatch.setattr(gemm, "_depths", lambda point: [2048])
+    samples = membench.run("gemm", case="plain", m=33, n="128,150", k=2100, cold="none", **ONCE)
+    assert set(samples["variant"]) == {"k2048"}
+
+
 @pytest.mark.parametrize(
     ("m", "k", "expected"),
     [
         (32, 11008, "k256 k512 k11008"),
-        (256, 11008, "k256 k512"),
+        (256, 11008, "k256 k512 k2048"),
         (256, 1000, "k256 k512 k1024"),
         (8, 40, "k64"),
     ],

@@ -79,6 +79,7 @@ def cases(dtype, repeats):
         (1, 1, 1),
         (8, 64, 1024),
         (15, 40, 531),
+        (33, 150, 300),
         (45, 33, 531),
         (32, 32, 576),
         *((m, 32, 64) for m in range(2, 15, 2)),
@@ -93,6 +94,8 @@ def packed(dtype, shape):
         prefetch = BOTH | native.PREFETCH_NEXT_INTO_L1 | native.PREFETCH_IN_TILE * (block_k == whole)
         options = {"block_k": block_k, "prefetch": prefetch, "distance": 1, "hint": shape[0] % 2}
         yield Case(dtype, shape, ("row", "panels", "row"), options)
+    if shape[1] > 64:
+        yield Case(dtype, shape, ("row", "panels", "row"), {"block_n": 64, "prefetch": BOTH, "distance": 1})
 
 
 def wide_cases():
@@ -187,7 +190,7 @@ def test_back_end_of_another_cpu(isa, dtype, driver):
 
 @pytest.mark.slow
 def test_the_wide_tile_under_the_model(driver):
-    run_cases(driver("avx512-bf16", "bf16_wide"), wide_cases()[:6])
+    run_cases(driver("avx512-bf16", "bf16_wide"), wide_cases()[:8])
 
 
 def assert_peak_made_its_products(sums, made):
