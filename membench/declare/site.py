@@ -58,7 +58,10 @@ class Site:
             # Arm's system-level cache, and a guest's L3, often go unreported.
             reach += _ASSUMED_REACH_BYTES / self.threads
         by_report = math.ceil(MEMORY_TO_CACHE_RATIO * reach / MiB) * MiB
-        return min(by_report, self.machine.memory_from_bytes or by_report)
+        if not (measured := self.machine.memory_from_bytes):
+            return by_report
+        # One thread mostly missed on half of it. A team gets no less each, since it may reach more cache.
+        return min(by_report, measured // min(self.threads, 2))
 
     def exceeds_l2(self, size: int) -> bool:
         """False where the OS does not say how large L2 is."""

@@ -197,6 +197,12 @@ def test_refusals_name_their_cause_and_what_to_run_next(name, frames, reason, pl
     assert plans(finding.next_command)
 
 
+def test_a_level_keeps_its_size_when_only_two_rounds_were_undisturbed():
+    samples = model.latency()
+    samples.loc[samples["round_id"] > 1, "warnings"] = "core-shared"
+    assert findings_of(samples)["l2"].values["size_bytes"] == pytest.approx(1.09 * MiB, rel=0.1)
+
+
 def test_what_to_run_next_follows_from_the_cause():
     preempted = findings_of(model.latency(), model.parallelism(warnings="preempted"))["misses"]
     assert "stop other work" in preempted.next_step and "taskset" in preempted.next_step

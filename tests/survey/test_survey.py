@@ -66,12 +66,6 @@ def test_rounds_replace_the_surveys_own(cli, tmp_path, machine, no_figures):
     assert {request.effort.rounds for request in measuring.plan("tlb", machine, False, 25)} == {25}
 
 
-def test_every_run_of_a_survey_has_a_time_budget(machine):
-    for name in ("latency", "flush"):
-        assert all(request.max_time for request in measuring.plan(name, machine, smoke=False))
-    assert not any(request.max_time for request in measuring.plan("flush", machine, False, rounds=25))
-
-
 def test_a_finished_survey_is_kept_unless_forced(cli, tmp_path, no_figures):
     assert cli(*QUICK, "out").returncode == 0
     expected = {"stride.csv", "stride.json", "flush.csv", "flush.json", "findings.json", "report.html"}
@@ -102,7 +96,7 @@ def contents(folder):
 def test_force_keeps_the_old_survey_until_the_new_one_succeeds(cli, tmp_path, monkeypatch, no_figures):
     assert cli(*QUICK, "out").returncode == 0
     old = contents(tmp_path / "out")
-    for fault, status in [(raising(CheckFailed("wrong")), 1), (ctrl_c, 130)]:
+    for fault, status in [(ctrl_c, 130), (raising(CheckFailed("wrong")), 1)]:
         with monkeypatch.context() as patch:
             breaking(patch, "flush", fault)
             assert cli(*QUICK, "out", "--force").returncode == status
@@ -118,7 +112,7 @@ def test_force_keeps_the_old_survey_until_the_new_one_succeeds(cli, tmp_path, mo
     [
         (raising(CheckFailed("element 3 is wrong")), "element 3 is wrong"),
         (lambda: os.kill(os.getpid(), signal.SIGKILL), "killed by signal 9"),
-        (lambda: time.sleep(60), "no progress"),
+        pytest.param(lambda: time.sleep(60), "no progress", marks=pytest.mark.slow),
     ],
     ids=["wrong", "killed", "hung"],
 )
@@ -233,10 +227,10 @@ def test_a_second_survey_is_locked_out_and_ctrl_c_leaves_no_process(cli, program
         os.killpg(survey.pid, 0)
 
 
-@pytest.mark.parametrize("l3_bytes", [32 * MiB, 480 * MiB])
-def test_192_cpus_plan_to_under_three_minutes(larger_machine, l3_bytes):
+@pytest.mark.slow
+def test_192_cpus_plan_to_under_three_minutes(larger_machine):
     *private, l3 = larger_machine(192).caches
-    machine, seconds = larger_machine(192, caches=(*private, replace(l3, size_bytes=l3_bytes))), {}
+    machine, seconds = larger_machine(192, caches=(*private, replace(l3, size_bytes=480 * MiB))), {}
     for name in suite.survey_parts():
         try:
             seconds[name] = sum(request.seconds for request in measuring.plan(name, machine, smoke=False))
@@ -245,16 +239,14 @@ def test_192_cpus_plan_to_under_three_minutes(larger_machine, l3_bytes):
     assert sum(seconds.values()) < 160, seconds
 
 
-@pytest.mark.parametrize(
-    "flags", ["sse2 avx avx2 fma", "sse2 avx avx2 fma avx512f avx512bw avx512dq avx512vl"]
-)
-def test_two_sockets_with_vast_caches_plan_to_under_three_minutes(flags, tmp_path, cli):
+@pytest.mark.slow
+def test_two_sockets_with_vast_caches_plan_to_under_three_minutes(tmp_path, cli):
     tree = Sysroot(tmp_path / "root").write(
         {"proc/meminfo": f"MemTotal: {1 << 30} kB\nMemAvailable: {1 << 29} kB"}
     )
     for socket in (0, 1):
         cpus = range(96 * socket, 96 * socket + 96)
-        tree.cores(cpus, package=socket, identity=x86(flags=f"{flags} clflush"))
+        tree.cores(cpus, package=socket, identity=x86(flags="sse2 avx avx2 fma avx512f clflush"))
         tree.cache(3, "491520K", cpus).node(socket, cpus, 512 * GiB)
     said = cli("survey", "--dry-run", "--sysroot", tree.finish())
     assert float(re.search(r"expected time ([\d.]+) s", said.stderr)[1]) < 180

@@ -49,16 +49,12 @@ def _thread_counts(machine: Machine) -> list[int]:
 
 
 def _sizes(site: Site) -> list[int]:
-    """Doublings for one thread until a little past L2. The rest, which costs most time, goes in fours,
-    with one size in L1.
-
-    A set of exactly a cache's size is left out: it measures neither level.
-    """
-    last, dense_end = site.beyond_caches, 1 << (4 * site.l2 - 1).bit_length()
-    sizes = geometric_range(16 * KiB, dense_end) if site.threads == 1 else []
-    first = sizes[-1] if sizes else 8 * KiB
-    sizes += [size for size in geometric_range(first, max(first, last), 0.5) if not first < size < site.l1]
-    return [size for size in sizes if 5 * size <= last and size not in (site.l1, site.l2)] + [last]
+    """In fours, with one size in L1. A cache's exact size measures neither level, so it is left out."""
+    last = site.beyond_caches
+    sizes = [
+        size for size in geometric_range(32 * KiB, max(32 * KiB, last), 0.5) if site.l1 < size <= last / 5
+    ]
+    return [16 * KiB, *(size for size in sizes if size != site.l2), last]
 
 
 def variants(point: Point, site: Site, case: str, size: int) -> list[str]:

@@ -155,7 +155,7 @@ EXPERIMENT = Experiment(
     metrics=["measured_ghz"],
     threads=Threads(most=1),
     isas={},
-    effort=Effort(rounds=6, round_seconds=0.001, further_until=7),
+    effort=Effort(rounds=5, round_seconds=0.001, further_until=6),
     figure=_figure,
     meaning=_meaning,
     table=_table,

@@ -31,6 +31,13 @@ def test_buffers_for_memory_lie_beyond_the_cache_that_is_really_there(
     assert Site(replace(machine, memory_from_bytes=found), (0,)).beyond_caches == expected * MiB
 
 
+def test_a_team_needs_less_each_but_never_less_than_one_thread_missed_on(larger_machine):
+    *private, l3 = larger_machine(64).caches
+    caches = (*private, replace(l3, size_bytes=300 * MiB))
+    machine = larger_machine(64, caches=caches, memory_from_bytes=128 * MiB)
+    assert [Site(machine, tuple(range(n))).beyond_caches // MiB for n in (1, 2, 8, 64)] == [128, 64, 64, 23]
+
+
 def test_the_probe_tells_a_cached_buffer_from_a_flushed_one(machine):
     assert relative_latency(Site(machine, machine.choose_cpus(1)), 128 * KiB) < 0.5
 

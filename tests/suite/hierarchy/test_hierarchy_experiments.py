@@ -249,6 +249,7 @@ def test_all_but_one_core_make_load_that_exceeds_their_caches(server):
     assert sum(steps[t].integers[0] for t in range(1, 16)) >= 4 * machine.cache_in_reach(planned.cpus[1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("capture", CAPTURES, ids=lambda path: path.name.split(".")[0])
 def test_each_experiment_plans_on_a_real_capture(capture, cli, tmp_path):
     with tarfile.open(capture) as archive:

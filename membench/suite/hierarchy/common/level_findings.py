@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -15,7 +14,6 @@ from membench.analysis.reported_caches import reported_caches
 from membench.analysis.results import WIDEST_INTERVAL, Results, Unresolved, require_narrow, require_trusted
 from membench.lazy import np, pd
 from membench.schema.units import MiB, exact_size, format_size, rounded
-from membench.stats.medians import medians
 
 WIDEST_RANGE = 6.0  # high over low, of a level's size
 MOST_OF_A_PLATEAU = 0.5
@@ -51,15 +49,9 @@ class Curve:
         return rows[rows["size_bytes"].between(max(level.first_bytes, 2 * before), level.last_bytes)]
 
     def latency(self, level: Level) -> Estimate:
-        """The level's latency, with the interval from how its plateau as a whole moves between rounds."""
-        moves: dict[Hashable, list[float]] = defaultdict(list)
-        for _, point in self.plateau(level).iterrows():
-            counted = min(state for _, state in point["by_round"].values)
-            for (name, state), value in point["by_round"].values.items():
-                if state == counted:
-                    moves[name].append(value / point["value"])
-        whole = medians(np.array([np.median(each) for each in moves.values()]), np.zeros(len(moves), int), 1)
-        [low], [high] = whole.interval() / whole.value * level.latency_ns
+        """The level's latency, with the interval that is typical of its points."""
+        points = self.plateau(level).dropna(subset="low")
+        low, high = (level.latency_ns * (points[end] / points["value"]).median() for end in ("low", "high"))
         return Estimate(level.latency_ns, float(low), float(high))
 
 
@@ -167,7 +159,7 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
     latency = curve.latency(level)
     # A neighbour's own noise, as a shared L3 has, says nothing against this level.
     for other in levels:
-        if other is not level and not (other.latency_ns < latency.low or other.latency_ns > latency.high):
+        if other is not level and latency.low <= other.latency_ns <= latency.high:
             raise Unresolved(f"Its latency, {latency} ns, cannot be told from {other.name}'s. {says}".strip())
     if name != "memory":
         if not (level.size_low_bytes and level.size_high_bytes):
