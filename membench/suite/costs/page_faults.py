@@ -171,4 +171,6 @@ EXPERIMENT = Experiment(
     meaning=_meaning,
     table=_table,
 )
-SURVEY = SurveyPart([{"case": "touch", "threads": 1}], _findings, smoke={"case": "touch", "threads": 1})
+_ONE_TOUCH = {"case": "touch", "threads": 1}
+# In a guest the host's own faults spoil many rounds.
+SURVEY = SurveyPart([_ONE_TOUCH | {"rounds": 15}], _findings, smoke=_ONE_TOUCH)

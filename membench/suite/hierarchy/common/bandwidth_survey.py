@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
+
 from membench.analysis.finding import ADVICE, CACHES, LEAST_GAIN, Chart, Finding
 from membench.analysis.ratios import estimate
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, ratios_along, require_trusted
-from membench.analysis.sweeps import sweeps, where
+from membench.analysis.sweeps import where
 from membench.declare.site import Site
-from membench.lazy import pd
 from membench.machine import Machine
 from membench.machine.ordering import SPREAD
 from membench.schema.units import KiB, MiB, format_size, geometric_range, rounded
@@ -107,11 +108,14 @@ def _streaming_stores(finding: Finding, results: Results) -> None:
     detail = (
         f"On {on} at {format_size(largest)}, streaming is {gains[largest]} times as fast as plain stores."
     )
-    crowd = ""
-    if len(on_most := _on_most_threads(results, threads)):
-        finding.rests_on(points, on_most)
-        size_each, gain = max(ratios_along(on_most, "size_bytes", *cases).items())
-        crowd = f" On {on_most['threads'].iloc[0]} threads at {format_size(size_each)} each, {gain} times."
+    # One core is limited by its write buffers, and many by memory, where saving the read pays more.
+    crowd, most = "", int(results.points("bandwidth")["threads"].max())
+    with suppress(Unresolved):
+        if most > threads:
+            many = results.sweep("bandwidth", ["size_bytes", "case"], case=cases, threads=most)
+            size_each, gain = max(ratios_along(many, "size_bytes", *cases).items())
+            finding.rests_on(points, where(many, size_bytes=size_each))
+            crowd = f" On {most} threads at {format_size(size_each)} each, {gain} times."
     if gains[largest].high < LEAST_GAIN:
         answer, size = f"at no size up to {format_size(largest)} on {on}", None
     elif gains[largest].low > 1 and gains[largest].value >= LEAST_GAIN:
@@ -127,13 +131,3 @@ def _streaming_stores(finding: Finding, results: Results) -> None:
     else:
         raise Unresolved(f"{detail} That interval shows neither a gain nor its absence.{crowd}")
     finding.resolve(answer, detail + crowd, from_bytes=size, threads=threads, speedup=gains[largest].value)
-
-
-def _on_most_threads(results: Results, threads: int) -> pd.DataFrame:
-    """One core is limited by its write buffers, and many by memory, where saving the read pays more."""
-    points = where(results.points("bandwidth"), case=("write-stream", "write"))
-    for rows in sweeps(points[points["threads"] == points["threads"].max()], ["size_bytes", "case"])[:1]:
-        pair = where(rows, size_bytes=rows["size_bytes"].max())
-        if rows["threads"].iloc[0] > threads and len(pair) == 2 and pair["low"].notna().all():
-            return pair
-    return points.iloc[:0]

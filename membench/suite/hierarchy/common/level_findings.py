@@ -157,10 +157,9 @@ def _require_level(curve: Curve, name: str, says: str) -> Level:
         raise _no_clear_plateau(cause, curve)
     require_trusted(curve.plateau(level), share=MOST_OF_A_PLATEAU)
     latency = curve.latency(level)
-    # A neighbour's own noise, as a shared L3 has, says nothing against this level.
-    for other in levels:
-        if other is not level and latency.low <= other.latency_ns <= latency.high:
-            raise Unresolved(f"Its latency, {latency} ns, cannot be told from {other.name}'s. {says}".strip())
+    # Only the low end counts: a disturbed round adds time, and says nothing against the plateau.
+    if any(latency.low <= other.latency_ns < level.latency_ns for other in levels):
+        raise Unresolved(f"Its latency, {latency} ns, cannot be told from the level before. {says}".strip())
     if name != "memory":
         if not (level.size_low_bytes and level.size_high_bytes):
             raise _curve_too_short(f"The curve ends inside it. {says}", curve)
