@@ -1,4 +1,5 @@
 /* The one timing loop: phases behind a spin barrier, repeated once per sample. */
+#include <signal.h>
 #include <stdbool.h>
 
 #include "arch/arch.h"
@@ -129,10 +130,52 @@ static bool run_pass(mb_team *team, const mb_program *program, const mb_lane *la
         uint64_t released_at;
         if (!barrier(team, &released_at)) return false;
         if (!has_step) continue;
-        *lane->phase_now = index;
+        lane->progress[0] = index;
+        lane->progress[1]++;
         const mb_counters *counters = phase.timed ? lane->counters : NULL;
         const uint64_t lead_ticks = phase.timed ? program->lead_ticks : 0;
         *late |= run_step(team, &step, phase, counters, sample, released_at, lead_ticks, pace);
+    }
+    return true;
+}
+
+static void await_baton(mb_baton *baton) {
+    while (sem_wait(&baton->arrived) != 0) continue;
+    baton->is_held = true;
+    if (baton->group_before) kill(-baton->group_before, SIGSTOP);
+}
+
+static void hand_over(mb_baton *baton) {
+    if (!baton || !baton->is_held) return;
+    baton->is_held = false;
+    if (baton->group_after) kill(-baton->group_after, SIGCONT);
+    sem_post(&baton->next->arrived);
+}
+
+/* Runs a sample's turns, and gives what the witness saw of them. False once cancelled. */
+static bool run_sample(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample, pacing *pace,
+                       mb_watch *watch, mb_testimony *seen, uint64_t *ended) {
+    for (int64_t turn = 0; turn < program->turns; turn++) {
+        if (lane->baton) {
+            hand_over(lane->baton);
+            await_baton(lane->baton);
+            if (!barrier(team, ended)) return false;
+            mb_watch_resume(watch);
+        }
+        const uint64_t began = *ended;
+        /* The lead-in varies, or work that comes in every so many calls could always fall in it. */
+        const int64_t lead_in = program->lead_in ? program->lead_in + (int64_t)(began * 0x9E3779B97F4A7C15u >> 63) : 0;
+        bool late = false, ignored = false;
+        for (int64_t pass = 0; pass < lead_in; pass++)
+            if (!run_pass(team, program, lane, program->most_samples, false, &ignored, pace)) return false;
+        for (int64_t pass = 0; pass < program->summed_passes; pass++)
+            if (!run_pass(team, program, lane, sample, turn > 0 || pass > 0, &late, pace)) return false;
+        if (!barrier(team, ended)) return false;
+        const mb_testimony own = mb_watch_testify(watch);
+        seen->ghz += own.ghz / (float)program->turns;
+        if (turn == 0 || own.width < seen->width) seen->width = own.width;
+        seen->troubles |= own.troubles | (late ? MB_LATE : 0);
+        if (lane->progress == program->lanes[0].progress) team->program->own_ticks += *ended - began;
     }
     return true;
 }
@@ -171,7 +214,7 @@ static bool pool_votes(mb_team *team, int64_t thread, int64_t pass, unsigned *vo
 }
 
 /* Every thread holds the same times and votes, so all of them take the same decisions. */
-void mb_run_lane(mb_team *team, int64_t thread) {
+static void run_samples(mb_team *team, int64_t thread) {
     const mb_program program = *team->program;
     const mb_lane lane = program.lanes[thread];
     uint64_t began, now, ended, sampled_ticks = 0, waited_ticks = 0;
@@ -182,22 +225,15 @@ void mb_run_lane(mb_team *team, int64_t thread) {
     if (thread == 0) team->votes[0] = 0;
     if (!barrier(team, &began)) return;
     pacing pace = {program.lasting.window_ticks ? &team->program->lasting : NULL, .opened_at = began, .due = began};
-    for (int64_t pass = 0; pass < program.lead_in; pass++) {
-        bool late = false;
-        if (!run_pass(team, &program, &lane, 0, false, &late, &pace) || !barrier(team, &began)) return;
-    }
     mb_watch_begin(&watch, lane.witness);
     now = began;
 
     for (int64_t pass = 0;; pass++) {
         const uint64_t started = now;
-        bool late = false;
-        for (int64_t summed = 0; summed < program.summed_passes; summed++)
-            if (!run_pass(team, &program, &lane, done, summed > 0, &late, &pace)) return;
-        if (!barrier(team, &ended)) return;
+        mb_testimony testimony = {0};
+        ended = started;
+        if (!run_sample(team, &program, &lane, done, &pace, &watch, &testimony, &ended)) return;
         pace.opened_at = ended;
-        mb_testimony testimony = mb_watch_testify(&watch);
-        if (late) testimony.troubles |= MB_LATE;
         if (ended - started < pass_ticks) pass_ticks = ended - started;
         unsigned vote = weigh(&testimony, &cool, &program, pass_ticks);
         if (pace.load && pace.load->stopped) vote |= WAS_STOPPED;
@@ -219,7 +255,6 @@ void mb_run_lane(mb_team *team, int64_t thread) {
         if (thread == 0) {
             team->program->samples_done = done;
             team->program->waited_ticks = waited_ticks;
-            team->program->sample_ticks = pass_ticks;
         }
 
         if (done >= program.most_samples || (vote & WAS_STOPPED)) return;
@@ -228,4 +263,10 @@ void mb_run_lane(mb_team *team, int64_t thread) {
         if (sampled_ticks >= program.budget_ticks && (clean > 0 || !can_wait)) return;
         if ((vote & WAS_DISTURBED) && clean >= ENOUGH_CLEAN_SAMPLES) return;
     }
+}
+
+void mb_run_lane(mb_team *team, int64_t thread) {
+    mb_baton *baton = team->program->lanes[thread].baton;
+    run_samples(team, thread);
+    hand_over(baton);
 }

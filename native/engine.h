@@ -2,6 +2,8 @@
 #ifndef MB_ENGINE_H
 #define MB_ENGINE_H
 
+#include <semaphore.h>
+
 #include "counters.h"
 #include "membench.h"
 #include "witness.h"
@@ -17,7 +19,7 @@ typedef struct {
     int32_t phase;
     int32_t background;
     int64_t joins;     /* its records are an earlier step's, to which it adds */
-    uint64_t *records; /* one for each sample */
+    uint64_t *records; /* one for each sample, and one for lead-ins */
 } mb_step;
 
 typedef struct {
@@ -25,13 +27,23 @@ typedef struct {
     int32_t foreground_steps; /* how many steps the background ones wait for; 0 if none do */
 } mb_phase;
 
+/* Teams in different processes take turns on the same CPUs. Each thread hands a baton to its successor. */
+typedef struct mb_baton {
+    volatile int64_t is_held;
+    struct mb_baton *next;
+    /* Process groups with threads of a user's, which must be stopped outside their turn; otherwise 0. */
+    int32_t group_before, group_after;
+    sem_t arrived;
+} mb_baton;
+
 typedef struct {
     const mb_step *steps; /* in phase order */
     int64_t step_count;
     const mb_counters *counters; /* NULL when nothing is counted */
     mb_testimony *testimonies;   /* one for each sample */
     mb_witness *witness;
-    volatile int64_t *phase_now; /* of its latest step, which tells whose fault a crash is */
+    volatile int64_t *progress; /* the phase of its latest step, and how many steps it has begun */
+    mb_baton *baton;            /* NULL if it runs alone */
 } mb_lane;
 
 /* A load without a break: each pass is a window of time, for which every timed step repeats its kernel. */
@@ -47,8 +59,9 @@ typedef struct {
     int64_t phase_count;
     const mb_lane *lanes; /* one for each thread */
     int64_t least_samples, most_samples;
-    int64_t lead_in;         /* passes that come first, unrecorded and unwatched */
-    int64_t summed_passes;   /* that add up to one sample */
+    int64_t turns;           /* that add up to one sample */
+    int64_t lead_in;         /* unrecorded passes at the start of each turn, and one more in half of them */
+    int64_t summed_passes;   /* that follow in each turn */
     int64_t warm_passes;     /* unrecorded, at the start and again after a disturbance */
     uint64_t warm_ticks;     /* the first of them go on for at least this long */
     uint64_t budget_ticks;   /* no sample beyond the least starts once the samples have taken this long */
@@ -58,7 +71,7 @@ typedef struct {
     mb_lasting lasting;
     int64_t samples_done;    /* written by the engine, as are the next */
     uint64_t waited_ticks;   /* the patience that was spent */
-    uint64_t sample_ticks;   /* of the shortest sample, with its untimed phases */
+    uint64_t own_ticks;      /* of all the turns */
 } mb_program;
 
 typedef struct mb_team mb_team;
@@ -69,8 +82,6 @@ typedef struct mb_team mb_team;
 MB_EXPORT mb_team *mb_team_create(const int32_t *cpus, int64_t threads, int done, int stay_awake);
 MB_EXPORT int64_t mb_team_tid(const mb_team *team, int64_t thread);
 MB_EXPORT void mb_team_start(mb_team *team, mb_program *program);
-/* How many barriers the team has passed, which shows whether it is getting on. */
-MB_EXPORT int32_t mb_team_barriers(mb_team *team);
 /* Ends the running program as soon as its kernels return. The team runs no other afterwards. */
 MB_EXPORT void mb_team_cancel(mb_team *team);
 MB_EXPORT void mb_team_destroy(mb_team *team);

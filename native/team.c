@@ -105,8 +105,6 @@ void mb_team_start(mb_team *team, mb_program *program) {
     for (int64_t thread = 0; thread < team->threads; thread++) sem_post(&team->workers[thread].wake);
 }
 
-int32_t mb_team_barriers(mb_team *team) { return (int32_t)atomic_load(&team->generation); }
-
 void mb_team_cancel(mb_team *team) { team->cancel = 1; }
 
 void mb_team_destroy(mb_team *team) {

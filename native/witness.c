@@ -95,6 +95,8 @@ void mb_watch_begin(mb_watch *watch, mb_witness *witness) {
     *watch = (mb_watch){.witness = witness, .last = observe(witness)};
 }
 
+void mb_watch_resume(mb_watch *watch) { watch->last = observe(watch->witness); }
+
 mb_testimony mb_watch_testify(mb_watch *watch) {
     mb_witness *witness = watch->witness;
     const mb_observation before = watch->last, after = observe(witness);

@@ -40,6 +40,8 @@ typedef struct {
 } mb_watch;
 
 void mb_watch_begin(mb_watch *watch, mb_witness *witness);
+/* After a pause that is not to count. */
+void mb_watch_resume(mb_watch *watch);
 /* Of the time since the last call. */
 mb_testimony mb_watch_testify(mb_watch *watch);
 

@@ -171,6 +171,8 @@ class Process:
 class Run(Protocol):
     """Runs phases once in a process. Raises Crashed if a step fails or outlasts `seconds`."""
 
+    is_intact: bool  # whether the buffers are as the point's last round left them
+
     def __call__(
         self, process: Process, phases: Sequence[Phase], seconds: float | None = None
     ) -> Timings: ...

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import mmap
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -114,6 +115,12 @@ class Call:
 
     def steps_with(self, arguments: Arguments) -> list[Step]:
         return [Step(self.function, [*self.memories[t].values()], arguments.slots(t)) for t in self.callers]
+
+    def apart(self, purpose: object) -> Call:
+        """The same call, in other processes."""
+        other = copy.copy(self)
+        other.key = (*self.key, purpose)
+        return other
 
     def begin_round(self, run: Run, number: int) -> None:
         self.round = number

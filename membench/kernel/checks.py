@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import zlib
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -120,8 +119,7 @@ class Checks:
 
 def stores_to(run: Run, call: Call, name: str) -> bool:
     """Even if it stores what was there already. The process that is asked is used for nothing else."""
-    call = copy.copy(call)
-    call.key = (*call.key, "stores to", name)
+    call = call.apart(f"stores to {name}")
     call.begin_round(run, 0)
     part, process = call.memories[0][name], call.process
     call.fill()

@@ -120,6 +120,9 @@ class _Rounds:
     def plan(self, columns: Mapping[str, Any]) -> Plan:
         first = self._calls[0]
         total_bytes = first.arguments.total_bytes
+        cpus = next((call.cpus for call in self._calls if call.cpus), None)
+        for call in self._calls:
+            call.cpus = cpus
         if self._kernel.roofline:
             self._new_roofs([], is_steady=False)  # declares their buffers
         return Plan(
@@ -128,7 +131,7 @@ class _Rounds:
             check=self._end_round,
             columns={"size_bytes": total_bytes, "isa": "as-built", "pages": first.pages, **columns},
             warnings=state_warnings(first.point, first.placements()),
-            cpus=next((call.cpus for call in self._calls if call.cpus), None),
+            cpus=cpus,
             host_bytes=total_bytes * (2 + min(len(self._baselines), 2)),
             may_fault=True,  # what the kernel allocates, and what it waits for, are part of its cost
             may_sleep=True,
@@ -150,7 +153,7 @@ class _Rounds:
             written = [name for name in first.arguments.sizes if stores_to(run, first, name)]
             first.fill()
             self._roofs = self._new_roofs(written, self._is_steady(first, first.renewals(spoilt)))
-        turns, filled = [], None
+        turns, filled = [], (first.memories, {}) if run.is_intact and not spoilt else None
         for call in self._calls:
             if filled != (filled := (call.memories, call.set_up.contents and call)):
                 call.fill()

@@ -35,8 +35,10 @@ File = str | os.PathLike[str]
 _MOST_VALUE = 1 << 53  # beyond it a column with gaps is no longer exact
 _UNITS = {"flops": "GFLOP/s", "ops": "ns", "bytes": "GB/s"}  # the first that is declared decides
 # Rounds are whole turns of the four places of the code in a line. Disturbed pairs count, so none waits.
-_PAIRED_EFFORT = Effort(rounds=12, round_seconds=0.025, most_samples=60, span_seconds=0.3, waits=False)
-_LONE_EFFORT = Effort(rounds=12, round_seconds=0.012, waits=False)
+_PAIRED_EFFORT = Effort(
+    rounds=12, round_seconds=0.025, most_samples=60, steady_seconds=25e-6, span_seconds=0.3, waits=False
+)
+_LONE_EFFORT = replace(_PAIRED_EFFORT, round_seconds=0.012, span_seconds=0.8)
 _HUGE_PAGES = Path("/sys/kernel/mm/transparent_hugepage/enabled")
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from membench.declare.site import Point
 from membench.declare.states import Placed, state_phases
-from membench.declare.steps import Function, Part, Phase, Run, Step, Timings, Turn
+from membench.declare.steps import Part, Phase, Process, Run, Step, Timings, Turn
 from membench.errors import Unavailable
 from membench.kernel.arguments import Arguments
 from membench.kernel.calls import Call
@@ -113,25 +113,25 @@ class Roofs:
         self._multiplying = self._phase([_peak(arguments)] * point.threads, timed=True) if with_peak else None
 
     def turns(self, run: Run) -> list[Turn]:
-        """In the process of the kernel's first build, whose threads they may need."""
-        call, number = self._call, self._call.round
-        call.begin_round(run, 0)
-        process = call.process
-        if (
-            self._own_threads
-            and not call.ask(run, Step("pointer", [Function(self._library, "GOMP_parallel")]))[0]
-        ):
+        """Each in a process of its own, which holds the kernel only if its OpenMP threads are needed."""
+        call, turns = self._call, []
+        openmp = Step("pointer", [replace(call.function, name="GOMP_parallel")])
+        if self._own_threads and not call.ask(run, openmp)[0]:
             raise Unavailable(
                 "--roofline cannot put its own loops on threads that the kernel starts without OpenMP: "
                 "let --team start the threads, and divide the work by MB_THREAD"
             )
-        call.begin_round(run, number)
-        run(process, self._setup)
-        loops = [
+        for phases in [
             *(loop.phases for loop in self._rivals),
             *([[self._multiplying]] if self._multiplying else []),
-        ]
-        return [Turn(process, phases, phases[-1]) for phases in loops]
+        ]:
+            process = Process((), call.process.threads, "the roof", (self, phases[-1]))
+            if self._own_threads:
+                (other := call.apart(process)).begin_round(run, 0)
+                process = other.process
+            turns.append(Turn(process, phases, phases[-1]))
+        run(process, self._setup)
+        return turns
 
     def rank(self, timings: Timings) -> None:
         """After a round, and before its `columns`."""

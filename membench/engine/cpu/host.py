@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import mmap
 import os
 import select
@@ -17,8 +18,8 @@ from typing import Any, NoReturn
 
 from membench.counters.group import Group, NativeCounters
 from membench.declare.kernels import kernel_symbol
-from membench.declare.steps import Function, Process
-from membench.engine.cpu.shared_memory import CONTROL_ADDRESS, CONTROL_BYTES, SharedArena, map_file
+from membench.declare.steps import Function, Phase, Process
+from membench.engine.cpu.shared_memory import CONTROL_ADDRESS, CONTROL_BYTES, SharedArena, call_here, map_file
 from membench.engine.cpu.team import Job, Recording, Team
 from membench.errors import BadInput, Crashed, Unavailable
 from membench.native_library import library
@@ -33,8 +34,20 @@ _ADVICE: dict[int, str] = {
 }
 
 
+class _Baton(ctypes.Structure):
+    _fields_ = (
+        ("is_held", ctypes.c_int64),
+        ("next", ctypes.c_void_p),
+        ("group_before", ctypes.c_int32),
+        ("group_after", ctypes.c_int32),
+        ("arrived", ctypes.c_int64 * 16),  # room for any C library's sem_t
+    )
+
+
 class Host(Team):
     """Its output goes to standard error. `control` is the file of the memory that holds each job."""
+
+    _used = 0  # bytes of that memory, which all hosts share
 
     def __init__(
         self, process: Process, cpus: Sequence[int], origin: int, control: int, limit: float
@@ -42,7 +55,9 @@ class Host(Team):
         self._process, self._limit = process, limit
         self._libraries: dict[Path, int] = {}
         self._addresses: dict[object, int] = {}
-        self._free, self._paused, self._handle, self._done = 0, False, None, -1
+        self._handle, self._done = None, -1
+        self._ring: Sequence[Host] = [self]  # those that it is taking turns with
+        self._baton = _Baton()
         self.arena: SharedArena | None = None
         self.state: Any = None  # what the process's `start` returned
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -80,9 +95,7 @@ class Host(Team):
 
     def call(self, function: str, *words: int, descriptors: Sequence[int] = ()) -> int:
         """Calls a C function of membench or of the C library on the host's main thread."""
-        if self._paused:
-            self._signal(signal.SIGCONT)
-            self._paused = False
+        self.resume()
         request = struct.pack("6q64s", *words, *[0] * (6 - len(words)), function.encode())
         with contextlib.suppress(ConnectionError):
             socket.send_fds(self._socket, [request], descriptors)
@@ -99,8 +112,8 @@ class Host(Team):
 
     def _new(self, kind: Any) -> Any:
         """Until the next job. No two objects share a pair of lines."""
-        address, size = CONTROL_ADDRESS + mmap.PAGESIZE + self._free, ctypes.sizeof(kind)
-        self._free += size + -size % 256
+        address, size = CONTROL_ADDRESS + mmap.PAGESIZE + Host._used, ctypes.sizeof(kind)
+        Host._used += size + -size % 256
         if address + size > CONTROL_ADDRESS + CONTROL_BYTES:
             raise Unavailable("a round of this plan has too many steps and samples: ask for fewer")
         ctypes.memset(address, 0, size)
@@ -145,26 +158,60 @@ class Host(Team):
             self.call("munmap", page or 0, mmap.PAGESIZE * bool(page))
             self.call("close", descriptor)
 
+    @staticmethod
+    def run_together(hosts: Sequence[Host], jobs: Sequence[Job]) -> list[Recording]:
+        """The hosts take turns in this order, on the same CPUs. Each job has the same number of turns."""
+        Host._used = 0
+        batons = [[host._new(_Baton) for _ in host.cpus] for host in hosts]
+        groups = [host.pid if host.has_other_threads else 0 for host in hosts]
+        for at, host in enumerate(hosts):
+            after, host._ring, host._baton = (at + 1) % len(hosts), hosts, batons[at][0]
+            for baton, following in zip(batons[at], batons[after], strict=True):
+                baton.next = ctypes.addressof(following)
+                call_here("sem_init", ctypes.addressof(baton.arrived), True, 0)
+            host._baton.group_before, host._baton.group_after = groups[at - 1], groups[after]
+        finishes = [
+            Team.start(host, job, own if hosts[1:] else ())
+            for host, job, own in zip(hosts, jobs, batons, strict=True)
+        ]
+        for host in hosts[1:]:
+            host.pause()
+        for baton in batons[0]:
+            call_here("sem_post", ctypes.addressof(baton.arrived))
+        for host, job in zip(hosts[::-1], jobs[::-1], strict=True):
+            host.resume()
+            host.wait(job)
+        recordings, arena = [finish() for finish in finishes], hosts[0].arena
+        for host in hosts:
+            host._ring = [host]
+        if address := arena.overwritten() if arena else 0:
+            for host, job in zip(hosts, jobs, strict=True) if hosts[1:] else ():
+                host.run(job)  # alone, so that the error names the right one
+            hosts[0]._fail("stored outside its buffers", address, jobs[0].phases)
+        return recordings
+
     def run(self, job: Job) -> Recording:
-        self._free = 0
-        recording = super().run(job)
-        if self.arena and (address := self.arena.overwritten()):
-            self._running = lambda: job.phases
-            self._fail("stored outside its buffers", address)
-        return recording
+        return self.run_together([self], [job])[0]
+
+    def progress(self) -> list[list[int]]:
+        return [lane for host in self._ring for lane in Team.progress(host)]
+
+    def _hang(self, cause: str) -> NoReturn:
+        next((host for host in self._ring if host._baton.is_held), self)._fail(cause)
 
     def _is_readable(self, descriptor: int, seconds: float | None) -> bool:
-        """Looks at the process meanwhile, since a child of its own may keep the socket open after it."""
+        """Looks at the processes meanwhile: a child of one may keep its socket open after it."""
         readable = select.poll()
-        readable.register(descriptor, select.POLLIN)
-        readable.register(self._socket, select.POLLIN)
-        left = float("inf") if seconds is None else seconds
+        for each in (descriptor, *(host._socket for host in self._ring)):
+            readable.register(each, select.POLLIN)
+        left = math.inf if seconds is None else seconds
         while left > 0:
             ready = [each for each, _ in readable.poll(1000 * min(left, _LOOK_SECONDS))]
             if descriptor in ready:
                 return True
-            if ready or self._ending():
-                self._report_end()
+            for host in self._ring:
+                if host._socket.fileno() in ready or host._ending():
+                    host._report_end()
             left -= _LOOK_SECONDS
         return False
 
@@ -186,20 +233,22 @@ class Host(Team):
         advice = _ADVICE.get(number, advice if number in (signal.SIGSEGV, signal.SIGBUS) else "")
         self._fail(f"crashed ({signal.strsignal(number)}){advice}", address)
 
-    def _fail(self, cause: str, address: int = 0) -> NoReturn:
-        steps = (step for phase in self._running() for step in phase.by_thread().values())
+    def _fail(self, cause: str, address: int = 0, phases: Sequence[Phase] = ()) -> NoReturn:
+        if self._job:
+            phases = [self._job.phases[at] for at, _ in Team.progress(self)]
+        steps = (step for phase in phases for step in phase.by_thread().values())
         names = dict.fromkeys(step.kernel.name for step in steps if isinstance(step.kernel, Function))
         subject = self._process.title or " or ".join(names) or "the experiment's code"
         if "mb_setup" in names:
             subject = f"the set-up of {subject}"
         if self.arena and (where := self.arena.strayed_from(address)):
             cause = f"went {where}: args->n counts bytes"
-        self._abandon(None)
+        self._abandon()
         crash = Crashed(f"{subject} {cause}")
         crash.address = address
         raise crash
 
-    def _abandon(self, in_use: object) -> None:
+    def _abandon(self) -> None:
         self._handle, self.arena = None, None
         self._signal(signal.SIGKILL)
 
@@ -207,19 +256,25 @@ class Host(Team):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(self.pid, number)
 
+    @property
+    def has_other_threads(self) -> bool:
+        return len(os.listdir(f"/proc/{self.pid}/task")) > 1 + len(self.cpus)
+
     def pause(self) -> None:
-        """Stops any threads and processes of the user's, which could spin during other hosts' turns."""
-        if self._handle:
+        """Stops any threads of the user's, which could spin during other hosts' turns."""
+        if self._handle and self.has_other_threads:
             self._signal(signal.SIGSTOP)
-            self._paused = True
+
+    def resume(self) -> None:
+        self._signal(signal.SIGCONT)
 
     def close(self) -> None:
         try:
             with contextlib.suppress(Crashed):
-                if self._handle:
+                if self._handle and not self._job:
                     self.call("fflush", 0)
         finally:
-            self._abandon(None)
+            self._abandon()
             self._child.wait()
             self._socket.close()
             if self._done >= 0:

@@ -65,6 +65,8 @@ class Hosts:
     def __init__(self, machine: Machine, origin: int, isa: str) -> None:
         self._machine, self._origin, self._isa = machine, origin, isa
         self._control: int | None = None
+        self._point: Point | None = None
+        self.is_intact = False
         self._hosts: dict[object, Host] = {}
         self._in_use: set[Host] = set()
         self._latest: Host | None = None
@@ -83,23 +85,26 @@ class Hosts:
         layout = lay_out(point, team.cpus, shared=True)
         if not (self._arena and self._arena.layout == layout and self._arena_round in (round_id, None)):
             self._retire()
+            self.is_intact = False
             self._arena = self._arena_for(layout, team)
             self._arena_round = None if layout in self._kept else round_id
         self._cpus, self._limit = team.cpus, hang_seconds(point, plan) or 0
         self._in_use.clear()
+        self.is_intact, self._point = self.is_intact and self._point is point, point
         self._arena.lend(point.buffers)
         try:
             yield self._arena
         finally:
             self.rest()
+            self.is_intact = True
             for buffer in point.buffers:
                 buffer.mapped_at = None
 
     def host(self, process: Process) -> Host:
         """Ready to run: started, with the buffers mapped, and the host before it paused."""
         key = (process, self._cpus, *(buffer.address for buffer in process.buffers))
-        if self._latest is not self._hosts.get(key):
-            self.rest()
+        if self._latest and self._latest is not self._hosts.get(key):
+            self._latest.pause()
         if is_new := key not in self._hosts or self._hosts[key].abandoned:
             assert self._control is not None
             self._make_room(key)
@@ -115,8 +120,8 @@ class Hosts:
         return host
 
     def rest(self) -> None:
-        if self._latest:
-            self._latest.pause()
+        for host in self._in_use:
+            host.pause()
 
     def __call__(self, process: Process, phases: Sequence[Phase], seconds: float | None = None) -> Timings:
         return self.host(process).run(Job(phases, [self._isa], hang_seconds=seconds or self._limit)).timings
@@ -185,6 +190,7 @@ class Hosts:
             while self._hosts:
                 stack.callback(self._hosts.popitem()[1].close)
             self._control = self._latest = None
+            self._in_use.clear()
 
 
 def _own_bytes(host: Host) -> int:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
+import random
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import groupby
@@ -19,12 +21,13 @@ from membench.engine.cpu.buffers import BufferPool
 from membench.engine.cpu.clock import clock, now_ticks
 from membench.engine.cpu.evidence import FLOOR_MULTIPLE, Evidence
 from membench.engine.cpu.harness import Harness, measure_harness
+from membench.engine.cpu.host import Host
 from membench.engine.cpu.hosts import Hosts, hang_seconds, libraries_of
 from membench.engine.cpu.memory import Arena
 from membench.engine.cpu.patience import Patience
 from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
 from membench.engine.cpu.team import Job, Recording, Sampling, Team
-from membench.engine.cpu.turns import TurnTaker
+from membench.engine.cpu.turns import History, samplings
 from membench.engine.cpu.witness import Watch
 from membench.engine.lasting import CutShort, WatchLoad
 from membench.engine.planned import Rows
@@ -61,7 +64,9 @@ class CpuProducer:
         self._team: Team | None = None
         self._arena: Arena | None = None
         self._buffers = BufferPool(machine)
-        self._hosts, self._turn_taker = Hosts(machine, self._origin, self._best_isa), TurnTaker(effort)
+        self._hosts = Hosts(machine, self._origin, self._best_isa)
+        self._histories: dict[object, History] = defaultdict(History)
+        self._woken: set[Process | None] = set()
         self._process: Process | None = None  # of a plan whose steps are a user's functions
         self._harness: Harness | None = None
         self._counter_plans: dict[tuple[int, ...], CounterPlan] = {}
@@ -253,6 +258,34 @@ class CpuProducer:
             job = replace(job, on_moved=self._watch_load(point.case, plan.lasting.seconds))
         return self._team_in(job.process).run(job)
 
+    def _take_turns(
+        self, point: Point, plan: Plan, jobs: Mapping[Turn, Job], results: list[Recording]
+    ) -> None:
+        """First wakes each process alone. `results` keeps what that gave, in case a crash follows."""
+        turns, woken = random.sample([*jobs], len(jobs)), {}
+        histories = [self._histories[turn.key] for turn in turns]
+        for turn, history in zip(turns, histories, strict=True):
+            if not (history.is_long and turn.process in self._woken):
+                sampling = history.waking(1 / len(turns))
+                woken[turn] = self._run_long_enough(point, plan, replace(jobs[turn], sampling=sampling))
+                self._woken.add(turn.process)
+                if not history.pass_seconds:
+                    history.add(turn, sampling, woken[turn])
+        if len(woken) == len(jobs):
+            results[:] = [woken[turn] for turn in jobs]
+        hosts = [self._hosts.host(turn.process) for turn in turns if turn.process]
+        chosen = samplings(turns, histories, any(host.has_other_threads for host in hosts), self._effort)
+        witnesses = [self._watch.witnesses(host.cpus, plan) for host in hosts]
+        timed = [
+            replace(jobs[t], sampling=s, witnesses=w)
+            for t, s, w in zip(turns, chosen, witnesses, strict=True)
+        ]
+        recordings = dict(zip(turns, Host.run_together(hosts, timed), strict=True))
+        self._watch.learn([witness for of_host in witnesses for witness in of_host])
+        for turn, history, sampling in zip(turns, histories, chosen, strict=True):
+            history.add(turn, sampling, recordings[turn])
+        results[:] = [recordings[turn] for turn in jobs]
+
     def _fastest(self, point: Point, plans: Sequence[Plan]) -> Plan:
         """A trial whose timings are dropped, so that picking the best does not bias the samples."""
         cost = dict.fromkeys(plans, math.inf)
@@ -294,22 +327,17 @@ class CpuProducer:
                 job = self._job(point, plan, turn.phases, sampling)
                 jobs[turn] = replace(job, counters=counters, process=turn.process)
             throttles = self._machine.throttle_count(team.cpus)
-
-            def run(turn: Turn, sampling: Sampling) -> Recording:
-                runner = self._run_lasting if plan.lasting else self._run_long_enough
-                return runner(point, plan, replace(jobs[turn], sampling=sampling))
-
-            cycles: list[list[Recording]] = []
-            crash = None
             arenas = [self._hosts.as_seen_by(turn.process) if turn.process else self._arena for turn in turns]
+            recordings: list[Recording] = []
+            crash = None
             try:
                 if plan.turns:
-                    self._turn_taker.take(turns, run, cycles)
+                    self._take_turns(point, plan, jobs, recordings)
                 else:
-                    cycles.append([run(turns[0], sampling)])
+                    run = self._run_lasting if plan.lasting else self._run_long_enough
+                    recordings.append(run(point, plan, jobs[turns[0]]))
             except Crashed as error:
                 crash = error
-            recordings = list(map(Recording.joined, zip(*cycles, strict=True)))
             timings = {key: timing for each in recordings for key, timing in each.timings.items()}
             self._hosts.rest()
             # Where the CPUs are after a lasting load says little about where they were during it.

@@ -112,6 +112,9 @@ class SharedArena(Arena):
     def lend(self, buffers: Sequence[Buffer]) -> None:
         super().lend(buffers)
         self._margins = list(self._margins_of(buffers))
+        self._paint_margins()
+
+    def _paint_margins(self) -> None:
         for _, address, size in self._margins:
             ctypes.memset(address, _CANARY[0], size)
 
@@ -125,7 +128,9 @@ class SharedArena(Arena):
     def overwritten(self) -> int:
         """The address of a margin that has been stored to, or 0."""
         spoilt = (at for _, at, size in self._margins if ctypes.string_at(at, size) != _CANARY * size)
-        return next(spoilt, 0)
+        if address := next(spoilt, 0):
+            self._paint_margins()
+        return address
 
     def strayed_from(self, address: int) -> str | None:
         """Which buffer an access has left, if it lies near one."""

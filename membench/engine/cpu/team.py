@@ -9,7 +9,7 @@ import select
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, addressof, c_int32, c_int64, c_uint64, c_void_p
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from membench.declare.kernels import kernel_address
@@ -61,7 +61,8 @@ class _Lane(ctypes.Structure):
         ("counters", c_void_p),
         ("testimonies", c_void_p),
         ("witness", c_void_p),
-        ("phase_now", POINTER(c_int64)),
+        ("progress", POINTER(c_int64)),
+        ("baton", c_void_p),
     )
 
 
@@ -81,6 +82,7 @@ class _Program(ctypes.Structure):
         ("lanes", POINTER(_Lane)),
         ("least_samples", c_int64),
         ("most_samples", c_int64),
+        ("turns", c_int64),
         ("lead_in", c_int64),
         ("summed_passes", c_int64),
         ("warm_passes", c_int64),
@@ -92,7 +94,7 @@ class _Program(ctypes.Structure):
         ("lasting", _Lasting),
         ("samples_done", c_int64),
         ("waited_ticks", c_uint64),
-        ("sample_ticks", c_uint64),
+        ("own_ticks", c_uint64),
     )
 
 
@@ -106,8 +108,10 @@ class Sampling:
     warm_ups: int = 0
     warm_seconds: float = 0  # the warm-ups, if there are any, go on for at least this long
     patience_seconds: float = 0  # spent on warming up again after disturbances
-    lead_in: int = 0  # passes that come first, and that nothing watches
-    summed_passes: int = 1  # a sample is their mean
+    # A sample is the mean of so many `turns`, each of `summed_passes` after a `lead_in` of unrecorded ones.
+    turns: int = 1
+    lead_in: int = 0
+    summed_passes: int = 1
 
 
 @dataclass(frozen=True)
@@ -117,26 +121,8 @@ class Recording:
     counted_shares: dict[tuple[Phase, int], Array]  # the step's part of the time counted
     testimonies: Array  # by thread and sample, with the fields of witness.TESTIMONY
     waited_seconds: float
-    sample_seconds: float  # of the shortest sample, with its untimed phases
+    own_seconds: float  # of all its turns
     cut_short: bool = False  # a lasting load was interrupted; the caller must pass that on
-
-    @classmethod
-    def joined(cls, parts: Sequence[Recording]) -> Recording:
-        """Of the same phases, one after another."""
-
-        first = parts[0]
-        columns = {
-            key: zip(*(vars(p.timings[key]).values() for p in parts), strict=True) for key in first.timings
-        }
-        return replace(
-            first,
-            timings={key: Timing(*map(np.concatenate, fields)) for key, fields in columns.items()},
-            counts={key: np.concatenate([p.counts[key] for p in parts]) for key in first.counts},
-            counted_shares={
-                key: np.concatenate([p.counted_shares[key] for p in parts]) for key in first.counts
-            },
-            testimonies=np.concatenate([part.testimonies for part in parts], axis=1),
-        )
 
 
 @dataclass(frozen=True)
@@ -157,7 +143,7 @@ class Job:
 class Team:
     """One sleeping thread on each of `cpus`. Times count from the tick `origin`."""
 
-    _running: Callable[[], Sequence[Phase]] = list  # gives the phases in which the threads are
+    _job: Job | None = None  # while it runs
 
     def __init__(self, cpus: Sequence[int], origin: int, stay_awake: bool = False) -> None:
         self.cpus = tuple(cpus)
@@ -206,13 +192,15 @@ class Team:
         readable.register(descriptor, select.POLLIN)
         return bool(readable.poll(seconds and 1000 * seconds))
 
-    def _fail(self, cause: str) -> NoReturn:
+    def _hang(self, cause: str) -> NoReturn:
         raise CheckFailed(f"a timed call {cause}")
 
-    def _abandon(self, in_use: object) -> None:
+    def _abandon(self) -> None:
         """Ends the running job, or else leaves it what it uses."""
+        if not self._job:
+            return
         handle, self._handle = self._handle, None
-        _abandoned.append(in_use)
+        _abandoned.append(self)
         self.call("mb_team_cancel", handle or 0)
         if self._is_readable(self._done, _CANCEL_WAIT_SECONDS):
             self._handle = handle
@@ -233,8 +221,18 @@ class Team:
             os.close(self._done)
 
     def run(self, job: Job) -> Recording:
+        try:
+            finish = self.start(job)
+            self.wait(job)
+        except BaseException:
+            self._abandon()
+            raise
+        return finish()
+
+    def start(self, job: Job, batons: Sequence[Any] = ()) -> Callable[[], Recording]:
+        """Gives the function that collects the results, once the job has ended."""
         sampling, threads = job.sampling, len(self.cpus)
-        capacity = sampling.most
+        capacity = sampling.most + 1  # the last is for lead-ins
         steps: list[list[tuple[int, Phase, Step]]] = [[] for _ in range(threads)]
         phases = self._new(_Phase * len(job.phases))
         for index, phase in enumerate(job.phases):
@@ -267,7 +265,8 @@ class Team:
             counters.append(self._copy(job.counters[thread]) if events else None)
             lane.steps, lane.step_count = native_steps, len(native_steps)
             lane.counters = counters[thread] and addressof(counters[thread])
-            lane.phase_now = self._new(c_int64 * _APART_WORDS)
+            lane.progress = self._new(c_int64 * _APART_WORDS)
+            lane.baton = addressof(batons[thread]) if batons else None
             lane.testimonies = testimonies[thread].ctypes.data
             lane.witness = addressof(witnesses[thread])
 
@@ -276,7 +275,8 @@ class Team:
             len(phases),
             lanes,
             sampling.least,
-            capacity,
+            sampling.most,
+            sampling.turns,
             sampling.lead_in,
             sampling.summed_passes,
             warm_passes=sampling.warm_ups,
@@ -285,49 +285,33 @@ class Team:
             patience_ticks=int(sampling.patience_seconds * 1e9 * ticks_per_ns),
             lead_ticks=0 if threads == 1 else int((1000 + 20 * threads) * ticks_per_ns),
             long_ticks=int(_LONG_PASS_NS * ticks_per_ns),
-            lasting=_encode_lasting(job.lasting, capacity),
+            lasting=_encode_lasting(job.lasting, sampling.most),
         )
-
         program = self._copy(described)
+        self._job, self._program, self._records = job, program, records
+        self._in_use: object = (described, testimonies, witnesses, counters)
+        self.call("mb_team_start", self._handle or 0, addressof(program))
 
-        def look_in() -> None:
-            assert job.on_moved
-            timed = [
-                (phase, *item) for phase in job.phases if phase.timed for item in phase.by_thread().items()
-            ]
-            job.on_moved(
-                sum(step.bytes * int(records[phase, thread][:, 2].sum()) for phase, thread, step in timed)
+        def finish() -> Recording:
+            os.eventfd_read(self._done)
+            self._job, self._in_use = None, ()
+            for given, written in zip(job.witnesses, witnesses, strict=False):
+                ctypes.memmove(addressof(given), addressof(written), ctypes.sizeof(given))
+            joined = Counter(phase.joins or phase for phase in job.phases)
+            passes = {key: sampling.turns * sampling.summed_passes * joined[key[0]] for key in records}
+            taken = {key: record[: program.samples_done].copy() for key, record in records.items()}
+            counted = {key: record for key, record in taken.items() if record.shape[1] > _RECORD_WORDS}
+            return Recording(
+                {key: self._timing(record, passes[key]) for key, record in taken.items()},
+                {key: record[:, _RECORD_WORDS:] / passes[key] for key, record in counted.items()},
+                {key: _counted_share(record) for key, record in counted.items()},
+                testimonies[:, : program.samples_done].copy(),
+                program.waited_ticks / ticks_per_ns / 1e9,
+                program.own_ticks / ticks_per_ns / 1e9,
+                bool(program.lasting.stopped),
             )
 
-        self._running = lambda: [job.phases[lane.phase_now[0]] for lane in lanes]
-        try:
-            self.call("mb_team_start", self._handle or 0, addressof(program))
-            if job.lasting:
-                self._await_load(program.lasting, look_in if job.on_moved else None)
-            else:
-                self._await(job.hang_seconds)
-        except BaseException:
-            self._abandon((described, program, job, records, testimonies, witnesses, counters))
-            raise
-        finally:
-            self._running = list
-        os.eventfd_read(self._done)
-        for given, written in zip(job.witnesses, witnesses, strict=False):
-            ctypes.memmove(addressof(given), addressof(written), ctypes.sizeof(given))
-
-        joined = Counter(phase.joins or phase for phase in job.phases)
-        passes = {key: sampling.summed_passes * joined[key[0]] for key in records}
-        taken = {key: record[: program.samples_done].copy() for key, record in records.items()}
-        counted = {key: record for key, record in taken.items() if record.shape[1] > _RECORD_WORDS}
-        return Recording(
-            {key: self._timing(record, passes[key]) for key, record in taken.items()},
-            {key: record[:, _RECORD_WORDS:] / passes[key] for key, record in counted.items()},
-            {key: _counted_share(record) for key, record in counted.items()},
-            testimonies[:, : program.samples_done].copy(),
-            program.waited_ticks / ticks_per_ns / 1e9,
-            program.sample_ticks / ticks_per_ns / 1e9,
-            bool(program.lasting.stopped),
-        )
+        return finish
 
     def _copy(self, structure: Any) -> Any:
         copy = self._new(type(structure))
@@ -344,27 +328,34 @@ class Team:
         native.integers[: len(step.integers)] = [int(integer) for integer in step.integers]
         native.calls, native.background = step.calls * repeats, step.background
 
-    def _await(self, hang_seconds: float | None) -> None:
+    def progress(self) -> list[list[int]]:
+        """For each thread, the phase of its latest step, and how many steps it has begun."""
+        return [lane.progress[:2] for lane in self._program.lanes[: len(self.cpus)]]
+
+    def wait(self, job: Job) -> None:
         """Sleeps, so that no Python competes with the threads. The limit counts looks, not seconds, so
         Ctrl-Z does not trip it."""
-        barriers, fruitless_looks = None, 0
-        while not self._is_readable(self._done, hang_seconds and hang_seconds / _LOOKS_AT_A_HANG):
-            before, barriers = barriers, c_int32(self.call("mb_team_barriers", self._handle or 0)).value
-            fruitless_looks = fruitless_looks + 1 if barriers == before else 0
+        if job.lasting:
+            return self._await_load(job)
+        limit, progress, fruitless_looks = job.hang_seconds, None, 0
+        while not self._is_readable(self._done, limit and limit / _LOOKS_AT_A_HANG):
+            before, progress = progress, self.progress()
+            fruitless_looks = fruitless_looks + 1 if progress == before else 0
             if fruitless_looks == _LOOKS_AT_A_HANG:
-                self._fail(
-                    f"did not return within {hang_seconds:g} s. If it waits for other threads, give --team "
+                self._hang(
+                    f"did not return within {limit:g} s. If it waits for other threads, give --team "
                     "and --threads; if it is that slow, raise --call-limit, or a plan's hang_seconds"
                 )
 
-    def _await_load(self, load: _Lasting, look_in: Callable[[], None] | None) -> None:
+    def _await_load(self, job: Job) -> None:
         """An interruption ends the load in good order."""
+        steps = [(phase, *item) for phase in job.phases if phase.timed for item in phase.by_thread().items()]
         try:
-            while look_in and not self._is_readable(self._done, _LOOK_IN_SECONDS):
-                look_in()
+            while job.on_moved and not self._is_readable(self._done, _LOOK_IN_SECONDS):
+                job.on_moved(sum(s.bytes * int(self._records[phase, t][:, 2].sum()) for phase, t, s in steps))
             self._is_readable(self._done, None)
         except KeyboardInterrupt:
-            load.stopped = True
+            self._program.lasting.stopped = True
             self._is_readable(self._done, None)
 
     def _timing(self, record: Array, passes: int) -> Timing:
