@@ -8,6 +8,7 @@
 #define READING_WORDS (2 + MB_MAX_EVENTS)
 #define ENOUGH_CLEAN_SAMPLES 3 /* with these, waiting for more is not worth the time */
 #define LATE_SHARE 10          /* a start is late by more than one part in this many of the step */
+#define PREEMPTED_SHARE 50     /* a sample bears preempted turns in one part in this many of its time */
 #define CATCH_UP_SHARE 20      /* a window makes up for earlier ones by at most one part in this many */
 
 /* Waits for every thread, and gives them all the same time of release. False once cancelled. */
@@ -155,6 +156,7 @@ static void hand_over(mb_baton *baton) {
 /* Runs a sample's turns, and gives what the witness saw of them. False once cancelled. */
 static bool run_sample(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample, pacing *pace,
                        mb_watch *watch, mb_testimony *seen, uint64_t *ended) {
+    uint64_t ticks = 0, preempted_ticks = 0;
     for (int64_t turn = 0; turn < program->turns; turn++) {
         if (lane->baton) {
             hand_over(lane->baton);
@@ -175,8 +177,11 @@ static bool run_sample(mb_team *team, const mb_program *program, const mb_lane *
         seen->ghz += own.ghz / (float)program->turns;
         if (turn == 0 || own.width < seen->width) seen->width = own.width;
         seen->troubles |= own.troubles | (late ? MB_LATE : 0);
-        if (lane->progress == program->lanes[0].progress) team->program->own_ticks += *ended - began;
+        ticks += *ended - began;
+        if (own.troubles & MB_LOST_CPU) preempted_ticks += *ended - began;
     }
+    if (preempted_ticks * PREEMPTED_SHARE < ticks) seen->troubles &= ~(uint64_t)MB_LOST_CPU;
+    if (lane->progress == program->lanes[0].progress) team->program->own_ticks += ticks;
     return true;
 }
 

@@ -63,7 +63,8 @@ def against_sum(parts: int, level: str, runs: int) -> pd.DataFrame:
     """A row for each run of sum.c against a copy that sums so many parts. They take turns to be first."""
     grain, rows = MORE_PARTS * 64, []
     size = int(cache_sizes()[level] * {"L1": 1, "L2": 0.9, "memory": 1}[level]) // grain * grain
-    given = ["-b", f"x={size}:uint64:warm", "--parameter", f"passes={max(1, (2 << 20) // size)}"]
+    given = ["-b", f"x={size}:uint64", "--state", "untouched" if level == "memory" else "warm"]
+    given += ["--parameter", f"passes={max(1, (2 << 20) // size)}"]
     with tempfile.TemporaryDirectory() as folder:
         copy = Path(folder, "copy.c")
         copy.write_text(f"#define PARTS {parts}\n{(HERE / 'sum.c').read_text()}")

@@ -8,7 +8,7 @@ from typing import Any
 from membench.analysis.rounds import Measured
 from membench.analysis.samples import ELSEWHERE, number_groups, pooled
 from membench.lazy import Array, np, pd
-from membench.schema.warnings import DISCREDITING, DISTURBING
+from membench.schema.warnings import DISCREDITING, DISTURBING, SHARED_CORE
 from membench.stats.groups import least_in_group
 from membench.stats.medians import LEAST_ROUNDS
 from membench.stats.pairs import paired_medians
@@ -23,7 +23,7 @@ def paired_columns(rows: pd.DataFrame, measured: Measured) -> tuple[dict[str, An
     if "verdict_threshold" not in rows:
         return {}, {}
     samples = _beside_baselines(rows, measured)
-    pairs = samples[(samples["state"] == samples["baseline_state"]) & (samples["state"] < ELSEWHERE)]
+    pairs = _like_pairs(samples)
     by_part = pairs.groupby(["point", "round", "state"], as_index=False)
     parts = by_part[["ratio", "code_shift"]].median()
     is_rate, part = pairs["is_rate"].to_numpy(), by_part.ngroup().to_numpy()
@@ -31,8 +31,7 @@ def paired_columns(rows: pd.DataFrame, measured: Measured) -> tuple[dict[str, An
         pooled(pairs[f"{side}value"].to_numpy(), pairs[f"{side}calls"].to_numpy(), is_rate, part)
         for side in ("", "baseline_")
     )
-    of_all_calls = (ours / theirs) ** np.sign(np.bincount(part, is_rate - 0.5))
-    parts["ratio"] = parts["ratio"].where(np.isnan(of_all_calls), of_all_calls)
+    parts["of_all_calls"] = (ours / theirs) ** np.sign(np.bincount(part, is_rate - 0.5))
     parts = parts[parts["ratio"].between(0, math.inf, "neither")]
     point, round_, state = (parts[name].to_numpy(int) for name in ("point", "round", "state"))
     by_point = samples.groupby("point").agg(
@@ -40,13 +39,18 @@ def paired_columns(rows: pd.DataFrame, measured: Measured) -> tuple[dict[str, An
     )
     taken, threshold = by_point.reindex(range(measured.points)).to_numpy(float).T
 
-    ratio, disturbed = paired_medians(
-        parts["ratio"].to_numpy(float), point, round_, state, np.nan_to_num(taken)
+    (typical, disturbed), (of_all_calls, _) = (
+        paired_medians(parts[name].to_numpy(float), point, round_, state, np.nan_to_num(taken))
+        for name in ("ratio", "of_all_calls")
     )
-    low, high = ratio.interval()
+    # Interrupts scatter the cost of all calls, and spare the typical sample. So that one's narrower interval
+    # stands, unless the two disagree, which shows work that a version does only now and then.
+    estimates = [np.array([each.value, *each.interval()]) for each in (typical, of_all_calls)]
+    disagree = (typical.value < estimates[1][1]) | (typical.value > estimates[1][2])
+    ratio, low, high = np.where(disagree, estimates[1], estimates[0])
     low, high = (
-        np.minimum(low, ratio.value / (1 + LEAST_MARGIN)),
-        np.maximum(high, ratio.value * (1 + LEAST_MARGIN)),
+        np.minimum(low, ratio / (1 + LEAST_MARGIN)),
+        np.maximum(high, ratio * (1 + LEAST_MARGIN)),
     )
     for name in DISCREDITING.intersection(measured.warned):
         # Its speed says nothing of a kernel that works, so the interval reaches down to no gain.
@@ -58,7 +62,19 @@ def paired_columns(rows: pd.DataFrame, measured: Measured) -> tuple[dict[str, An
         warned["code-alignment"][number] = _depends_on_shift(rounds, threshold[number])
     for name in DISTURBING.intersection(measured.warned):
         warned[name] = disturbed & (measured.total(measured.warned[name] & measured.is_best) > 0)
-    return {"ratio": ratio.value, "ratio_low": low, "ratio_high": high, "verdict": verdict.tolist()}, warned
+    return {"ratio": ratio, "ratio_low": low, "ratio_high": high, "verdict": verdict.tolist()}, warned
+
+
+def _like_pairs(samples: pd.DataFrame) -> pd.DataFrame:
+    """Two samples of many calls overlap in time, so they shared their core alike. Where that spared under
+    half of a round's pairs, the round counts as shared: a few pairs would make a poor round."""
+    worse = samples[["state", "baseline_state"]].max(axis=1)
+    overlap = samples["calls"].notna() & (worse <= SHARED_CORE)
+    is_shared = (worse == SHARED_CORE).groupby(samples["round"]).transform("mean") > 0.5
+    samples = samples.assign(state=samples["state"].mask(overlap, worse.mask(is_shared, SHARED_CORE)))
+    return samples[
+        (overlap | (samples["state"] == samples["baseline_state"])) & (samples["state"] < ELSEWHERE)
+    ]
 
 
 def _beside_baselines(rows: pd.DataFrame, measured: Measured) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import zlib
+import ctypes
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -13,6 +13,7 @@ from membench.kernel.calls import Call
 from membench.kernel.operands import Integers
 from membench.kernel.outputs import Outputs, difference
 from membench.lazy import np
+from membench.native_library import library
 
 Check = Callable[[Arrays, Arrays, Integers], object]
 
@@ -64,13 +65,18 @@ class Checks:
             for index in range(0, count, -(-count // _MOST_INPUTS)):
                 outputs = {}
                 for call in [*first_values.values(), *calls]:
-                    before, outputs[call] = self._outputs(run, call, threads, index, call in warnings)
+                    outputs[call] = self._outputs(run, call, threads, index, call in warnings)
+                before = calls[0].fill(calls[0].arguments.inputs()[index])[threads[0]]
                 for call, other in [*baselines.items(), *first_values.items()]:
                     ours, theirs = outputs[call], outputs[other]
                     if (
                         ours.changed
+                        or theirs.changed
                         or ours.returned.size
-                        or (ours.result and (not before or any(map(np.any, before.values()))))
+                        or (
+                            ours.result
+                            and (not before or any(each[:64].any() or each.any() for each in before.values()))
+                        )
                     ):
                         shown.add(call)
                     # Two that both keep a state have not been called equally often.
@@ -84,13 +90,11 @@ class Checks:
             warnings[call].add("outputs-unchecked")
         return warnings
 
-    def _outputs(
-        self, run: Run, call: Call, threads: Sequence[int], index: int, is_timed: bool
-    ) -> tuple[Arrays, Outputs]:
-        """The buffers' contents before one call, and what it left."""
+    def _outputs(self, run: Run, call: Call, threads: Sequence[int], index: int, is_timed: bool) -> Outputs:
         arguments, key = call.arguments.inputs()[index], (call.key, threads, index)
         arrays = call.fill(arguments)[threads[0]]
-        before = {name: array.copy() for name, array in arrays.items()}
+        before = {name: array.copy() for name, array in arrays.items() if self.check and is_timed}
+        digests = _digests(arrays)
         steps = {thread: step for thread, step in enumerate(call.steps_with(arguments)) if thread in threads}
         fraction_bits, returned = 0, np.empty(0)
         if call.process.command:  # a Python function, whose result comes in a file
@@ -102,19 +106,14 @@ class Checks:
             result = int(run(call.process, [phase])[phase, threads[0]].result[0])
         else:
             result, fraction_bits = _first_call(run, call, steps), call.version.fraction_bits
-        changed = {name: array.copy() for name, array in arrays.items() if _differ(array, before[name])}
+        digests = dict(_digests(arrays).items() - digests.items())
+        changed = {name: arrays[name].copy() for name in digests}
         call.changed |= changed.keys()
         if self.check and is_timed and not _passes(self.check(before, arrays, arguments.named(threads[0]))):
             raise CheckFailed(f"{call.version.title} failed its check with {_given(arguments, threads[0])}")
-        digest = hash(
-            (
-                result,
-                returned.tobytes(),
-                *(zlib.crc32(array.view(np.uint8).data) for array in changed.values()),
-            )
-        )
+        digest = hash((result, returned.tobytes(), frozenset(digests.items())))
         is_as_at_first = self._first_digests.setdefault(key, digest) == digest
-        return before, Outputs(changed, result, fraction_bits, is_as_at_first, returned)
+        return Outputs(changed, result, fraction_bits, is_as_at_first, returned)
 
 
 def stores_to(run: Run, call: Call, name: str) -> bool:
@@ -180,9 +179,10 @@ def _given(arguments: Arguments, thread: int) -> str:
     return ", ".join(f"{name}={value}" for name, value in arguments.named(thread).items())
 
 
-def _differ(ours: np.ndarray, theirs: np.ndarray) -> bool:
-    bits = f"u{ours.itemsize}"
-    return not np.array_equal(ours.view(bits), theirs.view(bits))
+def _digests(arrays: Arrays) -> dict[str, int]:
+    digest = library().mb_digest
+    digest.restype = ctypes.c_uint64
+    return {name: digest(array.ctypes, ctypes.c_int64(array.nbytes)) for name, array in arrays.items()}
 
 
 def _passes(verdict: object) -> bool:

@@ -153,7 +153,8 @@ class _Rounds:
             written = [name for name in first.arguments.sizes if stores_to(run, first, name)]
             first.fill()
             self._roofs = self._new_roofs(written, self._is_steady(first, first.renewals(spoilt)))
-        turns, filled = [], (first.memories, {}) if run.is_intact and not spoilt else None
+        turns = []
+        filled: object = (first.memories, {}) if run.is_intact and not spoilt else None
         for call in self._calls:
             if filled != (filled := (call.memories, call.set_up.contents and call)):
                 call.fill()

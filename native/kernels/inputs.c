@@ -64,3 +64,16 @@ MB_PORTABLE_KERNEL(refresh) {
     mb_fill_random(args->p[0], args->n[0], &args->n[1], mb_ticks() + (++calls << 40) + (uintptr_t)args->p[0]);
     return 0;
 }
+
+/* Tells contents apart, also where they are the same words in another order. */
+MB_EXPORT uint64_t mb_digest(const char *memory, int64_t bytes) {
+    uint64_t digest = 0, word, place = 0;
+    for (int64_t at = 0; at < bytes; at += sizeof word) {
+        word = 0;
+        if (bytes - at >= (int64_t)sizeof word) memcpy(&word, memory + at, sizeof word);
+        else memcpy(&word, memory + at, (size_t)(bytes - at));
+        word ^= place += 0xD6E8FEB86659FD93u;
+        digest += next_random(&word);
+    }
+    return digest;
+}

@@ -70,3 +70,30 @@ def test_an_axis_may_have_any_free_name():
 def test_a_saved_pair_gives_the_same_verdict(cli, tmp_path):
     membench.save(in_turns(1000, 1100, isa="as-built"), tmp_path / "pair.csv")
     assert "new.c takes 1.100 times as long as old.c" in cli("show", "pair.csv").stdout
+
+
+def kernel_samples(old_ns, new_ns, new_calls=40):
+    """Of twelve rounds; the arguments have a time for each of a round's samples."""
+    rows = [
+        {"source": source, "round_id": round_id, "sample_id": at, "averaged_calls": calls}
+        | {"time_ns": ns * (1 + round_id * (source == "new") / 1e4)}
+        for source, times, calls in (("old", old_ns, 40), ("new", new_ns, new_calls))
+        for round_id in range(12)
+        for at, ns in enumerate(times)
+    ]
+    same = {"experiment": "kernel-k", "case": "f", "thread": 0, "start_ns": 0, "bytes": 1, "ops": 1}
+    pairing = {"unit": "ns", "warnings": "ok", "baseline_source": "old", "verdict_threshold": 0.01}
+    return pd.DataFrame(rows).assign(**same, **pairing)
+
+
+def test_work_in_a_few_samples_counts_in_a_kernels_value_and_ratio():
+    summary = membench.summarize(kernel_samples([100] * 5, [50, 50, 50, 50, 800]))
+    assert summary["value"].round().tolist() == [100, 200]
+    assert (round(summary["ratio"][1], 2), summary["verdict"][1]) == (0.5, "worse")
+
+
+def test_samples_from_before_the_engine_lengthened_them_do_not_count():
+    samples = kernel_samples([100], [200], new_calls=1000)
+    is_early = (samples["source"] == "new") & (samples["round_id"] < 8)
+    samples.loc[is_early, ["time_ns", "averaged_calls"]] = 50, 40
+    assert membench.summarize(samples)["ratio"][1] == pytest.approx(0.5, rel=0.01)

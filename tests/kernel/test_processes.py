@@ -5,6 +5,7 @@ import os
 import resource
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +13,12 @@ import pytest
 
 import membench
 from membench import BadInput, CheckFailed, Operand, kernel_experiment
-from membench.declare import Experiment, Phase, Plan, Source, Step
+from membench.declare import Effort, Experiment, Phase, Plan, Source, Step
+from membench.declare.steps import Timing, Turn
+from membench.engine.cpu.team import Recording
+from membench.engine.cpu.turns import History, samplings
+from membench.engine.cpu.witness import TESTIMONY
+from membench.engine.planner import make_request
 
 HEADER = """#include <assert.h>
 #include <fenv.h>
@@ -277,3 +283,31 @@ def test_python_functions_are_paired_and_their_results_compared():
 def test_a_python_exception_comes_back_with_its_cause():
     with pytest.raises(CheckFailed, match="ZeroDivisionError"):
         membench.time(lambda: 1 / 0, smoke=True)
+
+
+def test_samples_grow_to_hold_occasional_work():
+    turn = Turn(None, [phase := Phase([Step("empty", ops=1)], timed=True)])
+    history, effort = History(pass_seconds=1e-5), Effort()
+    [usual] = samplings([turn], [history], False, effort)
+    passes = np.full(10, usual.turns * usual.summed_passes)
+    longest_ns = np.array([1e4] * 9 + [5e6])
+    timing = Timing(
+        np.zeros(10), 1e4 + (longest_ns - 1e4) / passes, np.ones(10), np.zeros(10), passes, longest_ns
+    )
+    recording = Recording({(phase, 0): timing}, {}, {}, np.zeros((1, 10), TESTIMONY), 0, 0.015)
+    history.add(turn, replace(usual, most=10), recording)
+    [longer] = samplings([turn], [history], False, effort)
+    assert longer.turns * longer.summed_passes >= 4 * passes.sum()
+
+
+@pytest.mark.parametrize("function", ["overruns", "hangs", "segfaults"])
+def test_the_version_that_fails_in_a_pair_is_the_one_named(library, function):
+    with pytest.raises(CheckFailed, match=f"^{function} "):
+        run(library, function, Operand(100), baseline="reads_its_global", call_limit=0.1)
+
+
+def test_flushing_the_heap_follows_the_common_state(library, machine):
+    experiment = kernel_experiment(library, {"x": Operand(64), "y": Operand(64, "warm")}, functions="million")
+    for planned in make_request(experiment, {"state": "warm,flushed"}, machine).points:
+        kernels = [step.kernel for phase in planned.plans[0].phases for step in phase.by_thread().values()]
+        assert ("flush_heap" in kernels) == (planned.point.state == "flushed")

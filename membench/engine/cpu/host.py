@@ -202,7 +202,7 @@ class Host(Team):
     def _is_readable(self, descriptor: int, seconds: float | None) -> bool:
         """Looks at the processes meanwhile: a child of one may keep its socket open after it."""
         readable = select.poll()
-        for each in (descriptor, *(host._socket for host in self._ring)):
+        for each in (descriptor, *(host._socket.fileno() for host in self._ring)):
             readable.register(each, select.POLLIN)
         left = math.inf if seconds is None else seconds
         while left > 0:

@@ -73,7 +73,7 @@ def samplings(
     # A call of a team lasts until its last thread ends, which a sum over passes would not show.
     is_team = any(phase.timed and len(phase.by_thread()) > 1 for turn in turns for phase in turn.phases)
     lead_ins = [0 if each.is_long else 1 + int(seconds / 2 / each.pass_seconds) for each in histories]
-    passes = [1 if is_team else 1 + int(seconds / each.pass_seconds) for each in histories]
+    passes = [1 if is_team or each.is_long else 2 + int(seconds / each.pass_seconds) for each in histories]
     cycle_seconds = sum(h.pass_seconds * (a + b) for h, a, b in zip(histories, lead_ins, passes, strict=True))
     cycles = 1 if is_team else _SAMPLE_SECONDS * len(turns) / cycle_seconds
     cycles = math.ceil(max(cycles, *(h.least_passes / n for h, n in zip(histories, passes, strict=True))))
