@@ -61,14 +61,13 @@ def _meaning(summary: pd.DataFrame, experiment: Experiment | None) -> str | None
         return "The threads never had a core each at the same time, so this could not be measured now."
     if not (experiment and experiment.meaning and len(measured)):
         return None
+    cells = measured["warnings"]
     untold = {
         cell: join_warnings(name for name in warning_names([cell]) if name not in experiment.tells_of)
-        for cell in measured["warnings"].unique()
+        for cell in cells.unique()
     }
     try:
-        sentence = experiment.meaning(measured) + caveat(
-            measured.assign(warnings=measured["warnings"].map(untold))
-        )
+        sentence = experiment.meaning(measured) + caveat(measured.assign(warnings=cells.map(untold)))
     except Unresolved as reason:
         sentence = str(reason)
     if apart.any():

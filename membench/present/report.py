@@ -18,14 +18,7 @@ from membench.present.figures import COLORS
 from membench.present.naming import plain_text
 from membench.present.ratios import Compared
 from membench.present.readout import pools_runs
-from membench.present.report_blocks import (
-    Block,
-    experiment_block,
-    finding_block,
-    overlay_block,
-    ratio_block,
-    unpaired_lines,
-)
+from membench.present.report_blocks import Block, experiment_block, finding_block, overlay_block, ratio_block
 from membench.processes import in_parallel
 from membench.schema.paths import without_absolute_paths
 from membench.schema.warnings import WARNINGS
@@ -59,20 +52,18 @@ class Page:
 def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
     by_letter = dict(zip(string.ascii_uppercase, parts, strict=False))
     names = list(dict.fromkeys(name for part in parts for name in part.results.samples))
-    findings = _findings_by_id(by_letter)
-    blocks = _blocks(by_letter, names, findings, declared)
+    blocks = _blocks(by_letter, names, declared)
     machines = _machines(by_letter)
     # An id holds nothing that a file says, unless that is the name of a built-in experiment.
     anchors = {name: f"experiment-{name if name in declared else n}" for n, name in enumerate(names, 1)}
     html = _html(
         machines=machines,
         facts=_fact_rows(machines),
-        sections=_sections(findings),
-        caveats=warnings_beside(finding for each in findings.values() for finding in each.values()),
+        sections=_sections(by_letter),
+        caveats=warnings_beside(finding for part in parts for finding in part.findings),
         experiments={name: declared.get(name) for name in names},
         anchors=anchors,
         blocks=blocks,
-        unpaired_lines=unpaired_lines,
         warning_kinds=WARNINGS,
         colors=COLORS,
         version=VERSION,
@@ -84,14 +75,14 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
 def _html(**content: Any) -> str:
     import jinja2
 
-    def printable(value: object) -> object:
-        is_own_markup = hasattr(value, "__html__")
-        return value if is_own_markup else plain_text(without_absolute_paths(value))
+    @jinja2.pass_context  # which keeps it from the template's own text
+    def printable(_: object, value: object) -> object:
+        return value if hasattr(value, "__html__") else plain_text(without_absolute_paths(value))
 
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("membench.present"),
         autoescape=True,
-        finalize=jinja2.pass_context(lambda _, value: printable(value)),
+        finalize=printable,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
@@ -99,54 +90,36 @@ def _html(**content: Any) -> str:
     return environment.get_template("report.html").render(content)
 
 
-def _findings_by_id(parts: Mapping[str, Part]) -> dict[str, dict[str, Finding]]:
-    """Then by machine. A report on a few files says nothing of the experiments that nobody tried."""
-    findings: dict[str, dict[str, Finding]] = {}
+def _sections(parts: Mapping[str, Part]) -> dict[str, dict[str, dict[str, Finding]]]:
+    """By section, id and machine. A report says nothing of the experiments that nobody tried."""
+    sections: dict[str, dict[str, dict[str, Finding]]] = {name: {} for name in SECTIONS}
     for letter, part in parts.items():
         for finding in part.findings:
             if finding.experiment in {*part.results.samples, *part.results.absent}:
-                findings.setdefault(finding.id, {})[letter] = finding
-    return findings
-
-
-def _sections(findings: Mapping[str, Mapping[str, Finding]]) -> dict[str, list[dict[str, Any]]]:
-    sections: dict[str, list[dict[str, Any]]] = {name: [] for name in SECTIONS}
-    for by_machine in findings.values():
-        first = next(iter(by_machine.values()))
-        sections[first.section].append({"id": first.id, "title": first.title, "by_machine": by_machine})
-    return {name: entries for name, entries in sections.items() if entries}
+                sections[finding.section].setdefault(finding.id, {})[letter] = finding
+    return {name: findings for name, findings in sections.items() if findings}
 
 
 def _blocks(
-    parts: Mapping[str, Part],
-    names: Sequence[str],
-    findings: Mapping[str, Mapping[str, Finding]],
-    declared: Mapping[str, Experiment],
+    parts: Mapping[str, Part], names: Sequence[str], declared: Mapping[str, Experiment]
 ) -> dict[tuple[str, ...], Block]:
     """By kind, name and machine. Drawing takes several times as long as all the analysis."""
     import matplotlib.backends.backend_svg
     import matplotlib.figure  # noqa: F401  # once, before the processes part
 
-    colors = dict(zip(parts, COLORS if len(parts) > 1 else [""], strict=False))
     jobs: dict[tuple[str, ...], partial[Block]] = {}
-    for name in names:
+    for name in names if len(parts) > 1 else ():
         summaries = {letter: p.results.summaries.get(name, pd.DataFrame()) for letter, p in parts.items()}
-        if sum(not summary.empty for summary in summaries.values()) > 1:
-            jobs["overlay", name] = partial(overlay_block, name, summaries)
-        for letter, part in parts.items():
-            if name in part.results.samples:
-                jobs["experiment", name, letter] = partial(
-                    experiment_block, name, part.results, declared, colors[letter]
-                )
-            comparison = part.compared.comparison if part.compared else None
-            if comparison and name in set(comparison.experiments["experiment"]):
+        jobs["overlay", name] = partial(overlay_block, name, summaries)
+    for (letter, part), color in zip(parts.items(), COLORS if len(parts) > 1 else [""], strict=False):
+        own = part.results, declared, color
+        for name in part.results.samples:
+            jobs["experiment", name, letter] = partial(experiment_block, name, *own)
+        for finding in part.findings:
+            jobs["finding", finding.id, letter] = partial(finding_block, finding, *own)
+        if comparison := part.compared and part.compared.comparison:
+            for name in comparison.experiments["experiment"]:
                 jobs["ratios", name, letter] = partial(ratio_block, name, comparison, letter)
-    for finding_id, by_machine in findings.items():
-        for letter, finding in by_machine.items():
-            results = parts[letter].results
-            jobs["finding", finding_id, letter] = partial(
-                finding_block, finding, results, declared, colors[letter]
-            )
     return dict(zip(jobs, in_parallel(list(jobs.values()), _MOST_DRAWING_PROCESSES), strict=True))
 
 

@@ -7,8 +7,7 @@ import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
-from itertools import groupby
+from dataclasses import dataclass, field, replace
 from warnings import catch_warnings, filterwarnings
 
 from membench.analysis.compare import Comparison
@@ -22,10 +21,9 @@ from membench.present.commands import commands, survey_runs
 from membench.present.finding_figures import finding_figure
 from membench.present.machine_facts import EDITED
 from membench.present.overlay import overlay_figure
-from membench.present.readout import Readout, comparison_readout, pools_runs, run_notes, summary_readout
+from membench.present.readout import Readout, comparison_readout, run_notes, summary_readout
 
 _SHADES = (0, -0.6, 0.5, -0.3, 0.25, 0.7)  # the share of white, or of black if negative
-_MOST_UNPAIRED = 200  # of one experiment
 
 
 @dataclass
@@ -111,17 +109,13 @@ def experiment_block(name: str, results: Results, declared: Mapping[str, Experim
     for sidecar in results.sidecars(name):
         with suppress(*EDITED):
             block.notes += [note for note in run_notes(sidecar) if note not in block.notes]
-    if pools_runs(results.samples[name]):
-        block.notes.insert(0, "several runs of the same points are pooled")
 
     drawn = _worth_drawing(summary)
     if len(drawn):
         draw = experiment.figure if experiment and experiment.figure else figures.any_result
         block.draw(name, lambda: draw(drawn), color)
     if len(drawn) < len(summary):
-        block.notes.insert(
-            0, f"{len(summary) - len(drawn)} of the {len(summary)} points are only in the table"
-        )
+        block.notes.append(f"{len(summary) - len(drawn)} of the {len(summary)} points are only in the table")
     return block
 
 
@@ -144,20 +138,6 @@ def overlay_block(name: str, summaries: Mapping[str, pd.DataFrame]) -> Block:
 
 def ratio_block(name: str, comparison: Comparison, letter: str) -> Block:
     said = comparison_readout(comparison.points[comparison.points["experiment"] == name])
-    legend = list(said.legend)
-    if "reason" in said.table:
-        legend.insert(0, f'reason: why a point is inconclusive; "before" means in A, and "after" in {letter}')
-    if "ratio_per_cycle" in said.table:
-        legend.insert(0, "ratio_per_cycle: the ratio with the change of the core's clock taken out")
     block = Block()
-    block.show(Readout(said.heading, said.table.rename(columns={"before": "A", "after": letter}), legend))
+    block.show(replace(said, table=said.table.rename(columns={"before": "A", "after": letter})))
     return block
-
-
-def unpaired_lines(points: Sequence[str]) -> list[str]:
-    """Their names, which begin with the experiment's; for a large matrix, only their number."""
-    lines = []
-    for experiment, group in groupby(points, lambda name: name.partition(" ")[0]):
-        names = list(group)
-        lines += names if len(names) <= _MOST_UNPAIRED else [f"{experiment}: {len(names)} points"]
-    return lines

@@ -15,6 +15,10 @@ from membench.schema.units import counted
 from membench.schema.warnings import ABOUT_COUNTERS, BIASING, CASTING_DOUBT, WARNINGS
 
 _NEARLY_ALL = 0.9
+_MARKS = {
+    "(": "(ratio): its interval holds 1 or is missing, so the difference may be noise",
+    "*": "*: from rounds in which both were disturbed, since too few had both clean",
+}
 
 
 def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.DataFrame:
@@ -72,10 +76,8 @@ def caveat(summary: pd.DataFrame) -> str:
             text = f" Do not rely on this. {_share(doubtful)} marked {marked}: {advice}."
     elif summary["low"].isna().all():
         text = " This rests on too few rounds for an interval."
-    if "two-modes" in present:
-        text += (
-            f" {_share(warned(summary, ['two-modes']))} marked two-modes: {WARNINGS['two-modes'].meaning}."
-        )
+    if (split := warned(summary, ["two-modes"])).any():
+        text += f" {_share(split)} marked two-modes: {WARNINGS['two-modes'].meaning}."
     return text
 
 
@@ -87,9 +89,9 @@ def _share(points: pd.Series) -> str:
 
 def other_placement(summary: pd.DataFrame) -> str | None:
     """A sentence on the rounds that were left out because the host had moved the CPUs."""
-    rows: list[Any] = (
-        list(summary[warned(summary, ["cpus-moved"])].itertuples()) if "by_round" in summary else []
-    )
+    if "by_round" not in summary:
+        return None
+    rows: list[Any] = list(summary[warned(summary, ["cpus-moved"])].itertuples())
     moved = [row for row in rows if row.by_round.elsewhere]
     if not moved:
         return None
@@ -179,22 +181,13 @@ def _rounds(summary: pd.DataFrame) -> str:
 
 def legend(table: pd.DataFrame, but: Collection[str] = ()) -> list[str]:
     """What the marks in a `terminal_table` mean, but for the warnings that are named."""
-    names = [
-        name
-        for name in split_names(table["warnings"].unique() if "warnings" in table else ())
-        if name not in but
-    ]
-    lines = [f"{kind.name}: {kind.meaning}; {kind.advice}" for kind in filter(None, map(WARNINGS.get, names))]
-    if "clean" in table:
-        lines.insert(
-            0, "clean: the share of samples that nothing disturbed; if there are any, they alone count"
-        )
     cells = "".join(map(str, table.filter(regex="^vs ").to_numpy().ravel()))
-    if "*" in cells:
-        lines.insert(0, "*: from rounds in which both were disturbed, since too few had both clean")
-    if "(" in cells:
-        lines.insert(0, "(ratio): its interval holds 1 or is missing, so the difference may be noise")
-    return lines
+    lines = [line for mark, line in _MARKS.items() if mark in cells]
+    if "clean" in table:
+        lines.append("clean: the share of samples that nothing disturbed; if there are any, they alone count")
+    names = split_names(table["warnings"].unique()) if "warnings" in table else []
+    kinds = [WARNINGS[name] for name in names if name in WARNINGS and name not in but]
+    return lines + [f"{kind.name}: {kind.meaning}; {kind.advice}" for kind in kinds]
 
 
 def _ratio_cell(row: Any) -> str | None:

@@ -7,6 +7,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterable
+from contextlib import suppress
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
@@ -53,24 +54,29 @@ def save(samples: pd.DataFrame, path: StrPath, force: bool = False) -> Path:
     """Writes the samples and their sidecar, both or neither. An existing file is kept unless `force`."""
     target = _csv_path(path)
     check_writable([target, target.with_suffix(".json")], force)
-    _write(target, *_serialize(samples), force)
+    if missing := [column for column in REQUIRED if column not in samples]:
+        raise BadInput(f"the frame lacks {', '.join(missing)}: save takes samples; a summary has to_csv")
+    if samples.empty:
+        raise BadInput("there are no samples to save: pass at least one row")
+    run = Run.of(samples)
+    rows = run.samples if "schema" in samples else run.samples.assign(schema=SCHEMA)
+    # With `warnings` last, a file that was cut anywhere in a line shows it.
+    table = csv_text(rows[[*rows.columns.drop("warnings"), "warnings"]], to_reload=True)
+    record = json.dumps({**run.record, "file": {"rows": len(rows), "runs": _runs(rows)}}, default=_jsonable)
+    sidecar = json.dumps(without_absolute_paths(json.loads(record)), indent=1) + "\n"
+    contents = {target.with_suffix(".json"): sidecar, target: table}
+    write_files({file: text.encode(errors="replace") for file, text in contents.items()}, force)
     return target
 
 
 def save_new(samples: pd.DataFrame, path: StrPath) -> Path:
     """Saves as NAME.csv or, where that is taken, as the first free one of NAME-2.csv, NAME-3.csv, ..."""
     first = _csv_path(path)
-    content = _serialize(samples)
-    for number in count(1):
-        target = first if number == 1 else first.with_stem(f"{first.stem}-{number}")
-        if any(os.path.lexists(target.with_suffix(suffix)) for suffix in (target.suffix, *_BESIDE)):
-            continue
-        try:
-            _write(target, *content, force=False)
-        except AlreadyExists:
-            continue
-        break
-    return target
+    target, numbers = first, count(2)
+    while True:
+        with suppress(AlreadyExists):
+            return save(samples, check_destination(target))
+        target = first.with_stem(f"{first.stem}-{next(numbers)}")
 
 
 def load(path: StrPath) -> pd.DataFrame:
@@ -217,25 +223,6 @@ def _csv_path(path: StrPath) -> Path:
     if target.suffix.lower() != ".csv":
         raise BadInput(f"{target} does not end in .csv: samples are saved as NAME.csv")
     return target
-
-
-def _serialize(samples: pd.DataFrame) -> tuple[bytes, bytes]:
-    if missing := [column for column in REQUIRED if column not in samples]:
-        raise BadInput(f"the frame lacks {', '.join(missing)}: save takes samples; a summary has to_csv")
-    if samples.empty:
-        raise BadInput("there are no samples to save: pass at least one row")
-    run = Run.of(samples)
-    samples, sidecar = run.samples, {**run.record, "file": {"rows": len(samples), "runs": _runs(samples)}}
-    if "schema" not in samples:
-        samples = samples.assign(schema=SCHEMA)
-    # With `warnings` last, a file that was cut anywhere in a line shows it.
-    table = csv_text(samples[[*samples.columns.drop("warnings"), "warnings"]], to_reload=True)
-    record = without_absolute_paths(json.loads(json.dumps(sidecar, default=_jsonable)))
-    return table.encode(errors="replace"), json.dumps(record, indent=1).encode() + b"\n"
-
-
-def _write(target: Path, table: bytes, sidecar: bytes, force: bool) -> None:
-    write_files({target.with_suffix(".json"): sidecar, target: table}, force)
 
 
 def _jsonable(value: object) -> object:

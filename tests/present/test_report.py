@@ -68,7 +68,7 @@ def test_two_surveys_are_not_said_to_differ_in_the_points_that_they_chose(report
         samples.attrs["membench"] = {"command": ["membench", "survey"], "options": {"max_time": seconds}}
     words = words_of(report(small, large))
     assert "the machines differ" in words and "options differ" not in words
-    assert "so not compared (228) core-to-core: 228 points" in words
+    assert "so not compared (228)" in words and "and 28 more" in words
 
 
 def test_findings_and_points_have_ratios_in_one_direction(report, no_figures):
