@@ -36,7 +36,8 @@ def summary_with_rounds(samples: pd.DataFrame, record: Record | None = None) -> 
     cpu_model, cpu = samples[:1].reindex(columns=["cpu_model", "cpu"]).astype(object).fillna("").to_numpy()[0]
     summary.attrs = {"measured_on": MeasuredOn(cpu_model, cpu, (record or {}).get("machine", {}))}
     if len(samples) == measured.points and not samples["start_ns"].any():
-        return summary  # an imported matrix has no rounds, and may have a million points
+        # An imported matrix has no rounds to pair, and may have a million points.
+        return summary.assign(by_round=Rounds({}, 1, np.nan, pd.DataFrame))
     names = _cells(samples, ["run", "round_id"], measured.row)
     round_names = zip(*(cells.tolist() for cells in names.values()), strict=True)
     values: list[dict[Any, float]] = [{} for _ in range(measured.points)]

@@ -58,7 +58,7 @@ def _grids(table: pd.DataFrame, axes: Sequence[str], value: str) -> Iterator[pd.
             words = [filter(None, map(describe, across, key)) for key in table[across].to_numpy(object)]
             names = [", ".join(each) or "all" for each in words]
             row = table.groupby(down, sort=False, dropna=False).ngroup()
-            grid = cells.groupby([row, pd.Categorical(names, dict.fromkeys(names))], observed=True).first()
+            grid = cells.groupby([row, pd.Categorical(names, [*dict.fromkeys(names)])], observed=True).first()
             labels = table[down].set_axis(row).groupby(level=0).head(1)
             grids.append((across != ["case"], pd.concat([labels, grid.unstack()], axis=1)))
         yield from (grid for _, grid in sorted(grids, key=lambda each: (each[1].isna().sum().sum(), each[0])))

@@ -14,7 +14,7 @@ from membench.analysis.compare import Comparison
 from membench.analysis.finding import Finding
 from membench.analysis.results import Results
 from membench.declare.experiment import Experiment
-from membench.lazy import Figure, pd
+from membench.lazy import Figure, np, pd
 from membench.present import figures
 from membench.present.cells import TextColumn, text_columns
 from membench.present.commands import commands, survey_runs
@@ -78,8 +78,9 @@ def _in_shades(svg: bytes, color: str) -> bytes:
     """Beside other machines, a machine's figure has only shades of that machine's colour."""
     from matplotlib.colors import to_hex, to_rgb
 
+    rgb = np.array(to_rgb(color))
     shades = {
-        series.lower(): to_hex([channel + abs(mix) * ((mix > 0) - channel) for channel in to_rgb(color)])
+        series.lower(): to_hex(tuple(rgb + abs(mix) * ((mix > 0) - rgb)))
         for series, mix in zip(figures.COLORS, _SHADES, strict=False)
     }
     return re.sub(r"(?<=: )#[0-9a-f]{6}", lambda each: shades.get(each[0], each[0]), svg.decode()).encode()

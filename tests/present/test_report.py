@@ -204,6 +204,12 @@ def test_the_command_needs_no_sidecar_keeps_hosts_apart_and_overwrites_nothing(c
     assert "does not end in .html" in cli("report", "more.csv", "-o", "more.csv", "--force").stderr
 
 
+def test_an_imported_matrix_gets_a_page(cli, tmp_path, no_figures):
+    (tmp_path / "matrix.csv").write_text(",,\n20,,\n30,40,\n")
+    assert cli("report", "matrix.csv", "-o", "page.html").returncode == 0
+    assert "30 ns for the median pair (20 to 40) among 3 CPUs" in words_of(tmp_path / "page.html")
+
+
 def test_an_edited_sidecar_costs_only_the_machine_section(report, no_figures):
     samples = model.cross_core_write()
     samples.attrs["membench"] = {"machine": {"caches": 3, "kernel": "6.1"}, "notes": 7, "versions": []}
