@@ -17,7 +17,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from membench.declare import symbols
@@ -90,7 +90,7 @@ class Recipe:
             command = [*self.driver(language), "-x", language, *own, f"-I{source_dir()}", *inputs]
             yield Unit(f"{path}{self.where}", command, self.folder, wrapper)
 
-    def link_command(self, objects: Sequence[Path]) -> list[str]:
+    def link_command(self, inputs: Sequence[object]) -> list[str]:
         flags = [flag for flag in self.flags if not (_is_source(flag) or flag.startswith("-x"))]
         # The loader is to look for libraries where the linker did.
         folders = [flag[2:] for flag in flags if flag.startswith("-L")]
@@ -99,7 +99,7 @@ class Recipe:
         has_cpp = any(SOURCES[Path(flag).suffix] == "c++" for flag in self.flags if _is_source(flag))
         return [
             *self.driver(self.language),
-            *map(str, objects),
+            *map(str, inputs),
             *(word for run_path in run_paths for word in ("-Xlinker", run_path)),
             *flags,
             *(["-lstdc++"] if has_cpp or self.language == "c++" else []),
@@ -176,30 +176,27 @@ def require_file(path: Path) -> None:
 
 
 @functools.cache
-def built(recipe: Recipe, shifted: bool = False) -> tuple[Path, ...]:
-    """One library, or one for each of SHIFTS."""
-    require_file(recipe.folder / recipe.source)
-    objects = [_object(unit) for unit in recipe.units()]
-    command = recipe.link_command(objects)
-    digest = _digest(command, _LINK_FLAGS, [(path, file_version(path)) for path in recipe.linked_files()])
-    shifts = SHIFTS if shifted else [None]
-    libraries = {shift: cache_folder() / f"{digest}{f'+{shift}' * shifted}.so" for shift in shifts}
-    if not all(library.exists() for library in libraries.values()):
+def built(recipe: Recipe, shift: int = 0) -> Path:
+    """The library, whose code is linked `shift` bytes past the start of a line."""
+    padding = _PADDING.format(shift=shift)
+    command = [*recipe.link_command(["-x", "assembler", "-", "-x", "none", *objects(recipe)]), *_LINK_FLAGS]
+    inputs = [(path, path.stat().st_ino, path.stat().st_mtime_ns) for path in recipe.linked_files()]
+    if not (library := cache_folder() / f"{_digest(command, padding, inputs)}.so").exists():
         for path in recipe.linked_files():
-            with path.open("rb") as file:
-                if is_shared_library(path.name) and file.read(4) == b"\x7fELF":  # not a linker script
-                    _require_own_name(path)
-        name = f"{recipe.source}{recipe.where}"
+            _require_own_name(path)
+        link = Unit(f"{recipe.source}{recipe.where}", command, recipe.folder, padding)
         # A program that is linked with -ffast-math starts with subnormals off; a library need not.
-        steps = Unit(name, command, recipe.folder).run("-###").stderr
-        start_up = re.findall(r'[^\s"]*/crt(?:fastmath|prec\d+)\.o', steps)
-        for shift, library in libraries.items():
-            padding = [] if shift is None else [_padding(shift)]
-            link = [*recipe.link_command([*padding, *objects]), *start_up, *_LINK_FLAGS]
-            with _replacing(library) as private:
-                Unit(name, link, recipe.folder).run("-o", str(private))
+        steps = replace(link, command=recipe.link_command(objects(recipe))).run("-###").stderr
+        with _replacing(library) as private:
+            link.run(*re.findall(r'[^\s"]*/crt(?:fastmath|prec\d+)\.o', steps), "-o", str(private))
         _remove_unused()
-    return tuple(library.resolve() for library in libraries.values())
+    return library.resolve()
+
+
+@functools.cache
+def objects(recipe: Recipe) -> list[Path]:
+    require_file(recipe.folder / recipe.source)
+    return [_object(unit) for unit in recipe.units()]
 
 
 def _object(unit: Unit) -> Path:
@@ -212,13 +209,6 @@ def _object(unit: Unit) -> Path:
                 if unit.digest() != digest:
                     raise BadInput(f"{unit.name} or a header changed while it was being compiled: run again")
     path.touch()
-    return path
-
-
-def _padding(shift: int) -> Path:
-    text = _PADDING.format(shift=shift)
-    with _replacing(path := cache_folder() / f"{_digest(text)}.s") as private:
-        private.write_text(text)
     return path
 
 
@@ -242,14 +232,12 @@ def _digest(*parts: object) -> str:
 
 def _require_own_name(library: Path) -> None:
     """The loader looks for a library by its soname, and would otherwise take the system's."""
+    with library.open("rb") as file:
+        if not (is_shared_library(library.name) and file.read(4) == b"\x7fELF"):  # or it is a linker script
+            return
     for soname in symbols.dynamic_names(library, "soname"):
         if not ((link := library.with_name(soname)).exists() and filecmp.cmp(link, library)):
             raise BadInput(f"{library} is loaded by the name {soname}: put a link of that name beside it")
-
-
-def file_version(path: Path) -> tuple[int, int, int]:
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns
 
 
 def cache_folder() -> Path:

@@ -16,7 +16,7 @@ from typing import Any
 
 from membench.declare import symbols
 from membench.declare.axes import listed
-from membench.declare.compiling import LANGUAGES, SHIFTS, Recipe, built, flag_words, require_file
+from membench.declare.compiling import LANGUAGES, SHIFTS, Recipe, built, flag_words
 from membench.declare.libraries import SharedLibrary
 from membench.errors import BadInput
 from membench.kernel.expressions import Expressions
@@ -29,14 +29,14 @@ _OPENMP_FLAG = re.compile(r"-(f|q|fi)openmp(=.*)?")
 
 
 class Build(SharedLibrary):
-    """A recipe's library, whose code is linked `shift` bytes past the start of a line, if that is given."""
+    """A recipe's library, whose code is linked `shift` bytes past the start of a line."""
 
-    def __init__(self, recipe: Recipe, shift: int | None) -> None:
+    def __init__(self, recipe: Recipe, shift: int) -> None:
         super().__init__(recipe.folder / recipe.source)
         self.recipe, self.shift = recipe, shift
 
     def binary(self) -> Path:
-        return built(self.recipe, self.shift is not None)[SHIFTS.index(self.shift or 0)]
+        return built(self.recipe, self.shift)
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ class KernelFile:
         if not self.is_source:
             return [SharedLibrary(self.path)]
         flags = (*self.recipe.flags, *(f"-D{name}={value}" for name, value in macros.items()))
-        return [Build(replace(self.recipe, flags=flags), shift) for shift in (SHIFTS if shifted else [None])]
+        return [Build(replace(self.recipe, flags=flags), shift) for shift in (SHIFTS if shifted else [0])]
 
     def describe(self) -> dict[str, Any]:
         """For the sidecar."""
@@ -164,25 +164,24 @@ def kernel_files(
     """Where no function is named, this builds each file with the `macros`, to find its kernels."""
     given = [Path(path).expanduser() for path in paths]
     _require_sense(given, flags, expressions, versions)
-    named, calls = _named_functions(functions), expressions.cases()
+    named, calls = list(dict.fromkeys(listed(functions or ()))), expressions.cases()
     files = versions.of(given, [*expressions.flags(), *flags])
-    shifted = len(files) > 1 or bool(baseline or macros)
 
     def completed(file: KernelFile) -> KernelFile:
         recipe = file.recipe
         if file.is_source:
             recipe = replace(recipe, wrapper=expressions.wrapper(recipe.language))
         file = replace(file, recipe=file.tree.adopt(recipe) if file.tree else recipe, calls=calls)
-        if not file.path.is_file() and file.tree:
-            raise BadInput(f"{recipe.source} is neither in {file.tree.revision} nor here: check the path")
-        require_file(file.path)
-        return replace(file, functions=named or calls or _every_kernel(file, macros, shifted))
+        if not file.path.is_file():
+            raise BadInput(f"{recipe.source}{recipe.where} is not a file: check the path")
+        if not (found := named or calls or symbols.kernels(file.builds(macros, False)[0].binary())):
+            fix = "give --call, or write MB_KERNEL(name) { }" if file.is_source else "give --function"
+            raise BadInput(f"{file.name} has no kernel: {fix}")
+        return replace(file, functions=found)
 
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         first, *others = pool.map(completed, files)
-    timed = list(dict.fromkeys([*_named_functions(baseline or ()), *first.functions]))
-    if baseline and timed[0] != baseline:
-        raise BadInput(f"--baseline takes one function's name, not {baseline!r}")
+    timed = list(dict.fromkeys([baseline, *first.functions] if baseline else first.functions))
     return [replace(first, functions=timed), *others]
 
 
@@ -226,19 +225,3 @@ def _short_names(paths: Sequence[Path]) -> list[str]:
     """The files' names, or where those are alike their paths."""
     names = [path.name for path in paths]
     return list(map(str, paths)) if len(set(names)) < len(set(paths)) else names
-
-
-def _named_functions(given: str | Sequence[str]) -> list[str]:
-    names = listed(given) if given else []
-    for name in names:
-        if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII):
-            raise BadInput(f"{name!r} is not a C function's name: check --function")
-    return list(dict.fromkeys(names))
-
-
-def _every_kernel(file: KernelFile, macros: Mapping[str, object], shifted: bool) -> list[str]:
-    if names := symbols.kernels(file.builds(macros, shifted)[0].binary()):
-        return names
-    if not file.is_source:
-        raise BadInput(f"which function of {file.name}? Name it with --function")
-    raise BadInput(f"{file.name} has no kernel: give --call 'f(x, count(x))', or write MB_KERNEL(name) {{ }}")

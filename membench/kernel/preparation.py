@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any
 
 from membench.declare import symbols
@@ -15,8 +14,6 @@ from membench.kernel.builds import KernelFile
 from membench.kernel.kernel_plans import Kernel
 from membench.machine import Machine
 
-IDENTICAL = "compile to identical code"
-_SIGNATURE = "uint64_t f(const mb_args *)"
 _LACKS_OPENMP = "has '#pragma omp parallel', which is ignored as it is compiled: add --cflags=-fopenmp"
 
 
@@ -37,9 +34,13 @@ class Preparation:
             if self._kernel.signature.team and file.lacks_openmp():  # every thread would do all the work
                 raise BadInput(f"{file.name} {_LACKS_OPENMP}")
         settings = list(itertools.product(*self._macros.values()))
+        notes: dict[str, list[str]] = {}
 
         def code_of(file: KernelFile, setting: Sequence[Any]) -> str:
-            binary = self._binary(file, setting)
+            macros = dict(zip(self._macros, setting, strict=True))
+            binary, *_ = [each.binary() for each in self._kernel.version(file, "", macros).builds]
+            if setting == settings[0]:
+                notes[file.name] = list(self._file_notes(file, symbols.kernels(binary)))
             exported = symbols.exports(binary)
             if missing := [name for name in file.functions if file.symbol(name) not in exported]:
                 known = ", ".join(file.calls or symbols.kernels(binary))
@@ -50,24 +51,17 @@ class Preparation:
         with ThreadPoolExecutor(machine.usable_cpu_count) as pool:
             jobs = {setting: [pool.submit(code_of, file, setting) for file in files] for setting in settings}
         code = {setting: [job.result() for job in each] for setting, each in jobs.items()}
-        self._notes = [
-            *self._code_notes(code),
-            *(n for file in files for n in self._file_notes(file, settings[0])),
-        ]
+        self._notes = [*self._code_notes(code), *(note for file in files for note in notes[file.name])]
 
     def record(self) -> dict[str, Any]:
         return {"sources": self._sources, "notes": self._notes}
-
-    def _binary(self, file: KernelFile, setting: Sequence[Any]) -> Path:
-        macros = dict(zip(self._macros, setting, strict=True))
-        return self._kernel.version(file, file.functions[0], macros).builds[0].binary()
 
     def _code_notes(self, code: Mapping[tuple[Any, ...], Sequence[str]]) -> Iterator[str]:
         """`code` has a digest of each file, for each setting of the macros."""
         first, *others = self._kernel.files
         for at, file in enumerate(others, 1):
             if all(digests[at] == digests[0] for digests in code.values()):
-                yield f"{first.name} and {file.name} {IDENTICAL}"
+                yield f"{first.name} and {file.name} compile to identical code"
         for at, (name, values) in enumerate(self._macros.items()):
             with_first = {each: code[(*each[:at], values[0], *each[at + 1 :])] for each in code}
             if len(values) > 1 and with_first == code:
@@ -76,20 +70,18 @@ class Preparation:
                     "source defines it only under #ifndef"
                 )
 
-    def _file_notes(self, file: KernelFile, setting: Sequence[Any]) -> Iterator[str]:
+    def _file_notes(self, file: KernelFile, kernels: Sequence[str]) -> Iterator[str]:
         if file.tree and file.tree.borrowed:
             yield f"{file.name} lacks {', '.join(file.tree.borrowed)}, so the working tree's is used"
-        declared = [*file.calls, *symbols.kernels(self._binary(file, setting))]
-        if unchecked := [name for name in file.functions if name not in declared]:
+        if unchecked := [name for name in file.functions if name not in (*file.calls, *kernels)]:
             yield (
                 f"the signature of {', '.join(unchecked)} in {file.name} cannot be checked. It is called as "
-                f"{_SIGNATURE}; for a function that takes anything else, use --call"
+                "uint64_t f(const mb_args *); for a function that takes anything else, use --call"
             )
         if file.lacks_openmp():
             yield f"{file.name} {_LACKS_OPENMP} and --team"
-        if self._kernel.is_paired and (
-            alone := [f for f in file.functions if not has_rival(self._kernel, f)]
-        ):
+        alone = [name for name in file.functions if not has_rival(self._kernel, name)]
+        if alone and self._kernel.is_paired:
             yield f"{', '.join(alone)} of {file.name} has no namesake to be paired with"
 
 

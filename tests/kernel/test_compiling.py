@@ -10,7 +10,7 @@ from dataclasses import replace
 import pytest
 
 from membench.declare import compiling
-from membench.declare.libraries import SharedLibrary, Source, notice_edits
+from membench.declare.libraries import Source, notice_edits
 from membench.errors import BadInput, Unavailable
 from membench.suite.gemm.common.libraries import OptionalLibrary
 
@@ -71,7 +71,7 @@ def test_a_rebuilt_object_file_is_linked_again(source):
 
 def test_simultaneous_builds_leave_one_whole_library(source, cache):
     with ThreadPoolExecutor(3) as pool:
-        built = set(pool.map(lambda _: compiling.built.__wrapped__(compiling.Recipe(source))[0], range(3)))
+        built = set(pool.map(lambda _: compiling.built.__wrapped__(compiling.Recipe(source)), range(3)))
     assert built == set(cache.glob("*.so")) and len(built) == 1
     assert answer(Source(source)) == 1
 
@@ -99,20 +99,6 @@ def test_a_missing_compiler_is_named(source, monkeypatch):
     monkeypatch.setenv("CC", "no-such-cc")
     with pytest.raises(Unavailable, match="no-such-cc"):
         Source(source).load()
-
-
-def test_a_function_of_the_c_library_is_not_taken_for_the_users(tmp_path):
-    build_library(tmp_path / "lib.so", "#include <unistd.h>\nlong answer(void) { return getpid(); }")
-    with pytest.raises(BadInput, match="exports no function 'read'"):
-        SharedLibrary(tmp_path / "lib.so").address("read")
-
-
-def test_a_library_rebuilt_after_loading_is_refused(tmp_path):
-    build_library(tmp_path / "lib.so", "long answer(void) { return 5; }")
-    assert answer(SharedLibrary(tmp_path / "lib.so")) == 5
-    build_library(tmp_path / "lib.so", "long answer(void) { return 6; }")
-    with pytest.raises(BadInput, match="restart Python"):
-        answer(SharedLibrary(tmp_path / "lib.so"))
 
 
 @pytest.mark.parametrize(

@@ -129,5 +129,5 @@ def test_a_library_that_the_loader_would_not_find_by_its_name_is_refused(tmp_pat
 def test_fast_math_turns_subnormals_off_as_in_a_program(tmp_path):
     (tmp_path / "a.c").write_text("int off(void) { volatile float x = 1e-37f; x /= 1000; return x == 0; }")
     script = "import ctypes, sys; sys.exit(ctypes.CDLL(sys.argv[1]).off())"
-    libraries = [built(Recipe(tmp_path / "a.c", flags))[0] for flags in ((), ("-ffast-math",))]
+    libraries = [built(Recipe(tmp_path / "a.c", flags)) for flags in ((), ("-ffast-math",))]
     assert [subprocess.call([sys.executable, "-S", "-c", script, each]) for each in libraries] == [0, 1]

@@ -131,7 +131,7 @@ def test_a_header_and_a_library_reach_rust():
     [
         (["lib/spin.c", "--git", "v9; touch x"], "no revision 'v9; touch x'"),
         (["lib/spin.c", "--git=--all"], "no revision '--all'"),
-        (["lib/none.c", "--git", "HEAD"], "lib/none.c is neither in HEAD nor here"),
+        (["lib/none.c", "--git", "HEAD"], "lib/none.c of HEAD is not a file"),
         (["lib/spin.c", "--git", "HEAD"], "lib/spin.c of HEAD does not compile"),
         (["lib/spin.c", "--with", "none.a", "--cflags=-Iinclude"], "none.a"),
         (["lib/spin.c", "--git", "HEAD", "--build", "echo why; exit 7"], "exits 7 in HEAD\nwhy"),

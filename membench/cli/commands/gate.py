@@ -130,9 +130,6 @@ def _request(options: Mapping[str, Any], versions: Versions) -> Any:
 
 
 def _words(value: Any) -> list[str]:
-    """A TOML value as the arguments of an option. A table gives NAME=VALUES."""
-    if isinstance(value, dict):
-        return [f"{name}={','.join(_words(each))}" for name, each in value.items()]
     return list(map(str, value)) if isinstance(value, list) else [str(value)]
 
 
