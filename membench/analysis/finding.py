@@ -102,13 +102,13 @@ class Finding:
     def resolve(self, answer: str, detail: str, **values: Any) -> None:
         self.answer, self.detail, self.values = answer, detail, values
 
-    def judged_by(self, rule: Callable[..., None], results: Results, *arguments: Any) -> Finding:
+    def judged_by(self, judge: Callable[..., None], results: Results, *arguments: Any) -> Finding:
         results.consulted = self.consulted = []
         try:
-            rule(self, results, *arguments)
+            judge(self, results, *arguments)
         except Unresolved as reason:
             self.detail, self.next_step = str(reason), reason.advice
-            self.next_command = reason.command or survey_command(self.experiments)
+            self.next_command = reason.command or f"membench survey --only {','.join(self.experiments)}"
             if not reason.advice:
                 self.next_step = "More rounds narrow the intervals. Measure while the machine is idle."
                 self.next_command += f" --rounds {MORE_ROUNDS}"
@@ -135,10 +135,14 @@ class Finding:
         }
 
 
+Rule = Callable[[Results], list[Finding]]
+
+
+def rule(id: str, section: str, title: str, experiment: str) -> Callable[[Callable[..., None]], Rule]:
+    """Declares a finding. The decorated function resolves it, or raises Unresolved."""
+    return lambda judge: lambda results: [Finding(id, section, title, experiment).judged_by(judge, results)]
+
+
 def warnings_beside(findings: Iterable[Finding]) -> list[str]:
     """The warnings that stand beside any of these answers."""
     return list(dict.fromkeys(name for finding in findings if finding.caveat for name in finding.warnings))
-
-
-def survey_command(experiments: Sequence[str]) -> str:
-    return f"membench survey --only {','.join(experiments)}"

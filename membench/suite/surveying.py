@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from membench.analysis.finding import Finding
-from membench.analysis.results import Results
+from membench.analysis.finding import Rule
 from membench.declare.site import Site
 from membench.machine import Machine
 from membench.schema.units import MiB
@@ -25,7 +24,7 @@ class SurveyPart:
     """`runs` are the options of each run whose samples make up the experiment's file."""
 
     runs: Sequence[Options] | Callable[[Machine], Sequence[Options]]
-    findings: Callable[[Results], list[Finding]] | None = None
+    rules: Sequence[Rule] = ()
     smoke: Options = field(default_factory=dict)  # narrows the smoke run, most of whose time is drawing
     leads: bool = False  # it comes before the rest of its family, whose findings may rest on it
 
@@ -35,13 +34,13 @@ class SurveyPart:
             return [{"smoke": True} | self.smoke | asked]
         runs = self.runs(machine) if callable(self.runs) else self.runs
         return [
-            {"rounds": ROUNDS if self.findings else _ROUNDS_WITHOUT_FINDING} | options | asked
+            {"rounds": ROUNDS if self.rules else _ROUNDS_WITHOUT_FINDING} | options | asked
             for options in runs
         ]
 
     def seconds_allowed(self, expected: float) -> float:
         """For one run. Its waiting for undisturbed samples and its further rounds come out of this."""
-        return round(_ALLOWED_SHARE * expected + (_SPARE_SECONDS if self.findings else 0), 2)
+        return round(_ALLOWED_SHARE * expected + (_SPARE_SECONDS if self.rules else 0), 2)
 
 
 def default_site(machine: Machine, threads: int = 1) -> Site:

@@ -55,7 +55,7 @@ class Surveyed:
 
 
 def find_all(results: Results) -> list[Finding]:
-    rules = [quiet_findings, *(part.findings for part in suite.survey_parts().values() if part.findings)]
+    rules = [quiet_findings, *(rule for part in suite.survey_parts().values() for rule in part.rules)]
     findings = [finding for rule in rules for finding in rule(results)]
     mark_moved_cpus(findings, results)
     return sorted(findings, key=lambda finding: SECTIONS.index(finding.section))

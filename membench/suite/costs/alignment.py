@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from membench.analysis.finding import ADVICE, Finding
+from membench.analysis.finding import ADVICE, Finding, rule
 from membench.analysis.ratios import ratio
 from membench.analysis.results import Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import where
@@ -111,10 +111,7 @@ def _survey_runs(machine: Machine) -> list[Options]:
     return [{"case": "load,store", "width": widest, "offset": offsets}]
 
 
-def _findings(results: Results) -> list[Finding]:
-    return [Finding("alignment", ADVICE, "Crossing a line", "alignment").judged_by(_crossing, results)]
-
-
+@rule("alignment", ADVICE, "Crossing a line", "alignment")
 def _crossing(finding: Finding, results: Results) -> None:
     points = results.sweep("alignment", ["offset_bytes", "case"], case=("load", "store"))
     aligned, split = where(points, offset_bytes=0), where(points, lines_touched=2, pages_touched=1)
@@ -169,4 +166,4 @@ EXPERIMENT = Experiment(
     figure=_figure,
     meaning=_meaning,
 )
-SURVEY = SurveyPart(_survey_runs, _findings, smoke={"case": "load"})
+SURVEY = SurveyPart(_survey_runs, [_crossing], smoke={"case": "load"})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from membench.analysis.finding import BETWEEN_CORES, Chart, Finding
+from membench.analysis.finding import BETWEEN_CORES, Chart, Finding, rule
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import where
 from membench.declare.axes import Axis
@@ -86,11 +86,7 @@ def _survey_runs(machine: Machine) -> list[Options]:
     return [{"case": "add,mutex", "sharing": "own-line,same-word", "threads": threads}]
 
 
-def _findings(results: Results) -> list[Finding]:
-    finding = Finding("contention", BETWEEN_CORES, "A shared atomic counter", "contention")
-    return [finding.judged_by(_shared_counter, results)]
-
-
+@rule("contention", BETWEEN_CORES, "A shared atomic counter", "contention")
 def _shared_counter(finding: Finding, results: Results) -> None:
     points = results.sweep("contention", ["threads", "sharing"], case="add")
     threads, slowdown = max(ratios_along(points, "threads", "same-word", "own-line", by="sharing").items())
@@ -132,4 +128,4 @@ EXPERIMENT = Experiment(
     figure=partial(figures.lines, x="threads", hue="sharing", panels="case", title=_TITLE, log_y=True),
     meaning=_meaning,
 )
-SURVEY = SurveyPart(_survey_runs, _findings, smoke={"case": "add"})
+SURVEY = SurveyPart(_survey_runs, [_shared_counter], smoke={"case": "add"})

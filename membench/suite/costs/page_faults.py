@@ -6,7 +6,7 @@ import os
 import re
 from typing import Any
 
-from membench.analysis.finding import CACHES, Finding
+from membench.analysis.finding import CACHES, Finding, rule
 from membench.analysis.ratios import Estimate, estimate, ratio
 from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import first_configuration, where
@@ -125,10 +125,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
     return figures.lines(summary, "threads", "pages", "case", title=title, ylabel=ylabel, log_y=True)
 
 
-def _findings(results: Results) -> list[Finding]:
-    return [Finding("page-faults", CACHES, "First touch", "page-faults").judged_by(_first_touch, results)]
-
-
+@rule("page-faults", CACHES, "First touch", "page-faults")
 def _first_touch(finding: Finding, results: Results) -> None:
     points = results.sweep("page-faults", ["threads", "pages"], case="touch", threads=1)
     base, huge = where(points, pages="base"), where(points, pages="huge")
@@ -173,4 +170,4 @@ EXPERIMENT = Experiment(
 )
 _ONE_TOUCH = {"case": "touch", "threads": 1}
 # In a guest the host's own faults spoil many rounds.
-SURVEY = SurveyPart([_ONE_TOUCH | {"rounds": 15}], _findings, smoke=_ONE_TOUCH)
+SURVEY = SurveyPart([_ONE_TOUCH | {"rounds": 15}], [_first_touch], smoke=_ONE_TOUCH)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 from typing import Any
 
-from membench.analysis.finding import CACHES, Finding
+from membench.analysis.finding import CACHES, Finding, rule
 from membench.analysis.ratios import estimate
 from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration
@@ -121,11 +121,7 @@ def _survey_runs(machine: Machine) -> list[Options]:
     return [{"case": cases, "size": site.beyond_caches, "rounds": FEWEST_ROUNDS}]
 
 
-def _findings(results: Results) -> list[Finding]:
-    finding = Finding("random-access", CACHES, "Independent random reads", "random-access")
-    return [finding.judged_by(_from_memory, results)]
-
-
+@rule("random-access", CACHES, "Independent random reads", "random-access")
 def _from_memory(finding: Finding, results: Results) -> None:
     largest = results.sweep("random-access", ["size_bytes"], case="read", threads=1).tail(1)
     finding.rests_on(largest)
@@ -167,4 +163,4 @@ EXPERIMENT = Experiment(
     ),
     meaning=_meaning,
 )
-SURVEY = SurveyPart(_survey_runs, _findings, smoke={"case": "read"})
+SURVEY = SurveyPart(_survey_runs, [_from_memory], smoke={"case": "read"})

@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import pairwise
 from typing import Any
 
-from membench.analysis.finding import ADVICE, HARMLESS, LEAST_GAIN, Chart, Finding
+from membench.analysis.finding import ADVICE, HARMLESS, LEAST_GAIN, Chart, Finding, rule
 from membench.analysis.ratios import ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, ratio_points, require_trusted
 from membench.analysis.sweeps import where
@@ -94,11 +94,7 @@ def _block_axis(name: str, meaning: str, default: int, smoke: int, multiple: int
     return Count(name, text, (default,), (smoke,), least=multiple, most=8192, multiple=multiple)
 
 
-def _findings(results: Results) -> list[Finding]:
-    finding = Finding("prefetch-distance", ADVICE, "Prefetch distance", "tile-gemm")
-    return [finding.judged_by(_prefetch_distance, results)]
-
-
+@rule("prefetch-distance", ADVICE, "Prefetch distance", "tile-gemm")
 def _prefetch_distance(finding: Finding, results: Results) -> None:
     cold = tuple(set(results.points("tile-gemm").get("cold", ())) - {"none"})
     points = results.sweep("tile-gemm", ["distance"], cold=cold)
@@ -156,6 +152,6 @@ EXPERIMENT = Experiment(
 )
 SURVEY = SurveyPart(
     [{"m": 32, "k": 2048, "b_layout": "vnni", "cold": "abc", "distance": "0,1,2,3,6"}],
-    _findings,
+    [_prefetch_distance],
     smoke={"b_layout": "vnni", "cold": "abc"},
 )

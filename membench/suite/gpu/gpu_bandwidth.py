@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from membench.analysis.finding import GPU, Chart, Finding
+from membench.analysis.finding import GPU, Chart, Finding, rule
 from membench.analysis.ratios import estimate
 from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.declare.axes import Bytes
@@ -54,10 +54,7 @@ def meaning(summary: pd.DataFrame) -> str:
     return " ".join(sentences)
 
 
-def _findings(results: Results) -> list[Finding]:
-    return [Finding("gpu-link", GPU, "Host to GPU", "gpu-bandwidth").judged_by(_link, results)]
-
-
+@rule("gpu-link", GPU, "Host to GPU", "gpu-bandwidth")
 def _link(finding: Finding, results: Results) -> None:
     points = results.sweep("gpu-bandwidth", ["size_bytes"], case="to-device-pinned")
     finding.rests_on(points.tail(1), chart=Chart(points, "size_bytes"))
@@ -90,4 +87,4 @@ EXPERIMENT = gpu_experiment(
     figure=lambda summary: figures.lines(summary, "size_bytes", title="GPU bandwidth", log_y=True),
     meaning=meaning,
 )
-SURVEY = gpu_survey({"case": "read,read-l2,write,copy,memcpy,to-device-pinned,to-host-pinned"}, _findings)
+SURVEY = gpu_survey({"case": "read,read-l2,write,copy,memcpy,to-device-pinned,to-host-pinned"}, _link)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from membench.analysis.finding import GPU, Finding
+from membench.analysis.finding import GPU, Finding, rule
 from membench.analysis.ratios import estimate, ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
@@ -81,10 +81,7 @@ class _PowerOfTwo(Count):
         return value
 
 
-def _findings(results: Results) -> list[Finding]:
-    return [Finding("gpu-gemm", GPU, "GPU tile GEMM", "gpu-tile-gemm").judged_by(_gemm, results)]
-
-
+@rule("gpu-gemm", GPU, "GPU tile GEMM", "gpu-tile-gemm")
 def _gemm(finding: Finding, results: Results) -> None:
     fastest = _fastest_of_each_case(results.points("gpu-tile-gemm"))
     best, library = fastest.head(1), where(fastest, case="cublas")
@@ -137,4 +134,4 @@ EXPERIMENT = gpu_experiment(
     meaning=meaning,
     table=table,
 )
-SURVEY = gpu_survey({"b_layout": "col", "cold": "none"}, _findings)
+SURVEY = gpu_survey({"b_layout": "col", "cold": "none"}, _gemm)

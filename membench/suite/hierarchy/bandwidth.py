@@ -14,7 +14,7 @@ from membench.machine import Machine
 from membench.present.naming import describe, which_rows
 from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.bandwidth_figure import bandwidth_figure
-from membench.suite.hierarchy.common.bandwidth_survey import bandwidth_findings, bandwidth_runs
+from membench.suite.hierarchy.common.bandwidth_survey import bandwidth_runs, saturation, streaming_stores
 from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, SLACK, Arrays, expect
 from membench.suite.surveying import SurveyPart
 
@@ -196,5 +196,5 @@ EXPERIMENT = Experiment(
     meaning=_meaning,
 )
 SURVEY = SurveyPart(
-    bandwidth_runs, bandwidth_findings, smoke={"case": "write,write-stream,read", "threads": 1}
+    bandwidth_runs, [saturation, streaming_stores], smoke={"case": "write,write-stream,read", "threads": 1}
 )

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from membench.analysis.clusters import find_clusters
-from membench.analysis.finding import BETWEEN_CORES, Finding
+from membench.analysis.finding import BETWEEN_CORES, Finding, rule
 from membench.analysis.ratios import Estimate
 from membench.analysis.results import Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import first_configuration, where
@@ -206,12 +206,6 @@ def _figure(summary: pd.DataFrame) -> Figure:
     return figure
 
 
-def _findings(results: Results) -> list[Finding]:
-    transfer = Finding("line-transfer", BETWEEN_CORES, "Moving a line", "core-to-core")
-    clusters = Finding("clusters", BETWEEN_CORES, "Clusters of cores", "core-to-core")
-    return [transfer.judged_by(_line_transfer, results), clusters.judged_by(_clusters, results)]
-
-
 def _pairs(results: Results) -> pd.DataFrame:
     case = "cas" if len(where(results.points("core-to-core"), case="cas")) else "store-load"
     return results.sweep("core-to-core", ["from_cpu", "to_cpu"], case=case).sort_values("value")
@@ -228,6 +222,7 @@ def _between_cores(pairs: pd.DataFrame) -> pd.DataFrame:
     return pairs[~pairs["warnings"].str.contains("smt-siblings")]
 
 
+@rule("line-transfer", BETWEEN_CORES, "Moving a line", "core-to-core")
 def _line_transfer(finding: Finding, results: Results) -> None:
     pairs = _pairs(results)
     _rest_on_pairs(finding, pairs)
@@ -256,6 +251,7 @@ def _line_transfer(finding: Finding, results: Results) -> None:
     )
 
 
+@rule("clusters", BETWEEN_CORES, "Clusters of cores", "core-to-core")
 def _clusters(finding: Finding, results: Results) -> None:
     pairs = _pairs(results)
     _rest_on_pairs(finding, pairs)
@@ -320,4 +316,4 @@ EXPERIMENT = Experiment(
     method=2,
     tells_of=["smt-siblings"],
 )
-SURVEY = SurveyPart([{"case": "cas"}], _findings, smoke={"case": "cas"})
+SURVEY = SurveyPart([{"case": "cas"}], [_line_transfer, _clusters], smoke={"case": "cas"})

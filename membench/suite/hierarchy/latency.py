@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from membench.analysis.finding import CACHES, Chart, Finding
+from membench.analysis.finding import CACHES, Chart, Finding, rule
 from membench.analysis.levels import Level, levels_of_points
 from membench.analysis.reported_caches import reported_shares
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
@@ -17,7 +17,7 @@ from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import format_number, which_rows
 from membench.schema.units import KiB, MiB, format_size, geometric_range
-from membench.suite.hierarchy.common.level_findings import CPU_LEVELS, level_findings
+from membench.suite.hierarchy.common.level_findings import level_findings
 from membench.suite.hierarchy.common.marks import annotate_at, mark_reported
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, near_and_far
 
@@ -112,13 +112,7 @@ def _survey_runs(machine: Machine) -> list[Options]:
     return [{"case": "random"} | run for run in (near | {"max_time": _NEAR_SECONDS}, far, largest)]
 
 
-def _findings(results: Results) -> list[Finding]:
-    return [
-        *level_findings(results, CPU_LEVELS),
-        Finding("huge-pages", CACHES, "Huge pages", "latency").judged_by(_huge_pages, results),
-    ]
-
-
+@rule("huge-pages", CACHES, "Huge pages", "latency")
 def _huge_pages(finding: Finding, results: Results) -> None:
     points = results.sweep("latency", ["size_bytes", "pages"], case="random")
     slowdown = ratios_along(points, "size_bytes", "base", "huge", by="pages")
@@ -161,4 +155,4 @@ EXPERIMENT = Experiment(
     table=_table,
     method=2,
 )
-SURVEY = SurveyPart(_survey_runs, _findings, leads=True)
+SURVEY = SurveyPart(_survey_runs, [level_findings, _huge_pages], leads=True)

@@ -187,4 +187,4 @@ EXPERIMENT = Experiment(
     meaning=_meaning,
     method=2,
 )
-SURVEY = SurveyPart(_survey_runs, _findings)
+SURVEY = SurveyPart(_survey_runs, [_findings])

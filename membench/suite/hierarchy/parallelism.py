@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from membench.analysis.finding import CACHES, Chart, Finding
+from membench.analysis.finding import CACHES, Chart, Finding, rule
 from membench.analysis.ratios import ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
@@ -75,10 +75,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
     )
 
 
-def _findings(results: Results) -> list[Finding]:
-    return [Finding("misses", CACHES, "Misses in flight", "parallelism").judged_by(_misses, results)]
-
-
+@rule("misses", CACHES, "Misses in flight", "parallelism")
 def _misses(finding: Finding, results: Results) -> None:
     points = results.points("parallelism")
     points = results.sweep("parallelism", ["chains"], size_bytes=points["size_bytes"].max())
@@ -127,4 +124,4 @@ EXPERIMENT = Experiment(
     meaning=_meaning,
     method=2,
 )
-SURVEY = SurveyPart([{"chains": "1,16,32", "rounds": FEWEST_ROUNDS}], _findings)
+SURVEY = SurveyPart([{"chains": "1,16,32", "rounds": FEWEST_ROUNDS}], [_misses])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from membench.analysis.finding import CACHES, Chart, Finding
+from membench.analysis.finding import CACHES, Chart, Finding, rule
 from membench.analysis.results import Results, Unresolved, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
 from membench.declare.axes import pages_axis, size_axis
@@ -132,10 +132,7 @@ def _survey_runs(machine: Machine) -> list[Options]:
     return [run | {"rounds": FEWEST_ROUNDS} for run in runs]
 
 
-def _findings(results: Results) -> list[Finding]:
-    return [Finding("tlb-reach", CACHES, "TLB reach", "tlb").judged_by(_tlb_reach, results)]
-
-
+@rule("tlb-reach", CACHES, "TLB reach", "tlb")
 def _tlb_reach(finding: Finding, results: Results) -> None:
     points = results.sweep("tlb", ["size_bytes", "case"], case=("spread", "packed"), pages="base")
     finding.rests_on(points, chart=Chart(points, "size_bytes", x_label="span of the pages"))
@@ -189,4 +186,4 @@ EXPERIMENT = Experiment(
     meaning=_meaning,
     method=2,
 )
-SURVEY = SurveyPart(_survey_runs, _findings, smoke={"pages": "base"})
+SURVEY = SurveyPart(_survey_runs, [_tlb_reach], smoke={"pages": "base"})

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from membench.analysis.finding import BETWEEN_CORES, LEAST_GAIN, Finding
+from membench.analysis.finding import BETWEEN_CORES, LEAST_GAIN, Finding, rule
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import where
 from membench.declare import kernels
@@ -39,11 +39,7 @@ def meaning(summary: pd.DataFrame) -> str:
     return ring.against_baseline(summary, EXPERIMENT, doing, "writing lines that this core wrote last")
 
 
-def _findings(results: Results) -> list[Finding]:
-    finding = Finding("cross-write", BETWEEN_CORES, "Writing another's lines", "cross-core-write")
-    return [finding.judged_by(_cross, results)]
-
-
+@rule("cross-write", BETWEEN_CORES, "Writing another's lines", "cross-core-write")
 def _cross(finding: Finding, results: Results) -> None:
     points = results.sweep("cross-core-write", ["size_bytes", "case"], case=("local", "cross"))
     slowdowns = ratios_along(points, "size_bytes", "local", "cross")
@@ -80,4 +76,4 @@ EXPERIMENT = Experiment(
     meaning=meaning,
     method=2,
 )
-SURVEY = SurveyPart([{}], _findings)
+SURVEY = SurveyPart([{}], [_cross])

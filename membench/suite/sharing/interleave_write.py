@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from membench.analysis.finding import ADVICE, HARMLESS, Chart, Finding
+from membench.analysis.finding import ADVICE, HARMLESS, Chart, Finding, rule
 from membench.analysis.ratios import estimate
 from membench.analysis.results import (
     USE_SURVEY_POINTS,
@@ -85,12 +85,7 @@ def _survey_runs(machine: Machine) -> list[Options]:
     ]
 
 
-def _findings(results: Results) -> list[Finding]:
-    padding = Finding("padding", ADVICE, "Pad per-thread data to", "interleave-write")
-    width = Finding("slice-width", ADVICE, "Narrowest shared slice", "interleave-write")
-    return [padding.judged_by(_padding, results), width.judged_by(_slice_width, results)]
-
-
+@rule("padding", ADVICE, "Pad per-thread data to", "interleave-write")
 def _padding(finding: Finding, results: Results) -> None:
     found, hurting, safe = _safe_width(finding, results, hot=True)
     worst: Any = next(found.nlargest(1, "value").itertuples())
@@ -103,6 +98,7 @@ def _padding(finding: Finding, results: Results) -> None:
     )
 
 
+@rule("slice-width", ADVICE, "Narrowest shared slice", "interleave-write")
 def _slice_width(finding: Finding, results: Results) -> None:
     found, hurting, safe = _safe_width(finding, results, hot=False)
     if finding.evidence["rows"].max() < slices.USUAL_ROWS:
@@ -177,4 +173,4 @@ EXPERIMENT = Experiment(
     meaning=meaning,
     method=2,
 )
-SURVEY = SurveyPart(_survey_runs, _findings)
+SURVEY = SurveyPart(_survey_runs, [_padding, _slice_width])

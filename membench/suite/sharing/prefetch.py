@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from membench.analysis.finding import ADVICE, HARMLESS_AT_WORST, Chart, Finding
+from membench.analysis.finding import ADVICE, HARMLESS_AT_WORST, Chart, Finding, rule
 from membench.analysis.ratios import estimate, ratios
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
@@ -108,10 +108,7 @@ def meaning(summary: pd.DataFrame) -> str:
     return f"From memory, {fastest} is the fastest hint that delivers: {delivers}{ending}."
 
 
-def _findings(results: Results) -> list[Finding]:
-    return [Finding("prefetch-gap", ADVICE, "Prefetch spacing", "prefetch").judged_by(_prefetch_gap, results)]
-
-
+@rule("prefetch-gap", ADVICE, "Prefetch spacing", "prefetch")
 def _prefetch_gap(finding: Finding, results: Results) -> None:
     measured = where(results.points("prefetch"), source="memory")
     hint = next((case for case in ("t1", "t2", "t0") if len(where(measured, case=case))), "t1")
@@ -179,4 +176,4 @@ EXPERIMENT = Experiment(
     figure=figure,
     meaning=meaning,
 )
-SURVEY = SurveyPart([{"case": "load,t1", "source": "memory"}], _findings, smoke={"source": "memory"})
+SURVEY = SurveyPart([{"case": "load,t1", "source": "memory"}], [_prefetch_gap], smoke={"source": "memory"})

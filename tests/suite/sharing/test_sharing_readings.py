@@ -52,7 +52,7 @@ def matrix(rows):
 def advice_and_sentence(samples):
     results = Results({"interleave-write": Run.of(samples)})
     sentence = interleave_write.meaning(results.summaries["interleave-write"])
-    return interleave_write.SURVEY.findings(results)[1], sentence
+    return interleave_write.SURVEY.rules[1](results)[0], sentence
 
 
 @pytest.mark.parametrize(("slow_rounds", "shapes"), [(2, [256]), (3, [64, 256]), (7, [256]), (10, [64, 256])])

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from membench.analysis.finding import Finding
+from membench.analysis.finding import Finding, Rule
 from membench.analysis.results import Results
 from membench.declare.experiment import Effort, Experiment
 from membench.declare.site import Point
@@ -53,9 +53,9 @@ def gpu_experiment(
     )
 
 
-def gpu_survey(options: Options, rule: Callable[[Results], list[Finding]], leads: bool = False) -> SurveyPart:
+def gpu_survey(options: Options, rule: Rule, leads: bool = False) -> SurveyPart:
     def findings(results: Results) -> list[Finding]:
         """A machine without a card gets none, not even unresolved ones."""
         return rule(results) if any(name.startswith("gpu-") for name in results.samples) else []
 
-    return SurveyPart([options | {"rounds": FEWEST_ROUNDS}], findings, leads=leads)
+    return SurveyPart([options | {"rounds": FEWEST_ROUNDS}], [findings], leads=leads)

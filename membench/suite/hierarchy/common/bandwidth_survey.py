@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 
-from membench.analysis.finding import ADVICE, CACHES, LEAST_GAIN, Chart, Finding
+from membench.analysis.finding import ADVICE, CACHES, LEAST_GAIN, Chart, Finding, rule
 from membench.analysis.ratios import estimate
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import where
@@ -47,13 +47,8 @@ def _spread(machine: Machine, threads: int) -> Options:
     return options if set(site.cpus) == set(machine.choose_cpus(threads)) else options | {"placement": SPREAD}
 
 
-def bandwidth_findings(results: Results) -> list[Finding]:
-    saturation = Finding("saturation", CACHES, "Threads to saturate", "bandwidth")
-    stores = Finding("streaming-stores", ADVICE, "Streaming stores win", "bandwidth")
-    return [saturation.judged_by(_saturation, results), stores.judged_by(_streaming_stores, results)]
-
-
-def _saturation(finding: Finding, results: Results) -> None:
+@rule("saturation", CACHES, "Threads to saturate", "bandwidth")
+def saturation(finding: Finding, results: Results) -> None:
     points = results.sweep("bandwidth", ["threads", "size_bytes", "placement"], case="read")
     points = points.sort_values(["threads", "size_bytes"]).drop_duplicates("threads", keep="last")
     finding.rests_on(points, chart=Chart(points, "threads"))
@@ -95,7 +90,8 @@ def _saturation(finding: Finding, results: Results) -> None:
     )
 
 
-def _streaming_stores(finding: Finding, results: Results) -> None:
+@rule("streaming-stores", ADVICE, "Streaming stores win", "bandwidth")
+def streaming_stores(finding: Finding, results: Results) -> None:
     cases = ("write-stream", "write")
     points = results.sweep("bandwidth", ["size_bytes", "case"], case=cases)
     finding.rests_on(points, chart=Chart(points, "size_bytes"))

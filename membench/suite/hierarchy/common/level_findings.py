@@ -84,7 +84,7 @@ def latency_curve(results: Results, device: Device = CPU_LEVELS) -> Curve:
     return Curve(points, levels_of_points(points, reported, device.is_gpu), reported, memory_from)
 
 
-def level_findings(results: Results, device: Device) -> list[Finding]:
+def level_findings(results: Results, device: Device = CPU_LEVELS) -> list[Finding]:
     """One for every level that was found or that is reported."""
     names = {"L1", "L2"}
     with suppress(Unresolved):
