@@ -10,8 +10,7 @@ from collections.abc import Iterator
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from membench.declare.axes import Count
-from membench.declare.experiment import Experiment
+from membench.declare import Count, Experiment
 from membench.errors import BadInput
 from membench.lazy import pd
 

@@ -9,10 +9,7 @@ from membench.analysis.finding import ADVICE, Finding, rule
 from membench.analysis.ratios import ratio
 from membench.analysis.results import Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import where
-from membench.declare.axes import Bytes
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Point, Site
-from membench.declare.steps import Phase, Plan, Step, Timings
+from membench.declare import Bytes, Effort, Experiment, Phase, Plan, Point, Site, Step, Threads, Timings
 from membench.errors import BadInput, Inapplicable, Unavailable
 from membench.lazy import Figure, np, pd
 from membench.machine import Machine

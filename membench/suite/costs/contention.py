@@ -8,10 +8,7 @@ from typing import Any
 from membench.analysis.finding import BETWEEN_CORES, Chart, Finding, rule
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import where
-from membench.declare.axes import Axis
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Step, Timings
+from membench.declare import Axis, Effort, Experiment, Phase, Plan, Point, Step, Threads, Timings
 from membench.errors import CheckFailed
 from membench.lazy import np, pd
 from membench.machine import Machine

@@ -10,10 +10,8 @@ from membench.analysis.finding import CACHES, Finding, rule
 from membench.analysis.ratios import Estimate, estimate, ratio
 from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import first_configuration, where
+from membench.declare import Effort, Experiment, Phase, Plan, Point, Step, Threads, Timings
 from membench.declare.axes import pages_axis, size_axis
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.engine.cpu.layout import reserved_page_bytes
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import Figure, np, pd

@@ -9,11 +9,7 @@ from membench.analysis.finding import CACHES, Finding, rule
 from membench.analysis.ratios import estimate
 from membench.analysis.results import Results, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration
-from membench.declare import kernels
-from membench.declare.axes import size_axis
-from membench.declare.experiment import Effort, Experiment
-from membench.declare.site import Point, Site
-from membench.declare.steps import Phase, Plan, Step, Timings
+from membench.declare import Effort, Experiment, Phase, Plan, Point, Site, Step, Timings, kernels, size_axis
 from membench.errors import Unavailable
 from membench.lazy import np, pd
 from membench.machine import Machine

@@ -5,11 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
+from membench.declare import Effort, Experiment, Phase, Plan, Point, Threads
 from membench.declare.axes import DURATION, Number, size_axis
-from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.lasting import STRETCHES, Lasting
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan
 from membench.lazy import Axes, Figure, np, pd
 from membench.present import figures
 from membench.present.naming import format_number, groups, varying, which_point

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 
 from membench.counters import watchpoint
 from membench.counters.syscall import libc
-from membench.declare import kernels
-from membench.declare.site import Point
+from membench.declare import Point, kernels
 from membench.declare.steps import Buffer, Phase, Plan, Step
 from membench.schema.units import KiB, MiB
 

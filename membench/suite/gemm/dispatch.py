@@ -6,11 +6,7 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from membench.declare.axes import Axis, Count
-from membench.declare.experiment import Effort, Experiment
-from membench.declare.libraries import Source
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Step, Timings
+from membench.declare import Axis, Count, Effort, Experiment, Phase, Plan, Point, Source, Step, Timings
 from membench.errors import BadInput, CheckFailed, Unavailable
 from membench.lazy import Figure, np, pd
 from membench.present import figures

@@ -7,9 +7,7 @@ import itertools
 from dataclasses import dataclass, field
 from typing import Any
 
-from membench.declare import kernels
-from membench.declare.experiment import Effort, Experiment
-from membench.declare.site import Point
+from membench.declare import Effort, Experiment, Point, kernels
 from membench.declare.steps import Part, Phase, Plan, Step, Timings
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import np

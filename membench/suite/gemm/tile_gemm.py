@@ -9,10 +9,7 @@ from membench.analysis.finding import ADVICE, HARMLESS, LEAST_GAIN, Chart, Findi
 from membench.analysis.ratios import ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, ratio_points, require_trusted
 from membench.analysis.sweeps import where
-from membench.declare.axes import Count
-from membench.declare.experiment import Effort, Experiment
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Timings
+from membench.declare import Count, Effort, Experiment, Phase, Plan, Point, Timings
 from membench.errors import Unavailable
 from membench.schema.units import counted
 from membench.suite.gemm.common import gemm_kernels as native

@@ -7,8 +7,7 @@ from typing import Any
 from membench.analysis.finding import GPU, Chart, Finding, rule
 from membench.analysis.ratios import estimate
 from membench.analysis.results import Results, require_narrow, require_trusted
-from membench.declare.axes import Bytes
-from membench.declare.site import Point, Site
+from membench.declare import Bytes, Point, Site
 from membench.errors import Inapplicable
 from membench.lazy import pd
 from membench.present import figures

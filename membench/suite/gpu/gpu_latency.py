@@ -7,8 +7,7 @@ import functools
 from membench.analysis.finding import GPU, Finding
 from membench.analysis.levels import Level
 from membench.analysis.results import Results, Unresolved
-from membench.declare.axes import Bytes
-from membench.declare.site import Point, Site
+from membench.declare import Bytes, Point, Site
 from membench.errors import CheckFailed, Inapplicable, Unavailable
 from membench.lazy import pd
 from membench.present import figures

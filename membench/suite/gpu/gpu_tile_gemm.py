@@ -9,8 +9,7 @@ from membench.analysis.finding import GPU, Finding, rule
 from membench.analysis.ratios import estimate, ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
-from membench.declare.axes import Axis, Count
-from membench.declare.site import Point
+from membench.declare import Axis, Count, Point
 from membench.errors import BadInput
 from membench.lazy import pd
 from membench.present.naming import which_point

@@ -5,10 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from membench.analysis.sweeps import curve, first_configuration
-from membench.declare.axes import size_axis
-from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare import Effort, Experiment, Phase, Plan, Step, Threads, Timings, size_axis
 from membench.declare.site import MEMORY_TO_CACHE_RATIO, Point, Site
-from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present.naming import describe, which_rows

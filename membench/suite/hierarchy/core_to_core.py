@@ -11,10 +11,7 @@ from membench.analysis.finding import BETWEEN_CORES, Finding, rule
 from membench.analysis.ratios import Estimate
 from membench.analysis.results import Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import first_configuration, where
-from membench.declare.axes import Axis
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Step, Timings
+from membench.declare import Axis, Effort, Experiment, Phase, Plan, Point, Step, Threads, Timings
 from membench.errors import CheckFailed
 from membench.lazy import Figure, np, pd
 from membench.present import figures

@@ -7,11 +7,9 @@ from membench.analysis.levels import Level, levels_of_points
 from membench.analysis.reported_caches import reported_shares
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import sweeps, where
-from membench.declare.axes import size_axis
+from membench.declare import Effort, Experiment, Plan, Threads, size_axis
 from membench.declare.chase import Chase, buffer_bytes
-from membench.declare.experiment import Effort, Experiment, Threads
 from membench.declare.site import MEMORY_TO_CACHE_RATIO, Point, Site
-from membench.declare.steps import Plan
 from membench.lazy import Axes, Figure, pd
 from membench.machine import Machine
 from membench.present import figures

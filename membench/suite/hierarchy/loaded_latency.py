@@ -5,11 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from membench.analysis.sweeps import first_configuration
-from membench.declare.axes import Count, size_axis
+from membench.declare import Count, Effort, Experiment, Phase, Plan, Point, Site, Threads, Timings, size_axis
 from membench.declare.chase import Chase, buffer_bytes, unless_in_memory
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Point, Site
-from membench.declare.steps import Phase, Plan, Timings
 from membench.lazy import Figure, pd
 from membench.present import figures
 from membench.present.naming import varying, which_rows

@@ -8,11 +8,9 @@ from membench.analysis.finding import BETWEEN_CORES, Chart, Finding
 from membench.analysis.ratios import estimate, ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
+from membench.declare import Effort, Experiment, Plan, Point, Site, Threads
 from membench.declare.axes import node_axis, size_axis
 from membench.declare.chase import Chase, buffer_bytes, unless_in_memory
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Point, Site
-from membench.declare.steps import Plan
 from membench.errors import BadInput, Inapplicable
 from membench.lazy import Figure, pd
 from membench.machine import Machine

@@ -8,11 +8,8 @@ from membench.analysis.finding import CACHES, Chart, Finding, rule
 from membench.analysis.ratios import ratio
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_narrow, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
-from membench.declare.axes import Count, size_axis
+from membench.declare import Count, Effort, Experiment, Plan, Point, Threads, size_axis
 from membench.declare.chase import MOST_CHAINS, Chase, buffer_bytes, unless_in_memory
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Point
-from membench.declare.steps import Plan
 from membench.lazy import Axes, Figure, pd
 from membench.present import figures
 from membench.present.naming import which_rows

@@ -5,11 +5,8 @@ from __future__ import annotations
 from dataclasses import replace
 
 from membench.analysis.sweeps import curve, first_configuration
-from membench.declare.axes import Bytes
+from membench.declare import Bytes, Experiment, Phase, Plan, Point, Threads
 from membench.declare.chase import Chase, buffer_bytes
-from membench.declare.experiment import Experiment, Threads
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan
 from membench.lazy import Axes, Figure, pd
 from membench.present import figures
 from membench.present.naming import format_number, which_rows

@@ -7,11 +7,9 @@ from dataclasses import dataclass
 from membench.analysis.finding import CACHES, Chart, Finding, rule
 from membench.analysis.results import Results, Unresolved, require_trusted
 from membench.analysis.sweeps import curve, first_configuration, where
+from membench.declare import Effort, Experiment, Plan, Point, Site, Threads
 from membench.declare.axes import pages_axis, size_axis
 from membench.declare.chase import HEADER_BYTES, Chase, buffer_bytes
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Point, Site
-from membench.declare.steps import Plan
 from membench.errors import BadInput
 from membench.lazy import Axes, Figure, pd
 from membench.machine import Machine

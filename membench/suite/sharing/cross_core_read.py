@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from membench.declare import kernels
-from membench.declare.experiment import Experiment, Threads
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan
+from membench.declare import Experiment, Phase, Plan, Point, Threads, kernels
 from membench.errors import Unavailable
 from membench.lazy import pd
 from membench.suite.sharing.common import ring

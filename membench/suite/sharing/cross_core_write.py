@@ -5,10 +5,7 @@ from __future__ import annotations
 from membench.analysis.finding import BETWEEN_CORES, LEAST_GAIN, Finding, rule
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import where
-from membench.declare import kernels
-from membench.declare.experiment import Experiment, Threads
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Timings
+from membench.declare import Experiment, Phase, Plan, Point, Threads, Timings, kernels
 from membench.lazy import pd
 from membench.schema.units import format_size
 from membench.suite.sharing.common import ring

@@ -2,11 +2,7 @@
 
 from __future__ import annotations
 
-from membench.declare import kernels
-from membench.declare.axes import Axis
-from membench.declare.experiment import Experiment
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan
+from membench.declare import Axis, Experiment, Phase, Plan, Point, kernels
 from membench.errors import Inapplicable, Unavailable
 from membench.lazy import pd
 from membench.present import figures

@@ -13,11 +13,7 @@ from membench.analysis.results import (
     require_trusted,
 )
 from membench.analysis.sweeps import where
-from membench.declare import kernels
-from membench.declare.axes import Bytes
-from membench.declare.experiment import Experiment, Threads
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Step, Timings
+from membench.declare import Bytes, Experiment, Phase, Plan, Point, Step, Threads, Timings, kernels
 from membench.errors import CheckFailed
 from membench.lazy import pd
 from membench.machine import Machine

@@ -9,11 +9,8 @@ from membench.analysis.finding import ADVICE, HARMLESS_AT_WORST, Chart, Finding,
 from membench.analysis.ratios import estimate, ratios
 from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
-from membench.declare import kernels
-from membench.declare.axes import Axis, Count, size_axis
-from membench.declare.experiment import Effort, Experiment
+from membench.declare import Axis, Count, Effort, Experiment, Phase, Plan, Step, Timings, kernels, size_axis
 from membench.declare.site import Point, Site
-from membench.declare.steps import Phase, Plan, Step, Timings
 from membench.errors import Unavailable
 from membench.lazy import np, pd
 from membench.present import figures

@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from membench.declare import kernels
-from membench.declare.axes import Count, size_axis
-from membench.declare.experiment import Effort, Experiment, Threads
+from membench.declare import Count, Effort, Experiment, Phase, Plan, Threads, Timings, kernels, size_axis
 from membench.declare.site import Point, Site
-from membench.declare.steps import Phase, Plan, Timings
 from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import which_point

@@ -9,9 +9,7 @@ from collections import UserDict
 from collections.abc import Sequence
 from typing import Any
 
-from membench.declare.axes import Axis
-from membench.declare.site import Point
-from membench.declare.states import Placed, state_phases
+from membench.declare import Axis, Placed, Point, state_phases
 from membench.declare.steps import Buffer, Memory, Phase, Step
 from membench.errors import Unavailable
 from membench.lazy import np

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from ctypes import c_int64, c_void_p
 
-from membench.declare.libraries import Source
-from membench.declare.site import Point
-from membench.declare.steps import Step
+from membench.declare import Point, Source, Step
 from membench.errors import BadInput, CheckFailed
 from membench.lazy import np
 

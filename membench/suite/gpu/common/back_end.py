@@ -6,8 +6,7 @@ from typing import Any
 
 from membench.analysis.finding import Finding, Rule
 from membench.analysis.results import Results
-from membench.declare.experiment import Effort, Experiment
-from membench.declare.site import Point
+from membench.declare import Effort, Experiment, Point
 from membench.engine.back_end import BackEnd, HostedExperiment
 from membench.errors import BadInput
 from membench.schema.units import format_size

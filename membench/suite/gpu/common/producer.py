@@ -8,9 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any, cast
 
-from membench.declare.experiment import Effort
-from membench.declare.site import Point
-from membench.declare.steps import Plan
+from membench.declare import Effort, Plan, Point
 from membench.engine.planned import Rows
 from membench.engine.request import Request
 from membench.errors import MembenchError, Unavailable

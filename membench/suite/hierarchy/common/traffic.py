@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from membench.declare.axes import Count
-from membench.declare.site import Point
+from membench.declare import Count, Point
 from membench.declare.steps import Buffer, Part, Phase, Step, Timings
 from membench.errors import BadInput
 from membench.lazy import pd

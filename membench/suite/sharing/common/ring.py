@@ -5,10 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import cast
 
-from membench.declare import kernels
-from membench.declare.axes import Axis, size_axis
-from membench.declare.experiment import Experiment
-from membench.declare.site import Point
+from membench.declare import Axis, Experiment, Point, kernels, size_axis
 from membench.declare.steps import Buffer, Phase, Timings
 from membench.errors import CheckFailed
 from membench.lazy import pd

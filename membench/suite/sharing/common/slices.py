@@ -6,8 +6,7 @@ from typing import Any
 
 from membench.analysis.finding import HARMLESS, HARMLESS_AT_WORST
 from membench.analysis.ratios import NO_RATIO, in_slower_mode, ratios
-from membench.declare.axes import Count
-from membench.declare.site import Point
+from membench.declare import Count, Point
 from membench.declare.steps import Part
 from membench.errors import Unresolved
 from membench.lazy import pd
