@@ -33,7 +33,8 @@ def explained(source, options, function):
 def speed_up(source, entry, slow, mended):
     """The mended form's, with the low end of its interval. Forms with different options cannot be paired."""
     if "mended_options" in entry:
-        return slow["ns"] / mended["ns"], slow["ns_low"] / mended["ns_high"]
+        has_intervals = slow["ns_low"] and mended["ns_high"]
+        return slow["ns"] / mended["ns"], slow["ns_low"] / mended["ns_high"] if has_intervals else None
     pairing = ["--function", "slow,mended", "--baseline", "slow", "--tolerance", "none", "--precision", "20%"]
     state = [] if "--state" in entry["options"] or not slow.get("state") else ["--state", slow["state"]]
     row = next(row for row in kernel(source, entry["options"], *pairing, *state) if row["case"] == "mended")

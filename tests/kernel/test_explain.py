@@ -141,6 +141,7 @@ def test_a_what_if_that_gains_nothing_overrules_the_trace():
     [
         ([gain("tlb", 1.3), gain("memory-latency", 3, "x")], ["memory-latency", "tlb"]),
         ([gain("tlb", 1.15), gain("subnormals", 1.03)], ["in-core", "tlb"]),
+        ([gain("subnormals", 1.15)], ["subnormals"]),
         ([gain("tlb", 2, low=0.9)], ["in-core"]),
         ([gain("branch-misses", 3.1), gain("memory-latency", 3, "x")], ["memory-latency"]),
     ],

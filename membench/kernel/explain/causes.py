@@ -29,6 +29,7 @@ COUNTERS = {
 }
 # Shares of the time from which a cause is listed, and from which it comes before `in-core`.
 _LEAST_MEASURED, _MAJOR_MEASURED, _MAJOR_ESTIMATED = 0.1, 0.2, 0.3
+_OF_MEMORY = (*MISSES, "tlb")
 _LEARNT_NS = 100_000  # a predictor can learn all the branches of a shorter call, if its inputs repeat
 
 
@@ -51,7 +52,7 @@ def ranked(gains: Gains, patterns: pd.DataFrame, call_ns: float) -> list[str]:
     """The causes that matter, weightiest first. Estimates divide the time that the what-ifs leave."""
     measured = {cause: _saved(gains.get(cause)) for cause in ADVICE}
     # Inputs that repeat also stay cached, and lead to the same lines and pages.
-    of_memory = [1 - 1 / gains[c].high for c in (*MISSES, "tlb") if measured[c] >= _LEAST_MEASURED]
+    of_memory = [1 - 1 / gains[c].high for c in _OF_MEMORY if measured[c] >= _LEAST_MEASURED]
     measured["branch-misses"] = max(0, measured["branch-misses"] - sum(of_memory))
     settled = {*gains} - {*MISSES, "branch-misses"}  # the what-ifs of these remove only a part of the cost
     if call_ns < _LEARNT_NS or measured["branch-misses"] >= _LEAST_MEASURED:
@@ -63,7 +64,8 @@ def ranked(gains: Gains, patterns: pd.DataFrame, call_ns: float) -> list[str]:
 
     usual = ["in-core", "memory-bandwidth"]  # all code computes, and most streams from L2
     major = [c for c in ADVICE if shares[c] >= _MAJOR_ESTIMATED and c not in usual]
-    major += [c for c in ADVICE if measured[c] >= _MAJOR_MEASURED]
+    # Nearly any large buffer gains a little from caching and from huge pages.
+    major += [c for c in ADVICE if measured[c] >= (_MAJOR_MEASURED if c in _OF_MEMORY else _LEAST_MEASURED)]
     otherwise = max(usual, key=shares.__getitem__) if len(patterns) else "in-core"
     # Hits in L2 overlap with other work, so their estimate counts half beside a measured gain.
     # A folded buffer also shortens a guest's page walks, which belong to the TLB.

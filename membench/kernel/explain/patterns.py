@@ -61,9 +61,8 @@ def find_patterns(trace: Trace, l1: Geometry, l2: Geometry) -> pd.DataFrame:
         if in_a_row > max(missing.sum() / 2, _LEAST_CHASE):
             misses.loc[own, "chained"] = True
         if (kept := _share_kept(trace, head)) <= 1 / 2:
-            misses.loc[own & is_wide_load, ["cause", "used"]] = np.array(
-                ["sparse-lines", kept * LINE], object
-            )
+            misses.loc[own & is_wide_load, "cause"] = "sparse-lines"
+            misses.loc[own & is_wide_load, "used"] = round(kept * LINE)
     misses.loc[misses["chained"] & (misses["cause"] != "set-conflict"), "cause"] = "memory-latency"
     patterns = pd.concat(events, ignore_index=True).fillna({"buffer": "", "level": 0, "cycles": 0})
     return patterns.assign(share=time_shares(patterns))
@@ -102,7 +101,7 @@ def _misses(accesses: pd.DataFrame, l1: Geometry, l2: Geometry) -> pd.DataFrame:
     # A window cannot see where a line was before it began, so the reach of the instruction stands in.
     addresses = accesses.groupby(["ip", "thread"])["address"]
     reach = addresses.transform("max") - addresses.transform("min")
-    level = np.where(is_first, np.digitize(reach, [l1.size / 2, l2.size]), 1 + missed[1])
+    level = np.where(is_first, np.digitize(reach, [l1.size, l2.size]), 1 + missed[1])
 
     stride = accesses.groupby(["stream", "ip"])["address"].diff()
     is_steady = (stride.abs() <= 2 * LINE) | (stride == stride.groupby(site).shift())
