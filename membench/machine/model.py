@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -10,7 +11,7 @@ from typing import Any
 
 from membench.errors import BadInput, Unavailable
 from membench.machine import limits, openmp, topology
-from membench.machine.ordering import COMPACT, SPREAD, Location, in_order
+from membench.machine.ordering import COMPACT, SPREAD, in_order
 from membench.machine.processor import Signature, read_cpuinfo, running_features
 from membench.machine.sysfs import CPU_DIR, read_amounts, read_int, read_text
 from membench.machine.topology import Cache, Cpu, Node
@@ -92,14 +93,17 @@ class Machine:
         return self._orders[placement][:count]
 
     def in_order(self, cpus: Iterable[int], placement: str = COMPACT) -> tuple[int, ...]:
-        """These CPUs in the order in which threads take them."""
-        locations = {}
-        for cpu in map(self.cpu, cpus):
-            l2, l3 = self.cache(cpu.cpu, 2), self.cache(cpu.cpu, 3)
-            domain = (cpu.package, cpu.node or 0, l3.cpus[0] if l3 else 0)
-            on_l2, has_memory = l2.cpus[0] if l2 else cpu.cpu, cpu.node in self.allowed_nodes
-            locations[cpu.cpu] = Location(cpu.core, on_l2, domain, cpu.capacity, has_memory)
-        return in_order(locations, placement)
+        """Threads prefer a core with no thread yet, local memory, a big core, an L2 with no thread yet."""
+        on_core: Counter[int] = Counter()
+        on_l2: Counter[Cache | int] = Counter()
+        ranks, domains = {}, {}
+        for cpu in map(self.cpu, sorted(set(cpus))):
+            l2, l3 = self.cache(cpu.cpu, 2) or cpu.cpu, self.cache(cpu.cpu, 3)
+            ranks[cpu.cpu] = (on_core[cpu.core], cpu.node not in self.allowed_nodes, -cpu.capacity, on_l2[l2])
+            domains[cpu.cpu] = (cpu.package, cpu.node or 0, l3.cpus[0] if l3 else 0)
+            on_core[cpu.core] += 1
+            on_l2[l2] += 1
+        return in_order(ranks, domains, placement)
 
     def core_count(self, cpus: Iterable[int] | None = None) -> int:
         """How many cores these CPUs, or the allowed ones, lie on."""
