@@ -1,7 +1,5 @@
 """The one list of instruction sets, best first."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

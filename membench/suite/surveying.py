@@ -1,7 +1,5 @@
 """How an experiment takes part in the survey: its module sets SURVEY to a `SurveyPart`."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any

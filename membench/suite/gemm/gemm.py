@@ -1,7 +1,5 @@
 """A bf16 product with a long K, whose next blocks are prefetched from inside the multiply loop."""
 
-from __future__ import annotations
-
 import functools
 import itertools
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """A product of small tiles inside two levels of blocks, in any layout, prefetching some K-blocks ahead."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 from typing import Any
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from membench.analysis.finding import GPU, Finding
+from membench.analysis.finding import GPU
 from membench.analysis.levels import Level
 from membench.analysis.results import Results, Unresolved
 from membench.declare import Bytes, Point, Site
@@ -99,11 +99,6 @@ def meaning(summary: pd.DataFrame) -> str:
     return f"A dependent load takes {', '.join(times)}.{advice}"
 
 
-def _findings(results: Results) -> list[Finding]:
-    card = levels.Device("gpu-", GPU, "The driver", "The card", _reads_inside, is_gpu=True)
-    return levels.level_findings(results, card)
-
-
 def _reads_inside(results: Results, curve: levels.Curve, level: Level) -> pd.DataFrame:
     if level.name == "memory":
         return curve.inside(level, results.sweep("gpu-bandwidth", ["size_bytes"], case="read"))
@@ -138,4 +133,5 @@ EXPERIMENT = gpu_experiment(
     figure=lambda summary: figures.lines(summary, "size_bytes", title="GPU load latency", log_y=True),
     meaning=meaning,
 )
-SURVEY = gpu_survey({}, _findings, leads=True)
+_CARD = levels.Device("gpu-", GPU, "The driver", "The card", _reads_inside, is_gpu=True)
+SURVEY = gpu_survey({}, functools.partial(levels.level_findings, device=_CARD), leads=True)

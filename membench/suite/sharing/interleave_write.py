@@ -6,12 +6,7 @@ from typing import Any
 
 from membench.analysis.finding import ADVICE, HARMLESS, Chart, Finding, rule
 from membench.analysis.ratios import estimate
-from membench.analysis.results import (
-    USE_SURVEY_POINTS,
-    Results,
-    Unresolved,
-    require_trusted,
-)
+from membench.analysis.results import USE_SURVEY_POINTS, Results, Unresolved, require_trusted
 from membench.analysis.sweeps import where
 from membench.declare import Bytes, Experiment, Phase, Plan, Point, Step, Threads, Timings, kernels
 from membench.errors import CheckFailed

@@ -10,7 +10,7 @@ from membench.declare.site import Point, Site
 from membench.lazy import np, pd
 from membench.present import figures
 from membench.present.naming import which_point
-from membench.present.tables import beside_baseline, relation
+from membench.present.tables import beside_baseline, divided, relation
 from membench.schema.units import KiB
 from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, expect_sums, fill_with_owner, one_per_core
 from membench.suite.surveying import SurveyPart, default_site
@@ -66,10 +66,8 @@ def table(summary: pd.DataFrame) -> pd.DataFrame:
 
 def figure(summary: pd.DataFrame) -> figures.Figure:
     summary = with_few_readers(summary)
-    reading = readers_at_once(summary)
-    per_thread = summary.assign(**{column: summary[column] / reading for column in ("value", "low", "high")})
     return figures.lines(
-        per_thread,
+        divided(summary, readers_at_once(summary)),
         "visit",
         panels="size_bytes",
         title="Reading private and shared buffers after a flush",

@@ -1,7 +1,5 @@
 """`bandwidth`'s plans, with each pass cut into calls short enough to pace (native/kernels/costs/slices.c)."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial

@@ -1,7 +1,5 @@
 """The CPU matrix kernels from Python: their back ends and steps, and their operands' layouts and states."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -1,7 +1,5 @@
 """Finds the optional libraries that membench measures but does not link."""
 
-from __future__ import annotations
-
 import glob
 import itertools
 import os

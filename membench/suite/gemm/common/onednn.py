@@ -1,7 +1,5 @@
 """oneDNN's bf16 matmul as a step: one single-threaded primitive for each worker."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import functools

@@ -1,7 +1,5 @@
 """What the survey measures of `bandwidth`, and its findings on saturation and on streaming stores."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 
 from membench.analysis.finding import ADVICE, CACHES, LEAST_GAIN, Chart, Finding, rule

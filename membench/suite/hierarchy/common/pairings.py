@@ -1,7 +1,5 @@
 """Which CPUs of a large machine to pair, and which pairs can run at the same time."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import permutations, product

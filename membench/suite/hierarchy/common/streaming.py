@@ -1,7 +1,5 @@
 """The arrays of a streaming operation: where they lie, what they hold, and what they must hold after it."""
 
-from __future__ import annotations
-
 import struct
 from dataclasses import dataclass
 from functools import cached_property
