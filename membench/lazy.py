@@ -4,7 +4,7 @@ names of their types and of matplotlib's, for annotations alone."""
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__all__ = ["Array", "Axes", "Figure", "np", "pd"]
+__all__ = ["Array", "ArrayLike", "Axes", "Figure", "np", "pd"]
 
 
 class _Module:
@@ -22,9 +22,9 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-    from numpy.typing import NDArray
+    from numpy.typing import ArrayLike, NDArray
 
     Array = NDArray[Any]
 else:
-    Array = Axes = Figure = Any
+    Array = ArrayLike = Axes = Figure = Any
     np, pd = _Module("numpy"), _Module("pandas")

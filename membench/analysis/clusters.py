@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
+from membench.lazy import ArrayLike
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from membench.lazy import Array, np, pd
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
     Floats = Array
     Labels = Array  # a group number for each CPU, or UNPLACED

@@ -19,27 +19,21 @@ def under_former_names(before: Run, after: Run, note: Callable[[str], None]) -> 
     renamed = after.samples
     for name, hashes in new.items():
         former = experiments.get(name, name)
-        files = {
-            now: then
-            for now, then in _matches(old.get(former, {}), hashes).items()
-            if _LONE_FILE not in (now, then)
-        }
+        matches = _matches(old.get(former, {}), hashes)
+        files = {now: then for now, then in matches.items() if _LONE_FILE not in (now, then)}
         its_rows = after.samples["experiment"] == name
         own = {name: former} if name != former else {}
         for column, names in (("experiment", own), ("source", files), ("baseline_source", files)):
             if names and column in renamed:
                 cells = renamed[column].astype(object)
-                renamed = renamed.assign(
-                    **{column: cells.mask(its_rows & cells.isin(names), cells.map(names))}
-                )
+                cells = cells.mask(its_rows & cells.isin(names), cells.map(names))
+                renamed = renamed.assign(**{column: cells})
         for now, then in (files or own).items():
             note(f"{now} is taken to be {then} under another name")
-    records = [
-        {**record, "experiment": experiments[name]}
-        if (name := record.get("experiment", "")) in experiments
-        else record
-        for record in after.records
-    ]
+    records = [dict(record) for record in after.records]
+    for record in records:
+        if record.get("experiment") in experiments:
+            record["experiment"] = experiments[record["experiment"]]
     return Run(renamed, records)
 
 

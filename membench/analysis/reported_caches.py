@@ -51,25 +51,17 @@ def reported_shares(summary: pd.DataFrame, threads: int = 1) -> dict[int, int]:
     with suppress(AttributeError, KeyError, TypeError, ValueError, ArithmeticError):
         machine, cpu = MeasuredOn.of(summary).machine, MeasuredOn.of(summary).first_cpu
         caches = machine["caches"]
-        if threads == 1:
-            caches = [
-                cache for cache in caches if "cpus" in cache and cpu in parse_cpus(cache["cpus"])
-            ] or caches
+        own = [cache for cache in caches if "cpus" in cache and cpu in parse_cpus(cache["cpus"])]
+        caches = own if own and threads == 1 else caches
         levels = [cache["level"] for cache in caches]
+        # Whether the threads went round the caches, rather than filling one after another; or both.
+        rows = summary.reindex(columns=["threads", "placement"])
+        placements = set(rows.loc[rows["threads"] == threads, "placement"].isin(["spread"])) or {False}
         shares = {}
         for cache in caches:
             filled = math.ceil(threads * cache["count"] / machine["cores"])
-            used = {
-                min(cache["count"], threads if spread else filled) for spread in _spread(summary, threads)
-            }
+            used = {min(cache["count"], threads if spread else filled) for spread in placements}
             if cache["size_bytes"] and levels.count(cache["level"]) == 1 and len(used) == 1:
                 shares[int(cache["level"])] = int(cache["size_bytes"] * used.pop() // threads)
         return shares
     return {}
-
-
-def _spread(summary: pd.DataFrame, threads: int) -> set[bool]:
-    """Whether that many threads went round the caches, rather than filling one after another; or both."""
-    if threads == 1 or "placement" not in summary:
-        return {False}
-    return set(summary.loc[summary["threads"] == threads, "placement"].isin(["spread"]))

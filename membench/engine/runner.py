@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import platform
 import random
 import secrets
@@ -166,7 +167,9 @@ class _Measurement:
                 return False
         return True
 
-    def _round(self, producer: Producer, groups: Sequence[Sequence[Planned]], until: float = np.inf) -> None:
+    def _round(
+        self, producer: Producer, groups: Sequence[Sequence[Planned]], until: float = math.inf
+    ) -> None:
         """In a new order each time, so that no case always follows the same other."""
         round_id, self._rounds = self._rounds, self._rounds + 1
         shuffled = random.Random(round_id).sample

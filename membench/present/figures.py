@@ -12,7 +12,7 @@ from typing import Any
 
 from membench.analysis.reported_caches import MeasuredOn
 from membench.lazy import Axes, Figure, np, pd
-from membench.present.naming import describe, groups, in_words, varying
+from membench.present.naming import describe, format_number, groups, in_words, varying
 from membench.schema.columns import point_columns
 from membench.schema.units import format_size, higher_is_better
 from membench.schema.warnings import ABOUT_COUNTERS, warning_names
@@ -242,25 +242,19 @@ def _draw_bars(axes: Axes, part: pd.DataFrame, x: str, series: Sequence[str], st
     for index, (label, rows) in enumerate(sets):
         at = rows[x].map(places).to_numpy(float) + (index % abreast - (abreast - 1) / 2) * width
         value, low, high = (rows[column].to_numpy(float) for column in ("value", "low", "high"))
-        color = _lighter(styles[label]["color"], _DASHES.index(styles[label]["linestyle"]))
-        axes.fill([], [], color=color, label=plain(label) or None)
-        drawn = axes.bar(at, value, width * 0.92, color=color, edgecolor="white")
+        # Bars have no dashes to tell a colour's later uses apart.
+        fill = {"color": styles[label]["color"], "alpha": 0.5 ** _DASHES.index(styles[label]["linestyle"])}
+        axes.fill([], [], label=plain(label) or None, **fill)
+        interval = np.nan_to_num([value - low, high - value])
+        drawn = axes.bar(at, value, width * 0.92, yerr=interval, edgecolor="white", **fill)
         for bar in itertools.compress(drawn, _warned(rows)):
             bar.set_hatch("//")
-        axes.errorbar(at, value, (value - low, high - value), fmt="none", ecolor="#222222", capsize=2.5)
         if len(places) * abreast * _VALUE_WIDTH <= _width(axes):
-            _write_values(axes, at, value, high)
+            axes.bar_label(drawn, fmt=format_number, fontsize=8, padding=2)
     names = [plain(describe(x, value).removeprefix(f"{in_words(x)} ")) for value in places]
     _set_xticks(axes, dict(enumerate(names)), 10, may_slant=True)
     axes.grid(False, axis="x")
     axes.margins(y=0.1)
-
-
-def _lighter(color: str, steps: int) -> tuple[float, ...]:
-    """Bars have no dashes to tell a colour's later uses apart."""
-    from matplotlib.colors import to_rgb
-
-    return tuple(1 - (1 - channel) * 0.5**steps for channel in to_rgb(color))
 
 
 def heat_map(axes: Axes, matrix: pd.DataFrame, label: str, bright_is_high: bool = False) -> None:
@@ -287,7 +281,7 @@ def heat_map(axes: Axes, matrix: pd.DataFrame, label: str, bright_is_high: bool 
         for row, column in itertools.product(*map(range, values.shape)):
             if math.isfinite(value := values[row, column]):
                 color = "white" if sum(image.cmap(image.norm(value))[:3]) < 1.4 else "black"
-                axes.text(column, row, _number(value), ha="center", va="center", color=color, fontsize=9)
+                axes.text(column, row, format_number(value), ha="center", va="center", color=color, size=9)
 
 
 def any_result(summary: pd.DataFrame) -> Figure:
@@ -367,17 +361,6 @@ def _context(summary: pd.DataFrame, statistic: str | None) -> str:
 def _warned(rows: pd.DataFrame) -> Any:
     """A counter's warning says nothing against the time."""
     return np.array([bool(set(warning_names([cell])) - ABOUT_COUNTERS) for cell in rows["warnings"]], bool)
-
-
-def _write_values(axes: Axes, places: Any, values: Any, tops: Any) -> None:
-    for place, value, top in zip(places, values, tops, strict=True):
-        if math.isfinite(value):
-            at = (place, top if math.isfinite(top) else value)
-            axes.annotate(_number(value), at, (0, 2), textcoords="offset points", ha="center", fontsize=8)
-
-
-def _number(value: float) -> str:
-    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
 
 
 @functools.cache

@@ -1,6 +1,5 @@
 """Samples as a pyperf suite: a benchmark per point, a pyperf run per run, a value per round or worker."""
 
-import io
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,11 +24,6 @@ _ORIGIN = {"host": "hostname", "cpu_model": "cpu_model_name"}
 class Export:
     suite: pyperf.BenchmarkSuite
     left_out: list[str]  # points with no time above zero, which pyperf refuses
-
-    def json(self) -> str:
-        text = io.StringIO()
-        self.suite.dump(text)
-        return text.getvalue()
 
 
 def export(samples: pd.DataFrame, run_metadata: Mapping[str, Mapping[str, Any]] | None = None) -> Export:

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from membench.analysis.compare import Comparison
 from membench.analysis.points import point_keys, shared_columns
 from membench.lazy import pd
 from membench.present.cells import TextColumn, text_columns
 from membench.present.naming import describe, format_number
 from membench.schema.units import higher_is_better
-
-if TYPE_CHECKING:
-    from membench.analysis.compare import Comparison
 
 _METHOD_MARK = "†"
 _WORDS = {"better": "faster", "worse": "slower", "same": "alike", "inconclusive": "unclear"}

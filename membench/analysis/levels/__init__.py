@@ -14,10 +14,7 @@ from membench.analysis.levels.extents import cache_level, memory_level, split_hi
 from membench.analysis.levels.hierarchy import Hierarchy, Level
 from membench.analysis.levels.naming import cache_numbers, memory_index, remarks, why_no_memory
 from membench.analysis.levels.plateaus import find_plateaus
-from membench.lazy import np, pd
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
+from membench.lazy import ArrayLike, np, pd
 
 __all__ = ["Hierarchy", "Level", "find_levels", "levels_of_points"]
 

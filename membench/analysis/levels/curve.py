@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
+from membench.lazy import ArrayLike
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from membench.lazy import Array, np
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike
 
     Floats = Array
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 from collections.abc import Mapping
 from functools import partial
@@ -135,7 +136,8 @@ class _Output:
         from membench.present.pyperf_export import export
 
         exported = export(samples, metadata)
-        content, path = exported.json().encode(), self.path
+        exported.suite.dump(text := io.StringIO())
+        content, path = text.getvalue().encode(), self.path
         try:
             write_files({path: content}, self._force)
         except AlreadyExists:  # another run took the name meanwhile
