@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-from membench.lazy import ArrayLike
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
-from membench.lazy import Array, np, pd
+from membench.lazy import Array, ArrayLike, np, pd
 
-    Floats = Array
-    Labels = Array  # a group number for each CPU, or UNPLACED
+Floats = Array
+Labels = Array  # a group number for each CPU, or UNPLACED
 
 
 UNPLACED = -1

@@ -1,7 +1,5 @@
 """How quiet the machine was over several runs, from the entry `quiet` of their sidecars."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, fields

@@ -1,7 +1,5 @@
 """A user's kernel is named after its file. This finds it again in a run whose file had another name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 
 from membench.storage.run import Run

@@ -1,7 +1,5 @@
 """`membench kernel --explain`: the causes in place of the summary, and the trace in place of its plot."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from membench.cli.experiment_command import given_options

@@ -1,7 +1,5 @@
 """A pointer cycle, and the steps that link, warm, follow and check it (native/kernels/chase.c)."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from functools import cached_property

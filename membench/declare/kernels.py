@@ -1,7 +1,5 @@
 """The steps that many experiments share, and finding a built-in kernel by name."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 

@@ -1,7 +1,5 @@
 """Where a point runs, and the point itself as an experiment's plan function sees it."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Mapping

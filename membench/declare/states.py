@@ -1,7 +1,5 @@
 """Phases that put buffers in a known cache state before every sample, leaving their contents alone."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
 from typing import NamedTuple

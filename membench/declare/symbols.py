@@ -1,7 +1,5 @@
 """Reads a shared library's symbols and code from its file, without loading it."""
 
-from __future__ import annotations
-
 import hashlib
 import io
 from pathlib import Path

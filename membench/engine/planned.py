@@ -1,7 +1,5 @@
 """A point with its plans and its memory, and the rows that measuring it gives."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Loads the experiment that a user's Python file declares."""
 
-from __future__ import annotations
-
 import os
 import re
 import runpy

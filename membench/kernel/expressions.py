@@ -1,7 +1,5 @@
 """Writes the kernels that time the expressions of --call, after the code of --setup."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """The plan of one point of a user's kernel. Its versions are checked, and then take turns in each round."""
 
-from __future__ import annotations
-
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """Turns a user's C functions into an experiment over the cache states of their buffers."""
 
-from __future__ import annotations
-
 import math
 import os
 import re

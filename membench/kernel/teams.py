@@ -1,7 +1,5 @@
 """Kernels of several threads: the time of a team's call, and CPUs for threads that a kernel starts."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from membench.declare.site import Point

@@ -1,7 +1,5 @@
 """Private copies of a git repository's revisions, and the paths of a build within them."""
 
-from __future__ import annotations
-
 import glob
 import os
 import shlex

@@ -1,7 +1,5 @@
 """Text and tables as Markdown, in which text stays text: no markup, link, mention or emoji."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 

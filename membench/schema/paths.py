@@ -1,7 +1,5 @@
 """Keeps absolute paths, which name users and projects, out of files that get shared."""
 
-from __future__ import annotations
-
 import os
 import re
 from typing import Any

@@ -1,7 +1,5 @@
 """The one table of warnings. A new warning is an entry here, and the code that observes it."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """Where results go: paths checked before measuring, and files that appear whole or not at all."""
 
-from __future__ import annotations
-
 import errno
 import os
 import re

@@ -1,7 +1,5 @@
 """The text of a file, of a compressed file or of standard input, within one size limit."""
 
-from __future__ import annotations
-
 import os
 from pathlib import Path
 from typing import IO

@@ -1,7 +1,5 @@
 """A survey's folder: samples by experiment, and `survey.json`, the record from which it resumes."""
 
-from __future__ import annotations
-
 import errno
 import fcntl
 import json

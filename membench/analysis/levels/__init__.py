@@ -7,7 +7,6 @@ is, and `extents` says where each level ends.
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING
 
 from membench.analysis.levels.curve import WIDEST_GAP, fit_curve
 from membench.analysis.levels.extents import cache_level, memory_level, split_hidden_l2, with_disturbed_end

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from membench.lazy import ArrayLike
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from membench.lazy import Array, np
+from membench.lazy import Array, ArrayLike, np
 
-    Floats = Array
+Floats = Array
 
 Plateau = list[int]  # indices into a curve's arrays, in order
 

@@ -1,7 +1,5 @@
 """A named plateau as a level: its latency, and the size at which it ends."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What is found in a latency curve."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from membench.schema.units import format_size

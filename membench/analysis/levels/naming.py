@@ -1,7 +1,5 @@
 """Which plateau is which level, and the notes that stand in for a level that cannot be named."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 from membench.analysis.levels.curve import Curve, Plateau

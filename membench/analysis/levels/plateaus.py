@@ -5,8 +5,6 @@ long, while a first-level TLB miss adds 7 to 9 cycles to an L2 hit of 12 or more
 but only to last-level caches and to memory.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """`membench compare`: what changed between results, or which hosts are slow."""
 
-from __future__ import annotations
-
 import os
 import re
 from collections.abc import Sequence

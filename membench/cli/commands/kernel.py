@@ -1,7 +1,5 @@
 """`membench kernel`: a user's C functions under controlled cache states, alone or in pairs."""
 
-from __future__ import annotations
-
 import itertools
 import math
 import re

@@ -1,7 +1,5 @@
 """membench survey"""
 
-from __future__ import annotations
-
 import functools
 import itertools
 import time

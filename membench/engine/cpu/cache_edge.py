@@ -1,7 +1,5 @@
 """Finds where the caches really end. A guest is told of its host's whole L3, and may get little of it."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from contextlib import closing

@@ -1,7 +1,5 @@
 """The hosts of one run, and the buffers that they share."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import functools

@@ -1,7 +1,5 @@
 """How a point's buffers are laid out in mappings; planning needs this without allocating."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The time that a run may spend waiting for disturbances to pass."""
 
-from __future__ import annotations
-
 import math
 import time
 

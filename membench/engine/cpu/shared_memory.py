@@ -1,7 +1,5 @@
 """Memory that is shared with the hosts, at the same address in each, so that it can hold pointers."""
 
-from __future__ import annotations
-
 import ctypes
 import mmap
 import os

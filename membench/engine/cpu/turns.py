@@ -4,8 +4,6 @@ Turns are brief, so that a disturbance meets all processes alike. A sample is th
 hold the work that a kernel does only now and then.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
