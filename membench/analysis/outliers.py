@@ -67,9 +67,8 @@ def find_outliers(points: pd.DataFrame, threshold: float) -> Outliers:
     sign = judged["unit"].map({unit: 1 if higher_is_better(unit) else -1 for unit in judged["unit"].unique()})
     judged["median"] = judged.groupby("peers")["value"].transform("median")
     judged["ratio"] = (judged["value"] / judged["median"]) ** sign
-    at_best = (
-        judged["high"].where(sign > 0, judged["low"]).fillna(judged["value"]) / judged["median"]
-    ) ** sign
+    best_end = judged["high"].where(sign > 0, judged["low"]).fillna(judged["value"])
+    at_best = (best_end / judged["median"]) ** sign
     distance = np.log(judged["ratio"])
     spread = distance.abs().groupby(judged["peers"]).transform("median") / NormalDist().inv_cdf(0.75)
     cutoff = -NormalDist().inv_cdf(_FALSE_ALARMS / len(judged))
@@ -91,9 +90,7 @@ def slow_by_experiment(slow: pd.DataFrame, points: pd.DataFrame) -> pd.DataFrame
         axes = [column for column in shared_columns(points) if column not in ("experiment", "case")]
         named = varying_columns(points[points["experiment"] == experiment], axes)
         worst.loc[rows.index, "slowest"] = point_names(rows, ["case", *named])
-    return worst.reindex(
-        columns=[*by, "slow_points", "of", "slowest", "value", "median", "unit", "ratio", "warnings"]
-    )
+    return worst[[*by, "slow_points", "of", "slowest", "value", "median", "unit", "ratio", "warnings"]]
 
 
 def _number(frame: pd.DataFrame, columns: list[str]) -> pd.Series:

@@ -69,10 +69,8 @@ def exit_status(arguments: list[str]) -> int:
         context = getattr(error, "ctx", None)
         hint = f" See '{context.command_path} --help'." if context else ""
         status = _fail(" ".join(error.format_message().split()) + hint, error.exit_code)
-    except MembenchError as error:
-        status = _fail(str(error), error.exit_status)
-    except OSError as error:
-        status = _fail(str(error), 1)
+    except (MembenchError, OSError) as error:
+        status = _fail(str(error), getattr(error, "exit_status", 1))
     except (click.Abort, KeyboardInterrupt):
         status = _fail("interrupted", INTERRUPTED)
     return status if isinstance(status, int) else 0

@@ -23,9 +23,11 @@ def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
     named = [rows.assign(host=name) for name, rows in zip(summaries, parts, strict=True) if len(rows)]
     points = pd.concat(named, ignore_index=True)
     points.attrs = {}
-    x = _sweep(points)
+    # The readers of `shared-read` are as many as the machine has cores, and only one case has them.
+    swept = [column for column in varying(points, ["host"]) if column != "reader"]
+    x = _sweep(points, swept)
     # The longest list of values makes the bars, unless there is a sweep to draw as curves.
-    along = x or max(_along_an_axis(points), key=lambda column: points[column].nunique(), default="case")
+    along = x or max(swept, key=lambda column: points[column].nunique(), default="case")
     if points["unit"].nunique() > 1 and points.groupby(along)["unit"].nunique().max() == 1:
         along = "host"  # those bars would differ in unit, so each gets a panel
     by_panel = varying(points, ["host", along])
@@ -46,19 +48,11 @@ def overlay_figure(summaries: Mapping[str, pd.DataFrame]) -> Figure | None:
     return figure
 
 
-def _along_an_axis(points: pd.DataFrame) -> list[str]:
-    """The readers of `shared-read` are as many as the machine has cores, and only one case has them."""
-    return [column for column in varying(points, ["host"]) if column != "reader"]
-
-
-def _sweep(points: pd.DataFrame) -> str | None:
+def _sweep(points: pd.DataFrame, columns: list[str]) -> str | None:
     """The numeric column with the most values on one machine. CPUs and nodes have numbers, but no order."""
-    numeric = [c for c in _along_an_axis(points) if points[c].dtype.kind in "iuf"]
-    counts = {
-        c: points.groupby("host")[c].nunique().max() for c in numeric if not c.endswith(("_cpu", "_node"))
-    }
-    swept = [column for column, count in counts.items() if count >= _LEAST_SWEEP]
-    return max(swept, key=counts.__getitem__, default=None)
+    ordered = [c for c in columns if points[c].dtype.kind in "iuf" and not c.endswith(("_cpu", "_node"))]
+    counts = {column: points.groupby("host")[column].nunique().max() for column in ordered}
+    return max((c for c in ordered if counts[c] >= _LEAST_SWEEP), key=counts.__getitem__, default=None)
 
 
 def _unlike(rows: pd.DataFrame, along: str) -> list[str]:

@@ -55,7 +55,10 @@ def command(
     elif output_format == "csv":
         print_frame(_cpu_frame(machine), "csv")
     else:
-        _print_overview(machine, output_format)
+        for part in _overview(machine):
+            print_text(part if isinstance(part, str) else "", output_format)
+            if not isinstance(part, str):
+                print_frame(part, output_format)
 
 
 def _check_counters(machine: Machine, output_format: str) -> None:
@@ -94,15 +97,6 @@ def _cpu_frame(machine: Machine) -> pd.DataFrame:
         | {f"l{level}_bytes": machine.cache_bytes(cpu.cpu, level) for level in levels}
         for cpu in machine.cpus
     )
-
-
-def _print_overview(machine: Machine, output_format: str) -> None:
-    for part in _overview(machine):
-        if isinstance(part, str):
-            print_text(part, output_format)
-        else:
-            print_text("", output_format)
-            print_frame(part, output_format)
 
 
 def _overview(machine: Machine) -> Iterator[str | pd.DataFrame]:

@@ -43,17 +43,13 @@ def choose_sites(
         counts = [len(named)]
     counts = list(dict.fromkeys(counts))
     _require_possible(counts, named, experiment, machine)
-    if "placement" not in given:
-        return [Site(machine, named[:count] if named else machine.choose_cpus(count)) for count in counts]
-    return [
-        Site(
-            machine,
-            machine.in_order(named, placement)[:count] if named else machine.choose_cpus(count, placement),
-            axis_values={"placement": placement},
-        )
-        for placement in PLACEMENT.parse(given["placement"])
-        for count in counts
-    ]
+    sites = []
+    for placement in PLACEMENT.parse(given["placement"]) if "placement" in given else [None]:
+        order = machine.in_order(named, placement) if named and placement else named
+        for count in counts:
+            cpus = order[:count] if order else machine.choose_cpus(count, placement or COMPACT)
+            sites.append(Site(machine, cpus, axis_values={"placement": placement} if placement else {}))
+    return sites
 
 
 def _within_limits(
