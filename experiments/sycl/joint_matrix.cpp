@@ -37,7 +37,7 @@ struct operands {
 
 [[noreturn]] static void refuse(const char *reason) {
     std::fprintf(stderr, "%s\n", reason);
-    std::exit(1);
+    std::_Exit(1); // several threads may get here, and must not all run the destructors
 }
 
 static operands operands_of(const mb_args *args) {
