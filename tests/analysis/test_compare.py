@@ -242,6 +242,12 @@ def test_the_command_gates_on_survey_folders(tmp_path):
     ]
 
 
+def test_a_survey_that_was_stopped_between_experiments_does_not_pass(tmp_path):
+    base, new = save_survey(tmp_path / "base"), save_survey(tmp_path / "new")
+    (new / "survey.json").write_text(json.dumps({"setting": {}, "experiments": {}, "finished": False}))
+    assert (run(base, new).exit_code, run(new, base).exit_code) == (5, 0)
+
+
 def test_a_strict_gate_fails_on_what_it_could_not_judge(tmp_path):
     base = save_survey(tmp_path / "base")
     brief = save(make_samples(STEADY[:1]), tmp_path / "brief.csv")

@@ -21,6 +21,7 @@ from membench.present.readout import comparison_readout, tally
 from membench.storage.destinations import check_writable, expand_path
 from membench.storage.files import load_all
 from membench.storage.run import Run
+from membench.survey.folder import read_folder
 from membench.survey.machines import as_one_machine
 from membench.survey.reporting import machines_page, require_few
 
@@ -101,7 +102,8 @@ def _compare(
     for name in names:
         after = Side.of(under_former_names(before.run, load_all([name]), note), name)
         loaded.append((name, after.run))
-        interrupted += [name] if after.was_interrupted else []
+        survey = read_folder(Path(name))
+        interrupted += [name] if after.was_interrupted or (survey and not survey.finished) else []
         comparisons[name] = compare_sides(before, after, threshold)
         remarks[name] = differences(before.run, after.run, comparisons[name].points)
     compared = {name: comparison.points for name, comparison in comparisons.items()}
