@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 from membench.analysis.rounds import Measured
@@ -18,8 +19,14 @@ LEAST_MARGIN = 0.0005  # the rounds of one process can agree more closely than t
 _SHIFTS_APART = 15  # an F statistic that three rounds at each of four shifts reach by chance once in 1000
 
 
-def paired_columns(rows: pd.DataFrame, measured: Measured) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The summary's `ratio`, its interval and `verdict`, and the warnings that they add, by point."""
+def paired_columns(
+    rows: pd.DataFrame, measured: Measured, own: Mapping[str, Any]
+) -> tuple[dict[str, Any], dict[str, Array]]:
+    """The summary's `ratio`, its interval and `verdict`, and the warnings that they add, by point.
+
+    A paired point's `value` becomes its baseline's times the ratio, since its `own` may come from other
+    moments and contradict the ratio.
+    """
     if "verdict_threshold" not in rows:
         return {}, {}
     samples = _beside_baselines(rows, measured)
@@ -62,7 +69,17 @@ def paired_columns(rows: pd.DataFrame, measured: Measured) -> tuple[dict[str, An
         warned["code-alignment"][number] = _depends_on_shift(rounds, threshold[number])
     for name in DISTURBING.intersection(measured.warned):
         warned[name] = disturbed & (measured.total(measured.warned[name] & measured.is_best) > 0)
-    return {"ratio": ratio, "ratio_low": low, "ratio_high": high, "verdict": verdict.tolist()}, warned
+    last = samples.groupby("point")[["baseline_point", "is_rate"]].last()
+    value = own["value"].copy()
+    value[last.index] = value[last["baseline_point"]] * ratio[last.index] ** np.where(last["is_rate"], 1, -1)
+    value = np.where(np.isnan(value), own["value"], value)
+    columns = {"value": value, "low": np.minimum(own["low"], value), "high": np.maximum(own["high"], value)}
+    return columns | {
+        "ratio": ratio,
+        "ratio_low": low,
+        "ratio_high": high,
+        "verdict": verdict.tolist(),
+    }, warned
 
 
 def _like_pairs(samples: pd.DataFrame) -> pd.DataFrame:

@@ -83,7 +83,7 @@ def summary_of(samples: pd.DataFrame, measured: Measured) -> pd.DataFrame:
     if other.count.any():
         share = np.where(other.count > 0, other.count / (other.count + own.count), np.nan)
         columns |= {"other_value": other.value, "other_share": share}
-    paired, warned_of_pairs = paired_columns(samples, measured)
+    paired, warned_of_pairs = paired_columns(samples, measured, columns)
     warned = _point_warnings(measured)
     warned |= {name: warned.get(name, False) | flags for name, flags in warned_of_pairs.items()}
     point_of_sample = measured.samples.point

@@ -40,6 +40,7 @@ def test_pairing_resolves_what_the_drift_hides(unit, ratio, verdict):
     old, new = membench.summarize(in_turns(drifting, new_ns, unit)).itertuples()
     assert (new.ratio, new.verdict) == (pytest.approx(ratio, abs=0.001), verdict)
     assert new.ratio_low < ratio < new.ratio_high
+    assert (old.value / new.value if unit == "ns" else new.value / old.value) == pytest.approx(new.ratio)
     assert pd.isna([old.ratio, old.ratio_low, old.ratio_high, old.verdict]).all()
 
 
