@@ -28,7 +28,8 @@ def differences(before: Run, after: Run, points: pd.DataFrame) -> list[str]:
         compare("options", "isa", old, new)
     for experiment in points["experiment"].unique():
         sides = [side.samples[side.samples["experiment"] == experiment] for side in (before, after)]
-        compare("methods", f"{experiment} changed meaning; method", *(_values(s, "method") for s in sides))
+        old, new = (_values(side, "method") for side in sides)
+        compare("methods", f"{experiment} changed meaning; method", old, new)
         old, new = (_values(side, "cpu") for side in sides)
         if old and new and all(isinstance(cpu, int) for cpu in old + new):
             compare("options", "CPUs", format_cpus(old), format_cpus(new))

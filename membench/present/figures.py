@@ -168,7 +168,8 @@ def draw_lines(axes: Axes, rows: pd.DataFrame, x: str, series: Sequence[str], st
         xs, ys, low, high = (line[column].to_numpy(float) for column in (x, "value", "low", "high"))
         axes.plot(xs, ys, label=plain(name) or None, **style)
         if (warned := _warned(line)).any():
-            axes.plot(xs[warned], ys[warned], markerfacecolor="white", **style | {"linestyle": ""})
+            hollow: dict[str, Any] = style | {"linestyle": "", "markerfacecolor": "white"}
+            axes.plot(xs[warned], ys[warned], **hollow)
         axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
         axes.vlines(xs, low, high, color=style["color"], alpha=0.5, linewidth=0.8)
 
