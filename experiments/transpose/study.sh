@@ -1,5 +1,5 @@
 #!/bin/bash
-# The commands of README.md. Options are passed on to each, as in: study.sh --no-save
+# The commands of README.md. Options are passed on to each, as in: study.sh --smoke --no-save
 set -euo pipefail
 cd "$(dirname "$0")"
 matrices=(-b from=4MiB:float32 -b to=4MiB:float32 --parameter n=1024 --state warm "$@")
