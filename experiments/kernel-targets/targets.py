@@ -103,7 +103,8 @@ def copies(level: str, runs: int) -> list[bool]:
 
 
 def against_timeit(level: str, runs: int) -> list[bool]:
-    """Calls of about 10 us, whatever the level. Each side's figure is the median of means of 1 ms."""
+    """Calls of about 10 us, whatever the level. Each side's figure is the least of its means of 1 ms, as
+    timeit advises, since the two do not meet the same moments of a busy host."""
     x, y = np.random.default_rng(0).random((2, 30_000))
     results = []
     for name, (function, *arguments) in {"sum": (np.sum, x), "add": (np.add, x, y)}.items():
@@ -111,8 +112,8 @@ def against_timeit(level: str, runs: int) -> list[bool]:
         for _ in range(runs):
             timer = timeit.Timer("f(*a)", globals={"f": function, "a": arguments})
             before = timer.repeat(400, 100)
-            ours = membench.time(function, *arguments, state="warm")["time_ns"].median()
-            theirs = np.median(before + timer.repeat(400, 100)) / 100 * 1e9
+            ours = membench.time(function, *arguments, state="warm")["time_ns"].min()
+            theirs = min(before + timer.repeat(400, 100)) / 100 * 1e9
             quotients.append(ours / theirs)
             print(f"{name}: {ours:.0f} ns, and by timeit {theirs:.0f} ns: {ours / theirs:.3f}")
         results.append(met("  within 15%", pd.Series(quotients).between(0.85, 1.15), 1))

@@ -70,8 +70,8 @@ def read_samples(rows: pd.DataFrame) -> Samples:
     calls = (
         _numbers(rows, "averaged_calls")[first] if "averaged_calls" in rows else np.full(len(first), np.nan)
     )
-    # The engine lengthens the samples of a kernel that does some work only now and then.
-    no_value |= calls < _LEAST_SHARE_OF_CALLS * pd.Series(calls).groupby(run).transform("max").to_numpy()
+    # The engine lengthens the samples of a kernel that does some work only now and then, and keeps them so.
+    no_value |= calls < _LEAST_SHARE_OF_CALLS * pd.Series(calls).groupby(run).transform("last").to_numpy()
 
     elsewhere = none
     if "crossing_ns" in values:

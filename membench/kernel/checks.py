@@ -67,17 +67,10 @@ class Checks:
                 for call in [*first_values.values(), *calls]:
                     outputs[call] = self._outputs(run, call, threads, index, call in warnings)
                 before = calls[0].fill(calls[0].arguments.inputs()[index])[threads[0]]
+                has_input = not before or any(each[:64].any() or each.any() for each in before.values())
                 for call, other in [*baselines.items(), *first_values.items()]:
                     ours, theirs = outputs[call], outputs[other]
-                    if (
-                        ours.changed
-                        or theirs.changed
-                        or ours.returned.size
-                        or (
-                            ours.result
-                            and (not before or any(each[:64].any() or each.any() for each in before.values()))
-                        )
-                    ):
+                    if ours.changed or theirs.changed or ours.returned.size or (ours.result and has_input):
                         shown.add(call)
                     # Two that both keep a state have not been called equally often.
                     if ours.is_as_at_first or theirs.is_as_at_first:

@@ -11,7 +11,7 @@ from membench.lazy import pd
 from membench.schema.columns import point_columns
 
 DEFAULT_PRECISION = DEFAULT_THRESHOLD = 0.01
-_USUAL_SECONDS, _PATIENT_SECONDS = 3.2, 30  # the second, where a precision was asked for by name
+_USUAL_SECONDS, _PATIENT_SECONDS = 3.0, 30  # the second, where a precision was asked for by name
 
 
 def pairs_goal(precision: float | None) -> Goal:

@@ -4,12 +4,14 @@ import json
 import os
 import resource
 import subprocess
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from places import ROOT
 
 import membench
 from membench import BadInput, CheckFailed, Operand, kernel_experiment
@@ -311,3 +313,30 @@ def test_flushing_the_heap_follows_the_common_state(library, machine):
     for planned in make_request(experiment, {"state": "warm,flushed"}, machine).points:
         kernels = [step.kernel for phase in planned.plans[0].phases for step in phase.by_thread().values()]
         assert ("flush_heap" in kernels) == (planned.point.state == "flushed")
+
+
+@pytest.mark.slow
+def test_the_notebook_times_its_lambdas(monkeypatch):
+    nbclient = pytest.importorskip("nbclient", reason="needs the notebooks extra")
+    import nbformat
+
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    notebook = nbformat.read(ROOT / "experiments/own-kernel/python-functions.ipynb", 4)
+    notebook.cells = notebook.cells[:2]
+    [output] = nbclient.NotebookClient(notebook, timeout=60).execute().cells[1].outputs
+    assert "flushed" in output.data["text/plain"]
+
+
+def test_counters_count_in_each_versions_process(write):
+    text = """#include <sys/mman.h>
+    MB_KERNEL(none) { return 0; }
+    MB_KERNEL(one) { char *p = mmap(0, 1, 3, MAP_PRIVATE | MAP_ANON, -1, 0); return *p = 1, munmap(p, 1); }
+    """
+    experiment = kernel_experiment(
+        Source(write("faults.c", text)).binary(), {"x": Operand(64)}, baseline="none"
+    )
+    samples = membench.run(experiment, smoke=True, state="warm", counters="page-faults")
+    counts = samples.filter(like="page").select_dtypes("number").groupby(samples["case"]).median().iloc[:, 0]
+    if counts.isna().all():
+        pytest.skip("needs software events")
+    assert counts.to_dict() == {"none": 0, "one": 1}

@@ -77,7 +77,6 @@ class Host(Team):
 
     def _start(self, control: int) -> None:
         """The libraries come before the threads, which inherit the floating-point mode that they set."""
-        ctypes.memset(CONTROL_ADDRESS, 0, _FAULT.size)
         map_file(self.call, self._share(control), CONTROL_ADDRESS, CONTROL_BYTES)
         self.call("mb_watch_faults", CONTROL_ADDRESS)
         self.call("mb_request_amx")
@@ -154,7 +153,7 @@ class Host(Team):
                 page = self.call("mmap", 0, mmap.PAGESIZE, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
                 native.pages[index] = None if page == -1 else page
         yield native
-        for descriptor, page in zip(descriptors, native.pages, strict=False) if self._handle else ():
+        for descriptor, page in zip(descriptors, native.pages, strict=False) if self._is_idle else ():
             self.call("munmap", page or 0, mmap.PAGESIZE * bool(page))
             self.call("close", descriptor)
 
@@ -224,6 +223,7 @@ class Host(Team):
         ending = self._ending(0)
         assert ending
         number, address, is_overflow = _FAULT.unpack(ctypes.string_at(CONTROL_ADDRESS, _FAULT.size))
+        ctypes.memset(CONTROL_ADDRESS, 0, _FAULT.size)
         if not number and ending.si_code == os.CLD_EXITED:
             self._fail(f"ended the process with status {ending.si_status}: a kernel must return")
         if is_overflow:
@@ -257,6 +257,10 @@ class Host(Team):
             os.killpg(self.pid, number)
 
     @property
+    def _is_idle(self) -> bool:
+        return bool(self._handle) and not self._job
+
+    @property
     def has_other_threads(self) -> bool:
         return len(os.listdir(f"/proc/{self.pid}/task")) > 1 + len(self.cpus)
 
@@ -271,7 +275,7 @@ class Host(Team):
     def close(self) -> None:
         try:
             with contextlib.suppress(Crashed):
-                if self._handle and not self._job:
+                if self._is_idle:
                     self.call("fflush", 0)
         finally:
             self._abandon()

@@ -19,7 +19,8 @@ _WAKING_SECONDS = 0.002  # after a pause, for the clock and the vector units
 _LONG_PASS_SECONDS = 0.005  # what the process before left behind is a small part of so long a pass
 # A call that takes this many times the usual, and longer than an interrupt, has done occasional work.
 _SLOW_CALL, _INTERRUPT_NS = 3, 50e3
-_LEAST_OCCASIONAL_SHARE, _LEAST_OCCASIONAL_NS = 0.03, 1e6
+# A host's unseen stalls look the same, so slow calls must weigh this much, and one or two of them far more.
+_LEAST_SHARE, _LEAST_SHARE_OF_FEW, _RECURRING, _LEAST_OCCASIONAL_NS = 0.05, 0.3, 3, 1e6
 _PERIODS_IN_A_SAMPLE = 4
 
 
@@ -53,14 +54,15 @@ class History:
         self.usual_call_ns = min(self.usual_call_ns, timing.time_ns.min() / timing.calls[0])
         usual_ns = self.usual_call_ns * timing.calls[0]
         slow = timing.longest_ns[kept] > _SLOW_CALL * usual_ns + _INTERRUPT_NS
-        self.slow_calls += slow.sum()
-        self.occasional_ns += (timing.longest_ns[kept][slow] - usual_ns).sum()
-        matters = self.occasional_ns > max(_LEAST_OCCASIONAL_SHARE * self.timed_ns, _LEAST_OCCASIONAL_NS)
-        if matters and not slow.all():
+        # A lengthened sample holds several slow calls, of which only the longest is known.
+        each = _PERIODS_IN_A_SAMPLE if self.least_passes > 1 else 1
+        self.slow_calls += each * slow.sum()
+        self.occasional_ns += each * (timing.longest_ns[kept][slow] - usual_ns).sum()
+        least_share = _LEAST_SHARE if self.slow_calls >= _RECURRING else _LEAST_SHARE_OF_FEW
+        self.least_passes = 1
+        if self.occasional_ns > max(least_share * self.timed_ns, _LEAST_OCCASIONAL_NS):
             wanted = _PERIODS_IN_A_SAMPLE * self.passes / self.slow_calls
-            self.least_passes = max(
-                self.least_passes, min(wanted, _LONGEST_SAMPLE_SECONDS / self.pass_seconds)
-            )
+            self.least_passes = min(wanted, _LONGEST_SAMPLE_SECONDS / self.pass_seconds)
 
 
 def samplings(
