@@ -155,7 +155,7 @@ static void hand_over(mb_baton *baton) {
 
 /* Runs a sample's turns, and gives what the witness saw of them. False once cancelled. */
 static bool run_sample(mb_team *team, const mb_program *program, const mb_lane *lane, int64_t sample, pacing *pace,
-                       mb_watch *watch, mb_testimony *seen, uint64_t *ended) {
+                       mb_watch *watch, mb_reading *seen, uint64_t *ended) {
     uint64_t ticks = 0, preempted_ticks = 0;
     for (int64_t turn = 0; turn < program->turns; turn++) {
         if (lane->baton) {
@@ -173,7 +173,7 @@ static bool run_sample(mb_team *team, const mb_program *program, const mb_lane *
         for (int64_t pass = 0; pass < program->summed_passes; pass++)
             if (!run_pass(team, program, lane, sample, turn > 0 || pass > 0, &late, pace)) return false;
         if (!barrier(team, ended)) return false;
-        const mb_testimony own = mb_watch_testify(watch);
+        const mb_reading own = mb_watch_read(watch);
         seen->ghz += own.ghz / (float)program->turns;
         if (turn == 0 || own.width < seen->width) seen->width = own.width;
         seen->troubles |= own.troubles | (late ? MB_LATE : 0);
@@ -188,25 +188,25 @@ static bool run_sample(mb_team *team, const mb_program *program, const mb_lane *
 /* A disturbance evicts lines, so it also spoils the passes that bring them back. */
 typedef struct {
     int64_t passes_left;
-    mb_testimony cause;
+    mb_reading cause;
 } cooling;
 
 enum { WAS_COOL = 1, WAS_DISTURBED = 2, WAS_STOPPED = 4 };
 
-/* Adds to a pass's testimony what an earlier disturbance left behind. Returns this thread's vote. */
-static unsigned weigh(mb_testimony *testimony, cooling *cool, const mb_program *program, uint64_t pass_ticks) {
-    const mb_testimony own = *testimony;
+/* Adds to a pass's reading what an earlier disturbance left behind. Returns this thread's vote. */
+static unsigned weigh(mb_reading *reading, cooling *cool, const mb_program *program, uint64_t pass_ticks) {
+    const mb_reading own = *reading;
     const bool was_cool = cool->passes_left > 0 && pass_ticks < program->long_ticks;
     if (was_cool && cool->cause.troubles) {
-        testimony->troubles |= cool->cause.troubles;
-        if (cool->cause.width < own.width) testimony->width = cool->cause.width;
+        reading->troubles |= cool->cause.troubles;
+        if (cool->cause.width < own.width) reading->width = cool->cause.width;
     }
     if (cool->passes_left > 0) cool->passes_left--;
     if (own.troubles & (MB_LOST_CPU | MB_SHARED_CORE | MB_MIGRATED)) {
         *cool = (cooling){program->warm_passes, own};
         cool->cause.troubles &= MB_LOST_CPU | MB_SHARED_CORE | MB_MIGRATED;
     }
-    return (was_cool ? WAS_COOL : 0) | (testimony->troubles ? WAS_DISTURBED : 0);
+    return (was_cool ? WAS_COOL : 0) | (reading->troubles ? WAS_DISTURBED : 0);
 }
 
 /* Turns one thread's vote into that of the whole team. False once cancelled. */
@@ -235,24 +235,24 @@ static void run_samples(mb_team *team, int64_t thread) {
 
     for (int64_t pass = 0;; pass++) {
         const uint64_t started = now;
-        mb_testimony testimony = {0};
+        mb_reading reading = {0};
         ended = started;
-        if (!run_sample(team, &program, &lane, done, &pace, &watch, &testimony, &ended)) return;
+        if (!run_sample(team, &program, &lane, done, &pace, &watch, &reading, &ended)) return;
         pace.opened_at = ended;
         if (ended - started < pass_ticks) pass_ticks = ended - started;
-        unsigned vote = weigh(&testimony, &cool, &program, pass_ticks);
+        unsigned vote = weigh(&reading, &cool, &program, pass_ticks);
         if (pace.load && pace.load->stopped) vote |= WAS_STOPPED;
         if (!pool_votes(team, thread, pass, &vote, &now)) return;
 
         const uint64_t took = now - started;
-        const bool can_wait = took > 0 && waited_ticks + 2 * pass_ticks < program.patience_ticks;
+        const bool can_wait = took > 0 && waited_ticks + 2 * pass_ticks < program.wait_ticks;
         const bool first_warming = pass < program.warm_passes || (took > 0 && started - began < program.warm_ticks);
         if (first_warming) {
             sampled_ticks = pass_ticks;
         } else if (can_wait && (vote & WAS_COOL)) {
             waited_ticks += took;
         } else {
-            lane.testimonies[done++] = testimony;
+            lane.readings[done++] = reading;
             clean += !(vote & WAS_DISTURBED);
             if (sampled_ticks >= program.budget_ticks) waited_ticks += took;
             sampled_ticks += pass_ticks;

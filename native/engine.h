@@ -40,7 +40,7 @@ typedef struct {
     const mb_step *steps; /* in phase order */
     int64_t step_count;
     const mb_counters *counters; /* NULL when nothing is counted */
-    mb_testimony *testimonies;   /* one for each sample */
+    mb_reading *readings;   /* one for each sample */
     mb_witness *witness;
     volatile int64_t *progress; /* the phase of its latest step, and how many steps it has begun */
     mb_baton *baton;            /* NULL if it runs alone */
@@ -65,12 +65,12 @@ typedef struct {
     int64_t warm_passes;     /* unrecorded, at the start and again after a disturbance */
     uint64_t warm_ticks;     /* the first of them go on for at least this long */
     uint64_t budget_ticks;   /* no sample beyond the least starts once the samples have taken this long */
-    uint64_t patience_ticks; /* for this long, warming goes on until its passes are undisturbed */
+    uint64_t wait_ticks; /* for this long, warming goes on until its passes are undisturbed */
     uint64_t lead_ticks;     /* how far ahead the barrier sets a timed phase's start */
     uint64_t long_ticks;     /* a pass this long does not notice that it began with cold caches */
     mb_lasting lasting;
     int64_t samples_done;    /* written by the engine, as are the next */
-    uint64_t waited_ticks;   /* the patience that was spent */
+    uint64_t waited_ticks;   /* the part of that time that was spent */
     uint64_t own_ticks;      /* of all the turns */
 } mb_program;
 

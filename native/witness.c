@@ -97,7 +97,7 @@ void mb_watch_begin(mb_watch *watch, mb_witness *witness) {
 
 void mb_watch_resume(mb_watch *watch) { watch->last = observe(watch->witness); }
 
-mb_testimony mb_watch_testify(mb_watch *watch) {
+mb_reading mb_watch_read(mb_watch *watch) {
     mb_witness *witness = watch->witness;
     const mb_observation before = watch->last, after = observe(witness);
     const double width = fmin(before.width, after.width);
@@ -111,5 +111,5 @@ mb_testimony mb_watch_testify(mb_watch *watch) {
     witness->watched_ticks += after.ticks - before.ticks;
     if (!(troubles & (MB_LOST_CPU | MB_SHARED_CORE))) witness->undisturbed_ticks += after.ticks - before.ticks;
     watch->last = after;
-    return (mb_testimony){(float)((before.ghz + after.ghz) / 2), witness->least_width ? (float)width : 0, troubles};
+    return (mb_reading){(float)((before.ghz + after.ghz) / 2), witness->least_width ? (float)width : 0, troubles};
 }

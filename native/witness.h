@@ -24,7 +24,7 @@ typedef struct {
     float ghz;
     float width; /* no-ops per cycle; 0 where it is not judged */
     uint64_t troubles;
-} mb_testimony;
+} mb_reading;
 
 typedef struct {
     uint64_t ticks, cpu_ns, switches, sleeps, faults;
@@ -43,6 +43,6 @@ void mb_watch_begin(mb_watch *watch, mb_witness *witness);
 /* After a pause that is not to count. */
 void mb_watch_resume(mb_watch *watch);
 /* Of the time since the last call. */
-mb_testimony mb_watch_testify(mb_watch *watch);
+mb_reading mb_watch_read(mb_watch *watch);
 
 #endif

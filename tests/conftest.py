@@ -96,10 +96,10 @@ def cli(tmp_path, monkeypatch, capfd):
 @pytest.fixture
 def nothing_disturbs(monkeypatch):
     """Blinds the witness, so that every round counts however busy the host is."""
-    monkeypatch.setattr("membench.engine.cpu.patience.Patience.seconds", 0.0)
+    monkeypatch.setattr("membench.engine.cpu.wait_budget.WaitBudget.seconds", 0.0)
     monkeypatch.setattr("membench.engine.cpu.witness.Watch._least_width", lambda *_: 0)
     monkeypatch.setattr(
-        "membench.engine.cpu.evidence.Evidence._saw", lambda self, *_: self._testimonies["ghz"][0] < 0
+        "membench.engine.cpu.evidence.Evidence._saw", lambda self, *_: self._readings["ghz"][0] < 0
     )
 
 

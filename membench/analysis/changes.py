@@ -8,6 +8,7 @@ from typing import Any
 
 from membench.analysis.rounds import Measured
 from membench.analysis.samples import ELSEWHERE, OTHER_MODE, PLACEMENTS_APART, STATES, first_rows
+from membench.engine.conditions import MOST_COST_OF_SHARING
 from membench.lazy import Array, np, pd
 from membench.schema.warnings import CLEAN, DISTURBING, INTERRUPTED, SHARED_CORE, WARNINGS
 from membench.stats.medians import student_quantile
@@ -18,7 +19,6 @@ from membench.stats.modes import MODES_APART
 _DRIFT, _DRIFT_IF_DISTURBED = 0.02, 0.08  # of a point, at least
 _DRIFT_FREEDOM = 6  # Student's, since a host now and then does something drastic to one point
 _DRIFT_OF_EXPERIMENT = 0.06  # of the median of its points
-_MOST_COST_OF_SHARING = 3  # a core's other thread takes half of its issue slots, and of its caches too
 
 
 def by_point_and_state(measured: Measured) -> pd.DataFrame:
@@ -140,7 +140,7 @@ class Changes:
 
         condition, is_worse = side["condition"], side["condition"] > other["condition"]
         unbounded = (condition == INTERRUPTED) | (is_worse & (condition > SHARED_CORE))
-        sharing = np.where(is_worse, math.log(_MOST_COST_OF_SHARING), lower("core_width"))
+        sharing = np.where(is_worse, math.log(MOST_COST_OF_SHARING), lower("core_width"))
         apart = (side["crossing_ns"] - other["crossing_ns"]).abs().to_numpy()
         modes = side["faster_mode"] + other["slower_mode"]
         return [

@@ -37,7 +37,7 @@ def summary_with_rounds(samples: pd.DataFrame, record: Record | None = None) -> 
     summary.attrs = {"measured_on": MeasuredOn(cpu_model, cpu, (record or {}).get("machine", {}))}
     if len(samples) == measured.points and not samples["start_ns"].any():
         # An imported matrix has no rounds to pair, and may have a million points.
-        return summary.assign(by_round=Rounds({}, 1, np.nan, pd.DataFrame))
+        return summary.assign(by_round=np.full(len(summary), Rounds({}, 1, np.nan, pd.DataFrame)))
     names = _cells(samples, ["run", "round_id"], measured.row)
     round_names = zip(*(cells.tolist() for cells in names.values()), strict=True)
     values: list[dict[Any, float]] = [{} for _ in range(measured.points)]

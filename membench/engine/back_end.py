@@ -5,10 +5,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any, Protocol, runtime_checkable
 
-from membench.declare.axes import Axis
-from membench.declare.experiment import Experiment
-from membench.declare.site import Point, Site
-from membench.declare.steps import Plan
+from membench.declare import Axis, Experiment, Plan, Point, Site
 from membench.engine.planned import Footprint, Rows
 from membench.engine.request import Request
 from membench.machine import Machine

@@ -9,6 +9,7 @@ from membench.schema.warnings import CLEAN, DISTURBING, WARNINGS, warning_names
 from membench.stats.modes import cut_between_modes, densest
 
 OWN_SHARE_OF_WIDTH = 0.9  # a running sibling takes a fifth to a half
+MOST_COST_OF_SHARING = 3  # it takes half of the issue slots, and of the caches too
 _WIDTHS_AGREE = 0.02  # readings of a core that is not shared
 _LEAST_MODE_SHARE = 0.05  # fewer low readings may be interrupts, and fewer high ones faults of the reading
 

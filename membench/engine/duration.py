@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from membench.declare.experiment import Effort
-from membench.declare.steps import Phase, Step
+from membench.declare import Effort, Phase, Step
 from membench.engine.planned import SMALL_BYTES, Planned
 
 # Rough speeds of one core.

@@ -4,8 +4,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from membench.declare.site import Point
-from membench.declare.steps import Plan, Step
+from membench.declare import Plan, Point, Step
 
 # One group of rows: a scalar or an array (one element per sample) by column. It has `thread`, `cpu`,
 # `start_ns`, `time_ns`, `bytes`, `ops` and `warnings`, and any labels, counters and further columns.

@@ -6,10 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from membench.declare import Effort, Experiment, Plan, Point, Site
 from membench.declare.axes import DURATION, require_few_points
-from membench.declare.experiment import Effort, Experiment
-from membench.declare.site import Point, Site
-from membench.declare.steps import Plan
 from membench.engine.cpu.cache_edge import with_cache_edge
 from membench.engine.options import MAX_TIME, ROUNDS, axes_of, back_end_of, option_keys
 from membench.engine.planned import Planned

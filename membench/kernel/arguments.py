@@ -7,8 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from membench.declare.axes import Axis, size_axis
-from membench.declare.site import Point
+from membench.declare import Axis, Point, size_axis
 from membench.declare.states import STATES
 from membench.declare.steps import MOST_INTEGERS, MOST_POINTERS
 from membench.errors import BadInput

@@ -1,7 +1,5 @@
 """The versions of a user's code: each file in each revision and with each compiler, and their functions."""
 
-from __future__ import annotations
-
 import functools
 import hashlib
 import itertools
@@ -14,10 +12,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from membench.declare import symbols
+from membench.declare import SharedLibrary, symbols
 from membench.declare.axes import listed
 from membench.declare.compiling import LANGUAGES, SHIFTS, Recipe, built, flag_words
-from membench.declare.libraries import SharedLibrary
 from membench.errors import BadInput
 from membench.kernel.expressions import Expressions
 from membench.kernel.trees import WORKING_TREE, Tree, commit_of, git, repository, run_build

@@ -9,8 +9,7 @@ from dataclasses import dataclass, field
 from itertools import accumulate, pairwise
 from typing import Any
 
-from membench.declare.site import Point
-from membench.declare.states import Placed, state_cpus, state_phases
+from membench.declare import Placed, Point, state_cpus, state_phases
 from membench.declare.steps import Function, Part, Phase, Process, Run, Step
 from membench.errors import BadInput
 from membench.kernel.arguments import Arguments, Arrays

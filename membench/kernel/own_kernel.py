@@ -8,10 +8,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from membench.declare import Effort, Experiment, Site, Threads
 from membench.declare.axes import Axis, Count, Pages, listed, require_few_points
 from membench.declare.compiling import flag_words
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Site
 from membench.errors import BadInput, Unjudged
 from membench.kernel import roofs
 from membench.kernel.arguments import Fill, Signature

@@ -7,8 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import cycle
 from typing import Any
 
-from membench.declare.site import Point
-from membench.declare.states import Placed, state_phases
+from membench.declare import Placed, Point, state_phases
 from membench.declare.steps import Part, Phase, Process, Run, Step, Timings, Turn
 from membench.errors import Unavailable
 from membench.kernel.arguments import Arguments

@@ -17,9 +17,9 @@ import membench
 from membench import BadInput, CheckFailed, Operand, kernel_experiment
 from membench.declare import Effort, Experiment, Phase, Plan, Source, Step
 from membench.declare.steps import Timing, Turn
-from membench.engine.cpu.team import Recording
+from membench.engine.cpu.team import Recording, Sampling
 from membench.engine.cpu.turns import History, samplings
-from membench.engine.cpu.witness import TESTIMONY
+from membench.engine.cpu.witness import READING, SHARED_CORE
 from membench.engine.planner import make_request
 
 HEADER = """#include <assert.h>
@@ -287,6 +287,15 @@ def test_a_python_exception_comes_back_with_its_cause():
         membench.time(lambda: 1 / 0, smoke=True)
 
 
+def test_calls_that_a_shared_core_slowed_are_not_occasional_work():
+    turn = Turn(None, [phase := Phase([Step("empty", ops=1)], timed=True)])
+    time_ns, ones, seen = np.array([5e5] + [2e6] * 9), np.ones(10), np.zeros((1, 10), READING)
+    seen["troubles"][0, 1:] = SHARED_CORE
+    history, timing = History(), Timing(ones, time_ns, ones, ones, ones, time_ns)
+    history.add(turn, Sampling(10, 10), Recording({(phase, 0): timing}, {}, {}, seen, 0, 0.02))
+    assert history.least_passes == 1
+
+
 def test_samples_grow_to_hold_occasional_work():
     turn = Turn(None, [phase := Phase([Step("empty", ops=1)], timed=True)])
     history, effort = History(pass_seconds=1e-5), Effort()
@@ -296,7 +305,7 @@ def test_samples_grow_to_hold_occasional_work():
     timing = Timing(
         np.zeros(10), 1e4 + (longest_ns - 1e4) / passes, np.ones(10), np.zeros(10), passes, longest_ns
     )
-    recording = Recording({(phase, 0): timing}, {}, {}, np.zeros((1, 10), TESTIMONY), 0, 0.015)
+    recording = Recording({(phase, 0): timing}, {}, {}, np.zeros((1, 10), READING), 0, 0.015)
     history.add(turn, replace(usual, most=10), recording)
     [longer] = samplings([turn], [history], False, effort)
     assert longer.turns * longer.summed_passes >= 4 * passes.sum()

@@ -1,7 +1,5 @@
 """A measured latency curve, and a fit to it that never falls."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from membench.lazy import Array, ArrayLike, np

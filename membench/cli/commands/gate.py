@@ -1,7 +1,5 @@
 """`membench gate`: a file of benchmarks, each paired with a base revision."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -6,17 +6,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from membench.counters import plan_counters, pmu_held_open
+from membench.declare import Experiment, Phase, Plan, Point, Site
 from membench.declare.axes import Axis, listed, node_axis, pages_axis
-from membench.declare.experiment import Experiment
 from membench.declare.kernels import require_kernel
-from membench.declare.site import Point, Site
-from membench.declare.steps import Phase, Plan
 from membench.engine.back_end import BackEnd, Producer
 from membench.engine.cpu.layout import Layout, lay_out, reserved_page_bytes
 from membench.engine.cpu.memory_policy import threads_exempt_from_balancing
-from membench.engine.cpu.patience import Patience
 from membench.engine.cpu.placement import CPUS, PLACEMENT, THREADS, choose_sites
 from membench.engine.cpu.producer import CpuProducer
+from membench.engine.cpu.wait_budget import WaitBudget
 from membench.engine.planned import Footprint
 from membench.engine.request import Request
 from membench.errors import BadInput, Unavailable
@@ -95,11 +93,13 @@ class CpuBackEnd(BackEnd):
     @contextlib.contextmanager
     def open(self, request: Request) -> Iterator[Producer]:
         counters = _counter_names(request.experiment, request.options)
-        patience = Patience(len(request.points) * request.effort.rounds, request.max_time)
+        wait_budget = WaitBudget(len(request.points) * request.effort.rounds, request.max_time)
         with (
             threads_exempt_from_balancing(request.machine),
             pmu_held_open(counters, request.machine),
-            CpuProducer(request.machine, request.effort, counters, patience, request.watch_load) as producer,
+            CpuProducer(
+                request.machine, request.effort, counters, wait_budget, request.watch_load
+            ) as producer,
         ):
             yield producer
 

@@ -12,8 +12,7 @@ import mmap
 from collections import deque
 from collections.abc import Iterator
 
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Step
+from membench.declare import Phase, Point, Step
 from membench.engine.cpu.layout import Layout, Region, lay_out
 from membench.engine.cpu.memory import Arena, Mapping
 from membench.engine.cpu.team import Job, Team

@@ -5,10 +5,8 @@ from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
-from membench.declare import kernels
+from membench.declare import Phase, Point, Site, kernels
 from membench.declare.chase import Chase, buffer_bytes
-from membench.declare.site import Point, Site
-from membench.declare.steps import Phase
 from membench.engine.cpu.buffers import BufferPool
 from membench.engine.cpu.clock import now_ticks
 from membench.engine.cpu.team import Job, Sampling, Team

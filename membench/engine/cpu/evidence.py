@@ -1,7 +1,5 @@
 """A step's rows, with the warnings that what was observed around it gives."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,7 +19,7 @@ Flags = dict[str, Any]  # by warning: one truth value, or one for each sample
 
 
 class Evidence:
-    """Of one visit to a point. `testimonies` are the witnesses', by thread and sample."""
+    """Of one visit to a point. `readings` are the witnesses', by thread and sample."""
 
     def __init__(
         self,
@@ -29,16 +27,16 @@ class Evidence:
         cpus: Sequence[int],
         harness: Harness,
         arena: Arena,
-        testimonies: Array,
+        readings: Array,
         throttled: bool,
         seen_on_one_core: Sequence[tuple[int, int]],
     ) -> None:
         self._machine, self._cpus, self._harness, self._arena = machine, cpus, harness, arena
-        self._testimonies, self._throttled, self._seen_on_one_core = testimonies, throttled, seen_on_one_core
+        self._readings, self._throttled, self._seen_on_one_core = readings, throttled, seen_on_one_core
         self._of_all_threads = self._flags(range(len(cpus)))
 
     def _saw(self, trouble: int, threads: Sequence[int]) -> Array:
-        return (self._testimonies["troubles"][list(threads)] & trouble).any(axis=0)
+        return (self._readings["troubles"][list(threads)] & trouble).any(axis=0)
 
     def _flags(self, threads: Sequence[int]) -> Flags:
         lost_cpu, huge_share = self._saw(witness.LOST_CPU, threads), self._arena.huge_share
@@ -86,7 +84,7 @@ class Evidence:
             "bytes": step.bytes * calls,
             "ops": step.ops * calls,
             "huge_share": self._arena.huge_share,
-            **witness.readings(self._testimonies[thread]),
+            **witness.columns_of(self._readings[thread]),
             "warnings": flags
             | {"near-clock-floor": timing.time_ns < FLOOR_MULTIPLE * self._harness.resolution_ns},
         }

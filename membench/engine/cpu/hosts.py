@@ -11,8 +11,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from membench.declare import symbols
-from membench.declare.site import Point
+from membench.declare import Point, symbols
 from membench.declare.steps import Phase, Plan, Process, Step, Timings
 from membench.engine.cpu.host import Host
 from membench.engine.cpu.layout import Layout, lay_out

@@ -5,9 +5,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from membench.declare import Experiment, Site
 from membench.declare.axes import Axis, Count, listed
-from membench.declare.experiment import Experiment
-from membench.declare.site import Site
 from membench.errors import BadInput, Unavailable
 from membench.machine import Machine
 from membench.machine.ordering import COMPACT, SPREAD

@@ -14,8 +14,7 @@ from typing import Any
 
 from membench.counters import CounterPlan, plan_counters
 from membench.counters.group import Group
-from membench.declare.experiment import Effort
-from membench.declare.site import Point
+from membench.declare import Effort, Point
 from membench.declare.steps import Phase, Plan, Process, Step, Timing, Timings, Turn
 from membench.engine.cpu.buffers import BufferPool
 from membench.engine.cpu.clock import clock, now_ticks
@@ -24,10 +23,10 @@ from membench.engine.cpu.harness import Harness, measure_harness
 from membench.engine.cpu.host import Host
 from membench.engine.cpu.hosts import Hosts, hang_seconds, libraries_of
 from membench.engine.cpu.memory import Arena
-from membench.engine.cpu.patience import Patience
-from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
+from membench.engine.cpu.siblings import CpuDistance, SiblingProbe
 from membench.engine.cpu.team import Job, Recording, Sampling, Team
 from membench.engine.cpu.turns import History, samplings
+from membench.engine.cpu.wait_budget import WaitBudget
 from membench.engine.cpu.witness import Watch
 from membench.engine.lasting import CutShort, WatchLoad
 from membench.engine.planned import Rows
@@ -53,13 +52,13 @@ class CpuProducer:
         machine: Machine,
         effort: Effort,
         counters: Sequence[Any],
-        patience: Patience,
+        wait_budget: WaitBudget,
         watch_load: WatchLoad | None = None,
     ) -> None:
         self._watch_load = watch_load
         self._machine, self._effort, self._counter_names = machine, effort, counters
         self._best_isa = next(n for n, needs in VECTOR_ISAS.items() if machine.features.issuperset(needs))
-        self._patience, self._watch = patience, Watch(machine)
+        self._wait_budget, self._watch = wait_budget, Watch(machine)
         self._origin = now_ticks()
         self._team: Team | None = None
         self._arena: Arena | None = None
@@ -73,7 +72,7 @@ class CpuProducer:
         self._awake: dict[tuple[int, ...], int] = {}
         self._chosen: dict[Point, Plan] = {}
         self._repeats: dict[Phase, int] = {}
-        self._sibling_probe, self._whereabouts = SiblingProbe(), Whereabouts()
+        self._sibling_probe, self._cpu_distance = SiblingProbe(), CpuDistance()
         self._rests_in_vain = 0
         self._vectors_used_at = -math.inf
 
@@ -93,7 +92,7 @@ class CpuProducer:
         self._buffers.release()
         began = time.monotonic()
         yield
-        self._patience.skip(time.monotonic() - began)
+        self._wait_budget.skip(time.monotonic() - began)
         self._watch.skip(time.monotonic() - began)
 
     def describe(self) -> dict[str, Any]:
@@ -116,7 +115,7 @@ class CpuProducer:
         if not point.smoke:
             self._part_hidden_siblings()
             if self._effort.waits:
-                self._patience.earn()
+                self._wait_budget.earn()
             if self._awake.get(cpus) != round_id:
                 self._wake(plans[0])
                 self._awake[cpus] = round_id
@@ -161,12 +160,12 @@ class CpuProducer:
     def _disband(self) -> None:
         if self._team:
             self._team.close()
-        self._team, self._whereabouts = None, Whereabouts()
+        self._team, self._cpu_distance = None, CpuDistance()
 
     def _part_hidden_siblings(self) -> None:
         """A host leaves two busy CPUs on one core for seconds, but places them afresh after a rest."""
         cpus = self.team.cpus
-        if not self._whereabouts.on_one_core or self._machine.shares_core(cpus):
+        if not self._cpu_distance.on_one_core or self._machine.shares_core(cpus):
             return
         while self._rests_in_vain < _MOST_RESTS_IN_VAIN:
             self._disband()
@@ -192,7 +191,7 @@ class CpuProducer:
         witnesses = self._watch.witnesses(team.cpus, plan)
         recording = team.run(replace(job, witnesses=witnesses))
         self._watch.learn(witnesses)
-        self._patience.spend(recording.waited_seconds)
+        self._wait_budget.spend(recording.waited_seconds)
         return recording
 
     def _job(self, point: Point, plan: Plan, phases: Sequence[Phase], sampling: Sampling) -> Job:
@@ -235,7 +234,7 @@ class CpuProducer:
                 calls = min(self._repeats.get(phase, 1) for phase in steady)
                 sampling = replace(sampling, warm_ups=math.ceil(plan.warm_calls / calls))
             if all(phase in self._repeats for phase in steady):  # until then, the samples may be dropped
-                sampling = replace(sampling, patience_seconds=self._patience.seconds)
+                sampling = replace(sampling, wait_seconds=self._wait_budget.seconds)
             recording, settled = self._run_warm(point, plan, replace(job, sampling=sampling)), True
             for phase in steady:
                 # The threads' own times: the span would count one thread's late start as work.
@@ -341,8 +340,8 @@ class CpuProducer:
             timings = {key: timing for each in recordings for key, timing in each.timings.items()}
             self._hosts.rest()
             # Where the CPUs are after a lasting load says little about where they were during it.
-            whereabouts = Whereabouts() if point.smoke or plan.lasting else self._sibling_probe.locate(team)
-            self._whereabouts = whereabouts
+            cpu_distance = CpuDistance() if point.smoke or plan.lasting else self._sibling_probe.locate(team)
+            self._cpu_distance = cpu_distance
             throttled = self._machine.throttle_count(team.cpus) > throttles
             if not crash:
                 timings = {**from_setup, **self._once(point, plan, plan.finish), **timings}
@@ -354,16 +353,16 @@ class CpuProducer:
                 assert arena
                 assert self._harness
                 cpus = team.cpus[: len(groups[turn])]
-                on_one_core = [pair for pair in whereabouts.on_one_core if max(pair) < len(cpus)]
+                on_one_core = [pair for pair in cpu_distance.on_one_core if max(pair) < len(cpus)]
                 evidence = Evidence(
-                    self._machine, cpus, self._harness, arena, recording.testimonies, throttled, on_one_core
+                    self._machine, cpus, self._harness, arena, recording.readings, throttled, on_one_core
                 )
                 of_phases = {p: evidence.of_phase(p, timings) for p in turn.phases if p.timed and not p.joins}
                 for phase, thread, step in Plan(turn.phases).timed_steps():
                     rows = evidence.rows(step, thread, timings[phase, thread])
                     rows |= dict.fromkeys(counter_plan.names)
-                    if whereabouts.crossing_ns:
-                        rows["crossing_ns"] = whereabouts.crossing_ns
+                    if cpu_distance.crossing_ns:
+                        rows["crossing_ns"] = cpu_distance.crossing_ns
                     rows["sample_id"] += first_sample
                     rows["warnings"] |= of_phases[phase] | dict.fromkeys(plan.warnings, True)
                     if plan.variant:

@@ -19,7 +19,7 @@ _LEAST_CROSSING_NS = 10
 
 
 @dataclass(frozen=True)
-class Whereabouts:
+class CpuDistance:
     on_one_core: Sequence[tuple[int, int]] = ()  # pairs of threads
     crossing_ns: float | None = None  # what loading a line from another thread's cache takes, at most
 
@@ -30,12 +30,12 @@ class SiblingProbe:
     def __init__(self) -> None:
         self._memory = np.zeros(_WORDS * _APART_BYTES, np.uint8)
 
-    def locate(self, team: Team) -> Whereabouts:
+    def locate(self, team: Team) -> CpuDistance:
         if not 2 <= len(team.cpus) <= MOST_THREADS:
-            return Whereabouts()
+            return CpuDistance()
         return self.between(team, list(combinations(range(len(team.cpus)), 2)))
 
-    def between(self, team: Team, pairs: Sequence[tuple[int, int]]) -> Whereabouts:
+    def between(self, team: Team, pairs: Sequence[tuple[int, int]]) -> CpuDistance:
         arguments = [self._memory.ctypes.data.__int__], [_WORDS, _APART_BYTES]
         link, follow = Step("link_words", *arguments), Step("follow_words", *arguments)
         turns = {
@@ -52,7 +52,7 @@ class SiblingProbe:
             if came_from_own_l1(first_ns, float(timings[again, reader].time_ns.min())):
                 on_one_core.append((writer, reader))
             slowest_ns = max(slowest_ns, first_ns / _WORDS)
-        return Whereabouts(on_one_core, round(slowest_ns, 1) if slowest_ns >= 1 else None)
+        return CpuDistance(on_one_core, round(slowest_ns, 1) if slowest_ns >= 1 else None)
 
 
 def came_from_own_l1(first_ns: float, again_ns: float) -> bool:

@@ -16,7 +16,7 @@ from membench.declare.kernels import kernel_address
 from membench.declare.lasting import WINDOW_SECONDS, Lasting
 from membench.declare.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Process, Step, Timing
 from membench.engine.cpu.clock import clock
-from membench.engine.cpu.witness import TESTIMONY, Witness, new_witness
+from membench.engine.cpu.witness import READING, Witness, new_witness
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import Array, np
 from membench.native_library import library
@@ -59,7 +59,7 @@ class _Lane(ctypes.Structure):
         ("steps", POINTER(_Step)),
         ("step_count", c_int64),
         ("counters", c_void_p),
-        ("testimonies", c_void_p),
+        ("readings", c_void_p),
         ("witness", c_void_p),
         ("progress", POINTER(c_int64)),
         ("baton", c_void_p),
@@ -88,7 +88,7 @@ class _Program(ctypes.Structure):
         ("warm_passes", c_int64),
         ("warm_ticks", c_uint64),
         ("budget_ticks", c_uint64),
-        ("patience_ticks", c_uint64),
+        ("wait_ticks", c_uint64),
         ("lead_ticks", c_uint64),
         ("long_ticks", c_uint64),
         ("lasting", _Lasting),
@@ -107,7 +107,7 @@ class Sampling:
     seconds: float = 0
     warm_ups: int = 0
     warm_seconds: float = 0  # the warm-ups, if there are any, go on for at least this long
-    patience_seconds: float = 0  # spent on warming up again after disturbances
+    wait_seconds: float = 0  # spent on warming up again after disturbances
     # A sample is the mean of so many `turns`, each of `summed_passes` after a `lead_in` of unrecorded ones.
     turns: int = 1
     lead_in: int = 0
@@ -119,7 +119,7 @@ class Recording:
     timings: dict[tuple[Phase, int], Timing]
     counts: dict[tuple[Phase, int], Array]  # of counted steps: [sample, 2 + events]
     counted_shares: dict[tuple[Phase, int], Array]  # the step's part of the time counted
-    testimonies: Array  # by thread and sample, with the fields of witness.TESTIMONY
+    readings: Array  # by thread and sample, with the fields of witness.READING
     waited_seconds: float
     own_seconds: float  # of all its turns
     cut_short: bool = False  # a lasting load was interrupted; the caller must pass that on
@@ -246,7 +246,7 @@ class Team:
         rate = job.lasting.gb_per_s if job.lasting else None
         ticks_per_byte = threads * ticks_per_ns / rate if rate else 0
         witnesses = list(map(self._copy, job.witnesses or map(new_witness, self.cpus)))
-        testimonies = self._words(threads, 2 * capacity)[:, : 2 * capacity].view(TESTIMONY)
+        readings = self._words(threads, 2 * capacity)[:, : 2 * capacity].view(READING)
         lanes = self._new(_Lane * threads)
         records: dict[tuple[Phase, int], Array] = {}
         counters: list[Any] = []
@@ -267,7 +267,7 @@ class Team:
             lane.counters = counters[thread] and addressof(counters[thread])
             lane.progress = self._new(c_int64 * _APART_WORDS)
             lane.baton = addressof(batons[thread]) if batons else None
-            lane.testimonies = testimonies[thread].ctypes.data
+            lane.readings = readings[thread].ctypes.data
             lane.witness = addressof(witnesses[thread])
 
         described = _Program(
@@ -282,14 +282,14 @@ class Team:
             warm_passes=sampling.warm_ups,
             warm_ticks=int(sampling.warm_seconds * 1e9 * ticks_per_ns) if sampling.warm_ups else 0,
             budget_ticks=int(sampling.seconds * 1e9 * ticks_per_ns),
-            patience_ticks=int(sampling.patience_seconds * 1e9 * ticks_per_ns),
+            wait_ticks=int(sampling.wait_seconds * 1e9 * ticks_per_ns),
             lead_ticks=0 if threads == 1 else int((1000 + 20 * threads) * ticks_per_ns),
             long_ticks=int(_LONG_PASS_NS * ticks_per_ns),
             lasting=_encode_lasting(job.lasting, sampling.most),
         )
         program = self._copy(described)
         self._job, self._program, self._records = job, program, records
-        self._in_use: object = (described, testimonies, witnesses, counters)
+        self._in_use: object = (described, readings, witnesses, counters)
         self.call("mb_team_start", self._handle or 0, addressof(program))
 
         def finish() -> Recording:
@@ -305,7 +305,7 @@ class Team:
                 {key: self._timing(record, passes[key]) for key, record in taken.items()},
                 {key: record[:, _RECORD_WORDS:] / passes[key] for key, record in counted.items()},
                 {key: _counted_share(record) for key, record in counted.items()},
-                testimonies[:, : program.samples_done].copy(),
+                readings[:, : program.samples_done].copy(),
                 program.waited_ticks / ticks_per_ns / 1e9,
                 program.own_ticks / ticks_per_ns / 1e9,
                 bool(program.lasting.stopped),

@@ -10,8 +10,10 @@ from dataclasses import dataclass
 
 from membench.declare.experiment import Effort
 from membench.declare.steps import Turn
+from membench.engine.conditions import MOST_COST_OF_SHARING
 from membench.engine.cpu.team import Recording, Sampling
-from membench.engine.cpu.witness import LOST_CPU
+from membench.engine.cpu.witness import LOST_CPU, SHARED_CORE
+from membench.lazy import np
 
 _TURN_SECONDS, _SAMPLE_SECONDS, _LONGEST_SAMPLE_SECONDS = 50e-6, 1e-3, 0.25
 _TURN_WITH_THREADS_SECONDS = 500e-6  # of a process whose own threads are stopped and continued
@@ -46,14 +48,16 @@ class History:
 
     def add(self, turn: Turn, sampling: Sampling, recording: Recording) -> None:
         timing = recording.timings[next(phase for phase in turn.phases if phase.timed), 0]
-        kept = (recording.testimonies["troubles"] & LOST_CPU == 0).all(axis=0)
+        kept = (recording.readings["troubles"] & LOST_CPU == 0).all(axis=0)
         in_a_turn = sampling.summed_passes + sampling.lead_in + bool(sampling.lead_in) / 2
         self.pass_seconds = max(recording.own_seconds / (sampling.most * sampling.turns * in_a_turn), 1e-7)
         self.passes += kept.sum() * sampling.turns * sampling.summed_passes
         self.timed_ns += timing.time_ns[kept] @ timing.passes[kept]
         self.usual_call_ns = min(self.usual_call_ns, timing.time_ns.min() / timing.calls[0])
         usual_ns = self.usual_call_ns * timing.calls[0]
-        slow = timing.longest_ns[kept] > _SLOW_CALL * usual_ns + _INTERRUPT_NS
+        shared = (recording.readings["troubles"] & SHARED_CORE).any(axis=0)[kept]
+        allowed_ns = _SLOW_CALL * usual_ns * np.where(shared, MOST_COST_OF_SHARING, 1) + _INTERRUPT_NS
+        slow = timing.longest_ns[kept] > allowed_ns
         # A lengthened sample holds several slow calls, of which only the longest is known.
         each = _PERIODS_IN_A_SAMPLE if self.least_passes > 1 else 1
         self.slow_calls += each * slow.sum()

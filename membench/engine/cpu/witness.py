@@ -1,8 +1,6 @@
 """The witness that the engine keeps around every sample: how wide a core is while it is not shared, and
 how quiet the run was. The structures mirror native/witness.h."""
 
-from __future__ import annotations
-
 import ctypes
 import math
 import time
@@ -19,7 +17,7 @@ from membench.lazy import Array, np
 from membench.machine import Machine
 
 LOST_CPU, SHARED_CORE, FAULTED, MIGRATED = 1, 2, 4, 8
-TESTIMONY = [("ghz", "f4"), ("width", "f4"), ("troubles", "u8")]
+READING = [("ghz", "f4"), ("width", "f4"), ("troubles", "u8")]
 _CLOCK_STEPS_A_READING = 80
 _LONGEST_READING = 10
 # A reading outside these was interrupted, or made under emulation.
@@ -70,11 +68,11 @@ def narrowest_own_width(machine: Machine) -> float:
     return next(width for needs, width in _LEAST_WIDTHS if machine.features.issuperset(needs))
 
 
-def readings(testimonies: Array) -> Rows:
-    """The columns that one thread's testimonies give."""
-    columns = {"measured_ghz": _within(testimonies["ghz"], _POSSIBLE_GHZ, decimals=3)}
-    if testimonies["width"].any():
-        columns["core_width"] = _within(testimonies["width"], _POSSIBLE_WIDTH, decimals=2)
+def columns_of(readings: Array) -> Rows:
+    """The columns that one thread's readings give."""
+    columns = {"measured_ghz": _within(readings["ghz"], _POSSIBLE_GHZ, decimals=3)}
+    if readings["width"].any():
+        columns["core_width"] = _within(readings["width"], _POSSIBLE_WIDTH, decimals=2)
     return columns
 
 

@@ -8,9 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 from membench.analysis.summary import summarize
-from membench.declare.experiment import Effort, Experiment
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Step
+from membench.declare import Effort, Experiment, Phase, Plan, Point, Step
 from membench.engine.planner import make_request
 from membench.engine.runner import run_request
 from membench.errors import BadInput, CheckFailed

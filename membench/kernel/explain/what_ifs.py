@@ -6,8 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from membench.declare.site import Point
-from membench.declare.steps import Step
+from membench.declare import Point, Step
 from membench.kernel.calls import Call
 from membench.kernel.explain.patterns import LINE, MISSES, crosses_line, steers
 from membench.kernel.explain.trace import Trace

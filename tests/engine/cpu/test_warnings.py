@@ -17,7 +17,7 @@ from membench.declare import kernels
 from membench.declare.steps import Phase, Plan, Step
 from membench.engine.collector import Collector
 from membench.engine.cpu import clock, team
-from membench.engine.cpu.siblings import SiblingProbe, Whereabouts, came_from_own_l1
+from membench.engine.cpu.siblings import CpuDistance, SiblingProbe, came_from_own_l1
 from membench.engine.planner import make_request
 from membench.engine.runner import run_request
 from membench.machine.topology import Node
@@ -116,7 +116,7 @@ def test_the_share_of_huge_pages_agrees_with_the_kernels_total():
 def seen_on_one_core(monkeypatch):
     """What the probe reports, in place of where the host happens to put the CPUs."""
     pairs = []
-    monkeypatch.setattr(SiblingProbe, "locate", lambda *_: Whereabouts(pairs))
+    monkeypatch.setattr(SiblingProbe, "locate", lambda *_: CpuDistance(pairs))
     return pairs
 
 

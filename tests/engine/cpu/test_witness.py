@@ -10,8 +10,8 @@ from declaring import experiment
 import membench
 from membench.declare.steps import Phase, Plan, Step
 from membench.engine.collector import Collector
-from membench.engine.cpu import patience, producer, witness
-from membench.engine.cpu.siblings import SiblingProbe, Whereabouts
+from membench.engine.cpu import producer, wait_budget, witness
+from membench.engine.cpu.siblings import CpuDistance, SiblingProbe
 from membench.engine.planner import make_request
 from membench.engine.runner import run_request
 
@@ -88,7 +88,7 @@ def test_cpus_that_a_host_put_on_one_core_are_rested_until_they_part(machine, tw
     rests = []
     monkeypatch.setattr(producer.time, "sleep", rests.append)
     monkeypatch.setattr(
-        SiblingProbe, "locate", lambda *_: Whereabouts([] if producer._REST_SECONDS in rests else [(0, 1)])
+        SiblingProbe, "locate", lambda *_: CpuDistance([] if producer._REST_SECONDS in rests else [(0, 1)])
     )
     request = make_request(IDLE, {"cpus": two_cpus, "rounds": 3}, with_cores(machine, lambda cpu: cpu))
     samples = run_request(request).frame()
@@ -100,8 +100,8 @@ def test_cpus_that_a_host_put_on_one_core_are_rested_until_they_part(machine, tw
     ("max_time", "elapsed", "waits"), [(None, 9, True), (1, 0.05, True), (1, 0.2, False)]
 )
 def test_a_run_that_is_behind_its_time_does_not_wait_for_quiet(monkeypatch, max_time, elapsed, waits):
-    monkeypatch.setattr(patience.time, "monotonic", iter([0, elapsed]).__next__)
-    of_ten_visits = patience.Patience(10, max_time)
+    monkeypatch.setattr(wait_budget.time, "monotonic", iter([0, elapsed]).__next__)
+    of_ten_visits = wait_budget.WaitBudget(10, max_time)
     of_ten_visits.earn()
     monkeypatch.undo()
     assert (of_ten_visits.seconds > 0) == waits

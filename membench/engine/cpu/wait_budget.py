@@ -7,7 +7,7 @@ _RUN_SECONDS = 1.2
 _LEAST_SECONDS_A_VISIT, _MOST_SECONDS_A_VISIT = 0.003, 0.04
 
 
-class Patience:
+class WaitBudget:
     """Each visit to a point earns an equal share. What a quiet one leaves goes to later ones."""
 
     def __init__(self, planned_visits: int, max_time: float | None) -> None:
