@@ -1,5 +1,7 @@
 """How the program answers Ctrl-C, other signals that ask it to stop, and a reader that goes away."""
 
+from __future__ import annotations
+
 import contextlib
 import io
 import os

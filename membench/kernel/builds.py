@@ -1,5 +1,7 @@
 """The versions of a user's code: each file in each revision and with each compiler, and their functions."""
 
+from __future__ import annotations
+
 import functools
 import hashlib
 import itertools

@@ -1,5 +1,7 @@
 """Untimed calls of a user's kernel, which show what it changes, and whether its outputs are right."""
 
+from __future__ import annotations
+
 import ctypes
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

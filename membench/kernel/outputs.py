@@ -1,5 +1,7 @@
 """Whether two functions, given the same inputs, left the same results."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any

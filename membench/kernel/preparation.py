@@ -1,5 +1,7 @@
 """Before a run, compiles every version of a user's code, and notes what the builds show."""
 
+from __future__ import annotations
+
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor

@@ -1,5 +1,7 @@
 """The report: one HTML file that needs no network, no script and no other file."""
 
+from __future__ import annotations
+
 import string
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

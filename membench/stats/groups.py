@@ -1,5 +1,7 @@
 """Values that belong to numbered groups, so that one call serves any number of points."""
 
+from __future__ import annotations
+
 from membench.lazy import Array, np
 
 

@@ -1,5 +1,7 @@
 """Whether positive values fall into two modes, and where they lie densest."""
 
+from __future__ import annotations
+
 from membench.lazy import Array, np
 from membench.stats.groups import SortedGroups
 

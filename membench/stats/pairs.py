@@ -1,5 +1,7 @@
 """The one estimator of a ratio: the median over rounds of pairs that met the same conditions."""
 
+from __future__ import annotations
+
 from membench.lazy import Array, np
 from membench.stats.groups import least_in_group
 from membench.stats.medians import LEAST_ROUNDS, Medians, medians

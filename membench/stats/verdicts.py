@@ -1,5 +1,7 @@
 """The one verdict on a ratio."""
 
+from __future__ import annotations
+
 from typing import Any
 
 from membench.lazy import Array, np

@@ -4,6 +4,8 @@ A child process does the measuring. If it crashes or hangs, the experiment whose
 a new child measures the others.
 """
 
+from __future__ import annotations
+
 import functools
 import mmap
 from collections.abc import Callable, Generator, Iterator, Sequence

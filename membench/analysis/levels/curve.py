@@ -1,5 +1,7 @@
 """A measured latency curve, and a fit to it that never falls."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 
 from membench.lazy import Array, ArrayLike, np

@@ -1,5 +1,7 @@
 """`membench gate`: a file of benchmarks, each paired with a base revision."""
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

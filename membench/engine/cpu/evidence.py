@@ -1,5 +1,7 @@
 """A step's rows, with the warnings that what was observed around it gives."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import Any
 

@@ -1,6 +1,8 @@
 """The witness that the engine keeps around every sample: how wide a core is while it is not shared, and
 how quiet the run was. The structures mirror native/witness.h."""
 
+from __future__ import annotations
+
 import ctypes
 import math
 import time
