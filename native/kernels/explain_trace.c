@@ -167,8 +167,10 @@ static void end(void) {
 MB_PORTABLE_KERNEL(trace_aim) {
     traced = (mb_kernel *)args->p[0];
     steps = args->p[1];
-    steps->count = 0, steps->maps[0] = 0;
-    window = 0, window_end = 0;
+    steps->count = 0;
+    steps->maps[0] = 0;
+    window = 0;
+    window_end = 0;
     capacity = args->n[0], window_steps = args->n[1], windows_in_call = args->n[2];
     unsigned unused;
     __get_cpuid_count(0xD, 6, &unused, &zmm_halves_at, &unused, &unused);
