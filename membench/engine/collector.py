@@ -97,7 +97,10 @@ class Collector:
 def _flags(rows: pd.DataFrame, series: Array) -> dict[str, Array]:
     """The witness judged each sample as it went. By now more is known of the cores' own widths."""
     sample = rows.groupby([series, "round_id", "sample_id"]).ngroup().to_numpy()
-    return warning_flags(rows, pd.factorize(rows["cpu"], use_na_sentinel=False)[0], sample)
+    flags = warning_flags(rows, pd.factorize(rows["cpu"], use_na_sentinel=False)[0], sample)
+    if "core-shared" in flags:  # on all of a sample's rows, so that a filter on `warnings` keeps it whole
+        flags["core-shared"] = (np.bincount(sample, flags["core-shared"]) > 0)[sample]
+    return flags
 
 
 def _column(groups: Sequence[Rows], name: str, lengths: list[int]) -> pd.Series:
