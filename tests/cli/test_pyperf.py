@@ -62,6 +62,7 @@ def test_pyperf_reads_and_compares_exported_samples(cli, tmp_path):
     assert (sidecar.returncode, "exists" in sidecar.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_an_experiment_runs_in_pyperfs_workers(program, two_cpus, tmp_path):
     command, environment = program
     path = tmp_path / "run.json"
@@ -87,6 +88,7 @@ def test_bad_input_is_refused_before_any_worker_starts(cli, two_cpus, tmp_path, 
     assert (result.returncode, result.stderr.count("\n"), list(tmp_path.iterdir())) == (2, 1, [])
 
 
+@pytest.mark.slow
 def test_samples_that_no_file_can_hold_go_to_standard_output(program, tmp_path):
     command, environment = program
     arguments = ["prlimit", "--fsize=100", *command, "pyperf", "flush", "--smoke", "-o", "x.json"]

@@ -29,7 +29,8 @@ COMBINING_ROWS = {"latency", "gpu-latency", "core-to-core", "tlb"}
 @functools.cache
 def default_points(name):
     """A sample of each default point, with the further columns of a real run."""
-    real = pd.DataFrame(smoke_samples(name).to_dict("series"))
+    real = smoke_samples(name).drop(columns=["core_width", "crossing_ns"], errors="ignore")
+    real.attrs = {}
     planned = make_request(suite.named(name), {}, read_machine(), may_shrink=True).dry_run()
     planned = planned.drop(columns=["cpus", "memory_bytes"]).head(MOST_POINTS)
     further = real.drop_duplicates("case").set_index("case").reindex(planned["case"]).reset_index()

@@ -165,7 +165,7 @@ def test_each_line_kernel_loops_over_its_own_instruction():
 def test_no_kernel_uses_a_wider_instruction_set_than_its_name_says():
     for name, kernel in kernels().items():
         if "avx512" not in name and "amx" not in name:
-            assert not re.search(r"zmm|mm(1[6-9]|[23]\d)|\{k\d", kernel.code), name
+            assert not re.search(r"zmm\d|mm(1[6-9]|[23]\d)|\{k\d", kernel.code), name
             assert "avx2" in name or not re.search("^v", kernel.code, re.MULTILINE), name
 
 

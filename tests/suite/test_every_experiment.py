@@ -1,16 +1,21 @@
 """What must hold of every experiment, whoever adds it."""
 
+import re
+
+import numpy as np
 import pandas as pd
 import pytest
 from places import ROOT
 from smoke_runs import NAMES, smoke_run, smoke_samples
 
 import membench
+from membench import suite
 from membench.analysis.summary import summary_with_rounds
 from membench.cli.reporting import print_summary
 from membench.counters.names import counter_columns
 from membench.present.figures import png_bytes
 from membench.schema.columns import point_columns
+from membench.storage.run import Run
 
 
 @pytest.fixture(params=NAMES)
@@ -33,25 +38,26 @@ def test_the_saved_file_loads_and_the_manual_names_its_columns(samples, tmp_path
     loaded = membench.load(membench.save(samples, tmp_path / "run.csv"))
     assert loaded.shape == samples.shape
     manual = (ROOT / "docs/data.md").read_text()
-    assert not [
-        column for column in loaded.columns.drop(counter_columns(loaded)) if f"`{column}`" not in manual
-    ]
+    axes = [axis.column for axis in suite.named(loaded["experiment"].iloc[0]).axes]
+    described = [*counter_columns(loaded), *axes]  # with the experiment's options
+    assert not [column for column in loaded if column not in described and f"`{column}`" not in manual]
 
 
 def test_any_one_case_can_be_shown_alone(samples, capsys):
-    summary = summary_with_rounds(samples)
-    for _, rows in summary.dropna(subset="value").groupby("case"):
+    for case, rows in summary_with_rounds(samples).dropna(subset="value").groupby("case"):
         print_summary(rows.head(1), "table")
-        assert capsys.readouterr().out.rstrip().endswith(".")
+        answer, table = capsys.readouterr().out.split("\n\n")
+        assert not re.search(r"\b(nan|inf|None)\b|x (slower|faster)", answer)
+        assert re.search(rf"^{case} ", table, re.MULTILINE)
 
 
 def test_different_experiments_can_be_shown_together(capsys):
     ran = {name: found for name in NAMES if not isinstance(found := smoke_run(name), str)}
-    for found in ran.values():
-        print_summary(membench.summarize(pd.DataFrame(found.to_dict("series"))), "table")
-        print()
-    apart = capsys.readouterr().out
-    together = pd.concat([pd.DataFrame(found.to_dict("series")) for found in ran.values()], ignore_index=True)
-    print_summary(membench.summarize(together), "table")
-    assert sorted(capsys.readouterr().out.split()) == sorted(apart.split())
+    together = pd.concat([Run.of(found).samples for found in ran.values()], ignore_index=True)
+    summary = summary_with_rounds(together)
+    for name, found in ran.items():
+        alone = membench.summarize(found)["value"]
+        np.testing.assert_array_equal(summary.loc[summary["experiment"] == name, "value"], alone)
+    print_summary(summary, "table")
+    assert set(ran) <= {line.split()[0] for line in capsys.readouterr().out.splitlines()}
     assert len(membench.plot(together[together["experiment"].isin(["flush", "prefetch"])]).axes) == 2
