@@ -55,14 +55,14 @@ def _draw_roofline(axes: Axes, summary: pd.DataFrame) -> None:
     intensities = pd.concat([summary["flops_per_byte"], summary["compute_roof"] / summary["bandwidth_roof"]])
     ends = intensities.min() / 4, intensities.max() * 4
     series = varying(summary)
-    styles = figures.series_styles(summary, series)
+    styles = figures.series_styles(summary, series, markersize=7)
     for name, rows in groups(summary, series):
         point, style = rows.iloc[0], styles[name]
         xs = np.array([ends[0], point["compute_roof"] / point["bandwidth_roof"], ends[1]])
         roof = np.minimum(xs * point["bandwidth_roof"], point["compute_roof"])
         axes.plot(xs, roof, color=style["color"], linestyle=style["linestyle"], linewidth=1.2)
         label = figures.plain(f"{name or point['case']}: {_share_text(point['share_of_roof'], 'its roof')}")
-        axes.plot(point["flops_per_byte"], point["value"], label=label, markersize=7, **style)
+        axes.plot(point["flops_per_byte"], point["value"], label=label, **style)
     axes.set(xscale="log", yscale="log", xlim=ends, xlabel="flops per byte", ylabel="GFLOP/s")
     for axis in (axes.xaxis, axes.yaxis):
         axis.set_major_formatter("{x:g}")

@@ -78,5 +78,8 @@ def which_rows(rows: pd.DataFrame, summary: pd.DataFrame, but: Sequence[str] = (
     """A sentence to follow one that is about `rows` alone; empty if only `but` sets them apart."""
     fixed = [column for column in point_columns(summary) if rows[column].nunique(dropna=False) == 1]
     swept = [column for column in point_columns(summary) if column not in fixed]
-    named = [describe(column, rows[column].iloc[0]) for column in varying(summary, [*swept, *but])]
+    named = [
+        "the case " * (column == "case") + describe(column, rows[column].iloc[0])
+        for column in varying(summary, [*swept, *but])
+    ]
     return f" This is for {', '.join(filter(None, named))}." if any(named) else ""

@@ -174,4 +174,6 @@ def _joined(runs: Sequence[Run]) -> Run:
         "options": options,
         "notes": list(dict.fromkeys(note for record in records for note in record["notes"])),
     }
-    return Run(Run.pooled(runs).samples, [record])
+    # The runs end in any order, and a table lists points as they come.
+    ordered = sorted(runs, key=lambda run: run.samples.reindex(columns=["size_bytes"])["size_bytes"].min())
+    return Run(Run.pooled(ordered).samples, [record])

@@ -184,14 +184,14 @@ def test_a_noisy_point_gets_more_rounds_within_max_time(nothing_disturbs):
 
     def plan(point):
         def derive(timings, thread):
-            noise = next(rounds) % 5 if point.case == "noisy" else 0
+            noise = turn % 5 if point.case == "noisy" and (turn := next(rounds)) < 6 else 0
             return {"time_ns": np.full(1, 1e6 * (1 + noise))}
 
         point.buffer(4 * MiB if point.case == "noisy" else KiB)
         return Plan([Phase([Step("empty", ops=1)], timed=True)], samples=1, derive=derive)
 
     declared = {"cases": {"noisy": "", "calm": ""}, "effort": Effort(rounds=6, span_seconds=0)}
-    counts = run(plan, declared, rounds=6, max_time=1.5).groupby("case")["round_id"].nunique()
+    counts = run(plan, declared, rounds=6, max_time=20).groupby("case")["round_id"].nunique()
     assert counts["calm"] == 6 < counts["noisy"]
     assert run(plan, declared, rounds=6)["round_id"].nunique() == 6
 
@@ -200,6 +200,7 @@ def test_a_noisy_point_gets_more_rounds_within_max_time(nothing_disturbs):
 def test_further_rounds_end_when_the_effort_says(further_until, has_more, nothing_disturbs, monkeypatch):
     monkeypatch.setattr("membench.engine.runner._EXTRA_TIME_SHARE", 1000)
     monkeypatch.setattr("membench.engine.runner._USUAL_ERROR", -1)
+    monkeypatch.setattr("membench.engine.runner._SHORT_RUN_SECONDS", 0)
     declared = {"effort": Effort(rounds=6, span_seconds=0, further_until=further_until)}
     samples = run(lambda point: Plan([Phase([Step("empty", ops=1)], timed=True)]), declared)
     assert (samples["round_id"].nunique() > 6) == has_more

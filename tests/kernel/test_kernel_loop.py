@@ -231,6 +231,7 @@ def test_the_lower_roof_binds(library, flops, roof):
     assert np.allclose(samples["share_of_roof"], rate / samples[f"{roof}_roof"], rtol=0.06)
     assert samples["variant"].str.startswith("roof: read").all()
     assert f"of the {roof} roof" in experiment.meaning(membench.summarize(samples))
+    assert membench.plot(samples).axes[0].get_xlabel() == "flops per byte"
 
 
 def test_a_library_beside_the_source_is_found_again(cli, write, tmp_path):

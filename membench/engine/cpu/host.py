@@ -242,7 +242,7 @@ class Host(Team):
         if "mb_setup" in names:
             subject = f"the set-up of {subject}"
         if self.arena and (where := self.arena.strayed_from(address)):
-            cause = f"went {where}: args->n counts bytes"
+            cause = f"went {where}: check its element type, and that no size in bytes is taken for a count"
         self._abandon()
         crash = Crashed(f"{subject} {cause}")
         crash.address = address

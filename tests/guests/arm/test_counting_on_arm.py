@@ -38,7 +38,7 @@ def test_counts_are_those_of_the_timed_step(user_access):
 
 
 def test_a_known_number_of_additions(user_access):
-    samples = run_workload(read_machine(), "dependent additions", [1], ["cycles"])
+    samples = run_workload(read_machine(), "dependent additions", [1], ["cycles"]).samples
     # The loop takes about two instructions for every four additions.
     assert (samples["cycles"] / samples["ops"]).median() == pytest.approx(1.5, abs=0.3)
 

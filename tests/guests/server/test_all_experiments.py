@@ -3,8 +3,8 @@
 import pytest
 from guests.observing import nodes_of, observed_run, warned
 
-import membench
 from membench import suite
+from membench.analysis.summary import summary_with_rounds
 from membench.cli.reporting import print_summary
 from membench.schema.units import MiB
 from membench.suite.hierarchy import core_to_core
@@ -54,8 +54,8 @@ def test_on_all_eight_cpus_pages_lie_by_their_owners(name, capsys):
     for visit in visits if name != "page-faults" else []:  # which gives its pages back
         for buffer in visit.buffers:
             assert buffer.nodes == {buffer.owner_cpu // 4 if buffer.asked_node is None else buffer.asked_node}
-    print_summary(membench.summarize(samples), "table")
-    assert capsys.readouterr().out.startswith(name)
+    print_summary(summary_with_rounds(samples), "table")
+    assert f"\n{name}, " in "\n" + capsys.readouterr().out
 
 
 @pytest.mark.parametrize("name", ON_CPUS)

@@ -161,7 +161,7 @@ def test_the_latency_sentence_is_of_the_random_chase_and_says_so():
     )
     sentence, figure = shown(rows)
     assert re.findall(r"([\d.]+) ns", sentence) == ["1.00", "4.00", "15.0", "90.0"]
-    assert sentence.endswith("This is for random.") and "memory: 90 ns" in figure
+    assert sentence.endswith("This is for the case random.") and "memory: 90 ns" in figure
 
 
 @pytest.mark.parametrize(
