@@ -10,8 +10,8 @@ run: $(VENV)/has-membench
 # These tests hardly measure, so they run beside the others, nicely: a spinning worker must keep its CPU.
 UNTIMED_TESTS = $(addprefix tests/,analysis counters machine present schema storage suite/gpu \
 	suite/hierarchy/test_hierarchy_readings.py survey/test_findings.py survey/test_reference.py \
-	suite/sharing/test_access_kernels.py suite/sharing/test_sharing_readings.py suite/test_disassembly.py \
-	suite/hierarchy/test_streaming_kernels.py suite/hierarchy/test_chase_kernels.py suite/gemm/test_gemm_kernels.py \
+	suite/sharing/test_sharing_readings.py suite/test_disassembly.py \
+	suite/hierarchy/test_chase_kernels.py \
 	cli/test_info.py cli/test_output.py engine/test_request.py kernel/test_compiling.py)
 # `make test MARKS=` also runs those that need a browser, a notebook, MPI or another build.
 MARKS ?= not slow
