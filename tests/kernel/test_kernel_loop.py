@@ -52,17 +52,6 @@ QUICK = ("--smoke", "--no-save", "--format", "csv")
 
 
 @pytest.fixture(scope="module")
-def write(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("kernels")
-
-    def written(name, text):
-        (folder / name).write_text(HEADER + text)
-        return folder / name
-
-    return written
-
-
-@pytest.fixture(scope="module")
 def library(write):
     return Source(write("many.c", KERNELS)).binary()
 
