@@ -34,7 +34,7 @@ class Medians:
     @property
     def error(self) -> Array:
         """The standard error of the value's logarithm."""
-        return standard_error(self.scatter, self.count)
+        return _MEDIAN_OVER_MEAN * self.scatter / np.sqrt(np.maximum(self.count, 1))
 
     def at_most_scattered_as(self, noisier: Medians) -> Medians:
         """Takes the scatter of values that were no less disturbed, where a few of its own tell less."""
@@ -70,11 +70,6 @@ def medians(values: Array, group: Array, groups: int) -> Medians:
     lowest = np.where(count >= ENOUGH_ROUNDS, ordered.at(0 * count) / _BEYOND_EXTREMES, 0)
     highest = np.where(count >= ENOUGH_ROUNDS, ordered.at(count - 1) * _BEYOND_EXTREMES, np.inf)
     return Medians(ordered.median(clipped, kept), count, scatter, kept - 1, lowest, highest)
-
-
-def standard_error(scatter: Any, count: Any) -> Array:
-    """Of the median of `count` values."""
-    return _MEDIAN_OVER_MEAN * scatter / np.sqrt(np.maximum(count, 1))
 
 
 def student_quantile(freedom: Any, intervals: int = 1) -> Array:
