@@ -6,9 +6,11 @@ from collections.abc import Mapping
 
 from membench.lazy import Array, np, pd
 from membench.schema.warnings import CLEAN, DISTURBING, WARNINGS, warning_names
+from membench.stats.groups import SortedGroups
 from membench.stats.modes import cut_between_modes, densest
 
-OWN_SHARE_OF_WIDTH = 0.9  # a running sibling takes a fifth to a half
+_WIDEST_SHARED = 0.8  # of the core's own width: a running sibling takes a fifth to a half
+OWN_SHARE_OF_WIDTH = (1 + _WIDEST_SHARED) / 2
 MOST_COST_OF_SHARING = 3  # it takes half of the issue slots, and of the caches too
 _WIDTHS_AGREE = 0.02  # readings of a core that is not shared
 _LEAST_MODE_SHARE = 0.05  # fewer low readings may be interrupts, and fewer high ones faults of the reading
@@ -40,10 +42,16 @@ def conditions(flags: Mapping[str, Array], count: int) -> Array:
 
 
 def _on_shared_core(widths: Array, marked: Array, core: Array) -> Array:
-    """A core's own width is the commonest of its upper mode. With one mode, only the witness's marks can
-    tell which it is, since the witness knew the least width of that kind of CPU."""
+    """A core's own width is the commonest of its upper mode, or with one mode of the unmarked rows.
+
+    The witness knew the least width of that kind of CPU. So a mode far below all that it left unmarked is a
+    sibling's lighter work, and if it marked every row, the core was never seen alone.
+    """
     read, cores = widths > 0, int(core.max()) + 1
-    cut = cut_between_modes(widths[read], core[read], cores, _LEAST_MODE_SHARE)[core]
-    alone = read & np.where(np.isnan(cut), ~marked, widths > cut)
+    unmarked = read & ~marked
+    least_unmarked = SortedGroups(widths[unmarked], core[unmarked], cores).at(np.zeros(cores, int))
+    between_modes = cut_between_modes(widths[read], core[read], cores, _LEAST_MODE_SHARE)
+    cut = np.maximum(between_modes, _WIDEST_SHARED * least_unmarked)[core]
+    alone = np.where(np.isnan(cut), unmarked, widths > cut)
     own = densest(widths[alone], core[alone], cores, _WIDTHS_AGREE)[core]
     return np.where(read & (own > 0), widths < OWN_SHARE_OF_WIDTH * own, marked)

@@ -82,9 +82,17 @@ def test_the_commoner_of_two_modes_is_the_value_and_the_slower_can_be_had(fast_r
 @pytest.mark.parametrize("marks", ["ok", "core-shared"])
 def test_the_widths_tell_which_samples_were_clean_whatever_the_run_marked(marks):
     samples = make_samples(NINE, threads=1, samples=10, unit="ns", warnings=marks, core_width=5.9)
-    samples.loc[samples["sample_id"] == 9, "core_width"] = 6.7
+    samples.loc[samples["sample_id"] == 9, ["core_width", "warnings"]] = 6.7, "ok"
     row = point(slowed(samples, samples["sample_id"] < 6, 2, core_width=3.3))
     assert (row.value, row.clean_share) == (10, 0.4)
+
+
+@pytest.mark.parametrize("moments_alone", [0, 1])
+def test_a_sibling_that_has_two_kinds_of_work_does_not_pass_for_none(moments_alone):
+    samples = make_samples(NINE, threads=1, samples=10, unit="ns", warnings="core-shared", core_width=4.6)
+    slowed(samples, samples["sample_id"] < 5, 2, core_width=2.4)
+    row = point(slowed(samples, samples.index < moments_alone, 0.25, core_width=7.8, warnings="ok"))
+    assert (row.warnings, row.clean_share) == ("core-shared", pytest.approx(moments_alone / 90))
 
 
 def test_a_ratio_from_pairs_resolves_what_two_overlapping_intervals_hide():
