@@ -38,7 +38,7 @@ COLUMN = np.tile(np.arange(100), 16), np.repeat(np.arange(16), 100) * 4  # rows,
 RANDOM = np.random.default_rng(1).integers(0, X_BYTES // 64, 1000) * 64
 
 
-def traced(*threads, indices=0):
+def traced(*threads, indices=0, windows=0):
     """Each thread is a list of steps: an instruction's name, and the offset into `x` that rax holds."""
     steps = [(thread, *step) for thread, own in enumerate(threads) for step in own]
     log = np.zeros(trace.HEADER_BYTES + len(steps) * np.dtype(trace.STEP).itemsize, "uint8")
@@ -47,7 +47,7 @@ def traced(*threads, indices=0):
     logged["thread"], names, offsets = zip(*steps, strict=True)
     logged["ip"] = [16 * list(CODE).index(name) for name in names]
     logged["code"] = [list(bytes.fromhex(CODE[name]).ljust(16, b"\0")) for name in names]
-    logged["registers"][:, RAX], logged["indices"] = X + np.array(offsets), indices
+    logged["registers"][:, RAX], logged["indices"], logged["window"] = X + np.array(offsets), indices, windows
     return trace.read_trace(log, [("x", X, X_BYTES)])
 
 
@@ -108,6 +108,14 @@ def test_a_pattern_is_named(threads, cause, words):
 )
 def test_a_harmless_pattern_is_left_out(threads):
     assert [row["cause"] for row in explained(traced(*threads))] == ["in-core"]
+
+
+@on_x86
+@pytest.mark.parametrize(("second_window", "cause"), [(0, "false-sharing"), (2, "in-core")])
+def test_lines_that_were_seen_contended_count_after_one_thread_has_got_ahead(second_window, cause):
+    windows = np.repeat([0, 1, second_window], [100, 900, 100])
+    seen = traced(loop([0] * 1000, "store"), loop([8] * 100, "store"), windows=windows)
+    assert explained(seen)[0]["cause"] == cause
 
 
 @on_x86

@@ -120,11 +120,15 @@ def crosses_line(address: Any, width: Any) -> Any:
 
 
 def _contended(accesses: pd.DataFrame) -> pd.DataFrame:
-    """Accesses to lines that two threads use in one window, and that are written more than now and then."""
+    """Accesses to lines that two threads use in some one window, and write more than now and then.
+
+    They count in every window: tracing lets one thread get ahead, so the last may see the other alone.
+    """
 
     def is_shared(unit: str) -> pd.Series:
         users = accesses.groupby(["window", unit])
-        return (users["thread"].transform("nunique") > 1) & (users["stores"].transform("mean") > 1 / 20)
+        at_once = (users["thread"].transform("nunique") > 1) & (users["stores"].transform("mean") > 1 / 20)
+        return accesses[unit].isin(accesses[unit][at_once])
 
     marked = accesses.assign(cause="false-sharing", cycles=_CONTENDED, same_bytes=is_shared("address"))
     return marked[is_shared("line")]
