@@ -14,6 +14,7 @@ from hypothesis import settings
 
 import membench
 from membench.declare.kernels import kernel_address
+from membench.engine.cpu.siblings import CpuDistance
 from membench.machine import read_machine
 from membench.machine.topology import Cache, Cpu, Node
 from membench.schema.isas import VECTOR_ISAS
@@ -95,7 +96,10 @@ def cli(tmp_path, monkeypatch, capfd):
 
 @pytest.fixture
 def nothing_disturbs(monkeypatch):
-    """Blinds the witness, so that every round counts however busy the host is."""
+    """Blinds the witness, so that every round counts however busy the host is and wherever the CPUs lie."""
+    monkeypatch.setattr("membench.engine.cpu.siblings.SiblingProbe.locate", lambda *_: CpuDistance())
+    monkeypatch.setattr("membench.engine.cpu.evidence._MOST_SKEW", np.inf)
+    monkeypatch.setattr("membench.machine.Machine.throttle_count", lambda *_: 0)
     monkeypatch.setattr("membench.engine.cpu.wait_budget.WaitBudget.seconds", 0.0)
     monkeypatch.setattr("membench.engine.cpu.witness.Watch._least_width", lambda *_: 0)
     monkeypatch.setattr(

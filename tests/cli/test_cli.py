@@ -18,13 +18,11 @@ HIDE_CURSOR = "\x1b[?25l"  # as a progress bar does first
 SMOKE = ("flush", "--smoke")
 
 
-def test_a_run_prints_a_table_and_saves_samples_sidecar_and_plot(cli, tmp_path, two_cpus):
+def test_a_run_prints_a_table_and_saves_samples_sidecar_and_plot(cli, tmp_path, two_cpus, nothing_disturbs):
     done = cli("cross-core-write", "--smoke", "-v")
     assert done.returncode == 0
     assert "vs local" in done.stdout
-    assert "another core has just written is" in done.stdout or "there is no ratio" in " ".join(
-        done.stdout.split()
-    )
+    assert "another core has just written is" in done.stdout
     assert "harness floor" in done.stderr
     assert "start skew" in done.stderr
     [saved] = tmp_path.glob("results/cross-core-write-*.csv")

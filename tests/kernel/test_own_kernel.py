@@ -46,7 +46,7 @@ def table(done):
     return pd.read_csv(io.StringIO(done.stdout))
 
 
-def test_the_example_is_short_and_gives_an_ordinary_result(cli, tmp_path):
+def test_the_example_is_short_and_gives_an_ordinary_result(cli, tmp_path, nothing_disturbs):
     assert sum(len((EXAMPLES / name).read_text().splitlines()) for name in ("saxpy.c", "saxpy.py")) <= 25
     done = cli(EXAMPLES / "saxpy.py", "--smoke", "--state", "warm,flushed", "-o", "run.csv")
     assert done.returncode == 0, done.stderr

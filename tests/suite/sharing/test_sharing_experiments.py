@@ -97,7 +97,7 @@ def test_an_nta_that_leaves_nothing_behind_has_no_value(cli, monkeypatch):
     assert t1["value"] > 0
 
 
-def test_a_buffer_that_l2_cannot_hold_is_marked_or_refused(cli, machine, two_cpus):
+def test_a_buffer_that_l2_cannot_hold_is_marked_or_refused(cli, machine, two_cpus, nothing_disturbs):
     l2 = machine.cache_bytes(two_cpus[0], 2) or pytest.skip("the size of L2 is not reported")
     samples = membench.run("cross-core-write", size=[l2 // 4, 2 * l2], smoke=True)
     assert samples["warnings"].str.contains("exceeds-l2").tolist() == (samples["size_bytes"] > l2).tolist()
