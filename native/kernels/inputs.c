@@ -16,13 +16,17 @@ MB_INLINE uint64_t next_random(uint64_t *state) {
     return (uint64_t)(product >> 64) ^ (uint64_t)product;
 }
 
-/* A number in a format with so many bits of fraction, cut towards zero. What would be subnormal is zero. */
+/* A number in a format with so many bits of fraction, cut towards zero. */
 MB_INLINE uint64_t narrowed(double number, int bits, int fraction_bits) {
     uint64_t wide;
     memcpy(&wide, &number, sizeof wide);
+    if (bits == 64) return wide;
     const int64_t lost_bias = 1024 - (INT64_C(1) << (bits - fraction_bits - 2));
-    const int64_t magnitude = (int64_t)(wide << 1 >> (53 - fraction_bits)) - (lost_bias << fraction_bits);
-    return wide >> 63 << (bits - 1) | (uint64_t)(magnitude >> fraction_bits > 0 ? magnitude : 0);
+    int64_t magnitude = (int64_t)(wide << 1 >> (53 - fraction_bits)) - (lost_bias << fraction_bits);
+    const int64_t exponent = magnitude >> fraction_bits, one = INT64_C(1) << fraction_bits;
+    if (exponent < 1) /* subnormal */
+        magnitude = exponent < -fraction_bits ? 0 : (one | (magnitude & (one - 1))) >> (1 - exponent);
+    return wide >> 63 << (bits - 1) | (uint64_t)magnitude;
 }
 
 MB_INLINE void draw(char *memory, int64_t bytes, size_t width, int fraction_bits, const int64_t range[2],
@@ -30,11 +34,10 @@ MB_INLINE void draw(char *memory, int64_t bytes, size_t width, int fraction_bits
     const uint64_t least = (uint64_t)range[0], span = (uint64_t)range[1];
     double real[2];
     memcpy(real, range, sizeof real);
-    const double start = real[0], step = real[1] * 0x1p-53;
     for (const char *end = memory + bytes; memory + width <= end; memory += width) {
         uint64_t element = next_random(&state);
         if (fraction_bits)
-            element = narrowed(start + step * (double)(int64_t)(element >> 11), 8 * (int)width, fraction_bits);
+            element = narrowed(real[0] + real[1] * (0x1p-53 * (int64_t)(element >> 11)), 8 * (int)width, fraction_bits);
         else
             element = least + (span ? (uint64_t)((__uint128_t)element * span >> 64) : element);
         memcpy(memory, &element, width); /* little-endian */

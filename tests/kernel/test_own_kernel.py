@@ -31,6 +31,7 @@ MB_KERNEL(exits) { _Exit(0); }
 void plain_add(const float *x, float *y, long n) { for (long i = 0; i < n; i++) y[i] += x[i]; }
 void plain_clear(char *x, int n) { for (int i = 0; i < n; i++) ((volatile char *)x)[i] = 0; }
 """
+SUBNORMAL = {"bfloat16": 1.1e-38, "float16": 6e-5, "float32": 1e-39, "float64": 1e-310}
 QUICK = ("--smoke", "--no-save", "--format", "csv")
 
 
@@ -120,6 +121,7 @@ def test_an_edit_between_two_runs_is_measured(tmp_path):
         *((dtype, None, (0.5, 1.5)) for dtype in ("bfloat16", "float16", "float32", "float64")),
         *((dtype, (-4, 4), (-4, 4)) for dtype in ("bfloat16", "float16", "float32", "int8")),
         ("uint64", None, (1, 100)),
+        *((dtype, (0, most), (0, most)) for dtype, most in SUBNORMAL.items()),
     ],
 )
 def test_contents_are_drawn_evenly_from_their_range(dtype, given, ends):
