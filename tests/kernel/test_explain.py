@@ -181,12 +181,13 @@ def explain(cli, monkeypatch):
 
 
 @on_x86
-def test_the_command_names_the_line_and_draws_the_trace(explain, tmp_path):
+def test_the_command_names_the_line_and_draws_the_trace(explain, cli, tmp_path):
     done = explain("channels.c", "-b channels=130KiB:uint32 --function slow --rounds 3 -o why.csv")
     assert done.stdout.startswith("slow takes ")
     assert "set-conflict: channels.c:10 loads from `channels` with a stride of 4,096 B" in done.stdout
     assert (tmp_path / "why.png").read_bytes().startswith(b"\x89PNG")
     assert "as-is" in set(pd.read_csv(tmp_path / "why.csv")["source"])
+    assert cli("show", "why.csv").stdout.startswith(done.stdout)
 
 
 @pytest.mark.parametrize("options", ["--size 4KiB,8KiB", "--baseline slow", "--roofline", "--dry-run"])

@@ -3,7 +3,8 @@
 import click
 
 from membench.analysis.summary import summary_with_rounds
-from membench.cli.output import format_option, is_verbose
+from membench.cli.explaining import print_causes
+from membench.cli.output import FOR_PEOPLE, format_option, is_verbose
 from membench.cli.reporting import note_pooled_runs, print_notes, print_summary
 from membench.storage.files import load_all
 
@@ -17,6 +18,9 @@ def command(files: tuple[str, ...], output_format: str) -> None:
     FILE is a CSV of samples, a survey's folder, or a matrix from core-to-core-latency. '-' is standard input.
     """
     run = note_pooled_runs(load_all(files))
+    if output_format in FOR_PEOPLE:
+        for record in run.records:
+            print_causes(record.get("causes", ()), output_format)
     print_summary(summary_with_rounds(run.samples, run.record), output_format)
     for record in run.records if is_verbose() else ():
         print_notes(record)
