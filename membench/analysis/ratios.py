@@ -60,7 +60,7 @@ def estimate(point: Any) -> Estimate:
 
 def ratio(numerator: Any, denominator: Any) -> Estimate:
     """Of two rows of a summary, with its 95% interval. Raises Unresolved if they have too few like pairs."""
-    [value], [low], [high], _ = ratios([(numerator, denominator)]).to_numpy(float).T
+    [value], [low], [high], *_ = ratios([(numerator, denominator)]).to_numpy(float).T
     if math.isnan(value):
         raise Unresolved(NO_RATIO)
     return Estimate(float(value), float(low), float(high))
@@ -68,9 +68,9 @@ def ratio(numerator: Any, denominator: Any) -> Estimate:
 
 def ratios(points: Iterable[tuple[Any, Any]]) -> pd.DataFrame:
     """For each numerator and denominator: `value`, which is NaN with too few like pairs, `low`, `high`, and
-    whether the pairs were `disturbed`. These may differ from clean ones, so their interval also holds the
-    quotient of the two values, where both are clean."""
-    quotients, labels, taken, of_clean = [], [], [], {}
+    whether the pairs were `disturbed`. These are `unlike_values` if either value is clean, and if both are,
+    their interval also holds the quotient of the two."""
+    quotients, labels, taken, clean_values = [], [], [], {}
     numbers: dict[Hashable, int] = {}
     for group, sides in enumerate(points):
         above, below = (side.get("by_round") for side in sides)
@@ -78,7 +78,7 @@ def ratios(points: Iterable[tuple[Any, Any]]) -> pd.DataFrame:
             taken.append(0)
             continue
         taken.append(min(above.taken, below.taken))
-        of_clean[group] = above.clean_value / below.clean_value
+        clean_values[group] = above.clean_value, below.clean_value
         for (name, state), value in above.values.items():
             if state < ELSEWHERE and value > 0 and (other := below.values.get((name, state), 0)) > 0:
                 quotients.append(value / other)
@@ -86,9 +86,11 @@ def ratios(points: Iterable[tuple[Any, Any]]) -> pd.DataFrame:
     groups, rounds, states = np.array(labels, int).reshape(-1, 3).T
     paired, disturbed = paired_medians(np.array(quotients), groups, rounds, states, np.array(taken, int))
     low, high = paired.interval()
-    clean = pd.Series(of_clean, range(len(taken)), float).where(disturbed).to_numpy()
+    both = pd.DataFrame([*clean_values.values()], [*clean_values], [0, 1], float).reindex(range(len(taken)))
+    clean, unlike = (both[0] / both[1]).where(disturbed).to_numpy(), disturbed & both.notna().any(axis=1)
     low, high = np.where(clean < low, clean, low), np.where(clean > high, clean, high)
-    return pd.DataFrame({"value": paired.value, "low": low, "high": high, "disturbed": disturbed})
+    columns = {"value": paired.value, "low": low, "high": high}
+    return pd.DataFrame(columns).assign(disturbed=disturbed, unlike_values=unlike)
 
 
 def in_slower_mode(summary: pd.DataFrame) -> pd.DataFrame:

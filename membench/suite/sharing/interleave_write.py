@@ -13,12 +13,14 @@ from membench.errors import CheckFailed
 from membench.lazy import pd
 from membench.machine import Machine
 from membench.present import figures
+from membench.present.tables import beside_baseline
 from membench.schema.units import KiB, exact_size, format_size, geometric_range
 from membench.suite.sharing.common import slices
 from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, STORE, TOTAL_RATE, against_baseline
 from membench.suite.surveying import Options, SurveyPart, default_site
 
 MOST_ROWS_OF_HOT_DATA = 8
+_FEW_ROWS = "Slices that are harmless in a few rows can be slow in 256, which were not measured."
 _WIDTH_HELP = "Bytes that a thread writes in each row."
 _WIDTHS = geometric_range(8, 8 * KiB)
 
@@ -58,7 +60,9 @@ def figure(summary: pd.DataFrame) -> figures.Figure:
 
 def meaning(summary: pd.DataFrame) -> str:
     text = slices.recovery(summary, "width_bytes")
-    if {"strided", "partitioned"} <= set(summary["case"]):
+    if summary["rows"].max() < slices.USUAL_ROWS:
+        text += f" {_FEW_ROWS}"
+    if beside_baseline(summary, EXPERIMENT.baseline).query("case == 'strided'")["has_baseline"].any():
         doing = {"strided": "the shared layout without the sharing"}
         text += f" {against_baseline(summary, EXPERIMENT, doing, 'packed rows')}"
     return text
@@ -93,8 +97,7 @@ def _padding(finding: Finding, results: Results) -> None:
 def _slice_width(finding: Finding, results: Results) -> None:
     found, hurting, safe = _safe_width(finding, results, hot=False)
     if finding.evidence["rows"].max() < slices.USUAL_ROWS:
-        cause = "Slices that are harmless in a few rows can be slow in 256, which were not measured."
-        raise Unresolved(cause, USE_SURVEY_POINTS)
+        raise Unresolved(_FEW_ROWS, USE_SURVEY_POINTS)
     finding.resolve(
         f"{format_size(safe.width_bytes)} of each row per thread{_may_be_enough(found, hurting, safe)}",
         f"Writing {hurting.rows} slices of {format_size(hurting.width_bytes)} into one matrix takes "

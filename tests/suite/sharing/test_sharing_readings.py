@@ -3,6 +3,7 @@
 import re
 
 import modelled_machine as model
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -62,7 +63,7 @@ def test_advice_and_sentence_both_rest_on_the_slower_mode_of_the_worst_shape(slo
     samples.loc[samples.eval(slow), "time_ns"] *= 3
     advice, sentence = advice_and_sentence(samples)
     assert advice.answer == "2 KiB of each row per thread"
-    assert "from width 2 KiB it is at most 25% slower" in sentence
+    assert "it recovers at width 2 KiB, where it takes 1 (" in sentence
     assert "256 slices of 1 KiB into one matrix takes 3" in advice.detail
     assert "still takes 3 times as long" in sentence
     share = f"in {slow_rounds}0% of the counted rounds"
@@ -72,16 +73,25 @@ def test_advice_and_sentence_both_rest_on_the_slower_mode_of_the_worst_shape(slo
 def test_what_the_layout_costs_is_named_and_not_blamed_on_sharing():
     advice, sentence = advice_and_sentence(matrix(256))
     assert advice.values == {"width_bytes": 64}
-    assert sentence == (
+    assert re.sub(r" \([\d.]+ to [\d.]+\)", "", sentence) == (
         "Against 'strided', writing into one buffer takes 20 times as long (width 32 B) at worst; "
-        "from width 64 B it is at most 25% slower. "
+        "it recovers at width 64 B, where it takes 1 times as long. "
         "At worst (width 128 B), the shared layout without the sharing is 4.00x slower than packed rows."
     )
 
 
 def test_a_few_rows_alone_give_no_advice():
-    advice, _ = advice_and_sentence(matrix(64))
+    advice, sentence = advice_and_sentence(matrix(64))
     assert not advice.resolved and "can be slow in 256" in advice.detail
+    assert advice.detail in sentence
+
+
+def test_no_width_is_advised_below_one_that_seems_slow():
+    samples = matrix(256)
+    doubtful = samples.eval("case == 'interleaved' and width_bytes == 256")
+    samples.loc[doubtful, "time_ns"] *= np.geomspace(0.6, 3, 10)[samples.loc[doubtful, "round_id"]]
+    advice, _ = advice_and_sentence(samples.assign(warnings="core-shared"))
+    assert advice.answer.startswith("512 B")
 
 
 def test_the_survey_measures_256_rows_on_both_sides_of_1_kib(machine):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from membench.analysis.finding import HARMLESS, HARMLESS_AT_WORST
-from membench.analysis.ratios import NO_RATIO, in_slower_mode, ratios
+from membench.analysis.ratios import NO_RATIO, estimate, in_slower_mode, ratios
 from membench.declare import Count, Point
 from membench.declare.steps import Part
 from membench.errors import Unresolved
@@ -54,10 +54,11 @@ def slowdowns(summary: pd.DataFrame, width: str) -> pd.DataFrame:
 
 
 def turn(found: pd.DataFrame) -> tuple[Any, Any]:
-    """Of `slowdowns`, the widest row that hurts and the first harmless one after it; either may be None."""
+    """Of `slowdowns`, the widest row that hurts, and the first harmless one past all that even seem to.
+    Either may be None."""
     hurting = next(found[found["hurts"]].tail(1).itertuples(), None)
-    wider = found[found.index > hurting.Index] if hurting else found
-    return hurting, next(wider[wider["harmless"]].itertuples(), None)
+    stays_low = (found["value"] <= HARMLESS)[::-1].cummin()
+    return hurting, next(found[stays_low.sort_index() & found["harmless"]].itertuples(), None)
 
 
 def in_which_rounds(row: Any) -> str:
@@ -71,7 +72,8 @@ def recovery(summary: pd.DataFrame, width: str) -> str:
     hurting, safe = turn(found)
 
     def takes(row: Any) -> str:
-        return f"takes {row.value:.3g} times as long{in_which_rounds(row)}{which_point(row, summary)}"
+        when = in_which_rounds(row) + " with both disturbed" * row.unlike_values
+        return f"takes {row.value:.3g} times as long{when}{which_point(row, summary)}"
 
     worst: Any = next(found[found["hurts"] == bool(hurting)].nlargest(1, "value").itertuples())
     text = f"Against '{worst.control}', writing into one buffer {takes(worst)} at worst"
@@ -80,5 +82,6 @@ def recovery(summary: pd.DataFrame, width: str) -> str:
     if hurting.Index != worst.Index:
         text += f", and still {takes(hurting)}"
     if safe:
-        text += f"; from {describe(width, getattr(safe, width))} it is at most {HARMLESS - 1:.0%} slower"
+        where = describe(width, getattr(safe, width))
+        text += f"; it recovers at {where}, where it takes {estimate(safe._asdict())} times as long"
     return f"{text}."
