@@ -45,7 +45,7 @@ def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.Da
         slowdown=slowdowns["value"],
         resolved=np.where(slowdowns["low"].isna(), np.array(None), leaves_out_one.to_numpy(object)),
         doubtful=doubtful | slowdowns["disturbed"],
-        unlike_values=~doubtful & slowdowns["disturbed"],  # they are clean, and the ratio's pairs are not
+        unlike_values=slowdowns["unlike_values"],
         is_baseline=is_base,
         has_baseline=base["value"].notna(),
     )
@@ -121,7 +121,12 @@ def relation(row: Any) -> str:
         raise Unresolved(NO_RATIO)
     if row.resolved is not None and not row.resolved:
         return "too disturbed to tell from" if row.doubtful else "not measurably different from"
-    return f"{_times(row.slowdown)}{' (with both disturbed)' * row.unlike_values} than"
+    return f"{_times(row.slowdown)}{if_disturbed(row)} than"
+
+
+def if_disturbed(row: Any) -> str:
+    """What follows a ratio that may differ from the quotient of the printed values."""
+    return " (with both disturbed)" * row.unlike_values
 
 
 def terminal_table(
@@ -143,7 +148,7 @@ def terminal_table(
             table.insert(list(table).index("unit"), f"vs {', '.join(names)}", cells)
     same = [c for c in point_columns(summary) if c != "case" and summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same]
-    if baseline and "crossing_ns" in summary and summary["crossing_ns"].notna().any():
+    if baseline and "host" not in summary and summary.filter(["crossing_ns"]).notna().any(axis=None):
         facts.append(f"CPUs {summary['crossing_ns'].median():.0f} ns apart")
     if "rounds" in summary:
         facts.append(_rounds(summary))

@@ -11,7 +11,7 @@ from membench.errors import BadInput, CheckFailed, Unavailable
 from membench.lazy import Figure, np, pd
 from membench.present import figures
 from membench.present.naming import groups, varying
-from membench.present.tables import beside_baseline
+from membench.present.tables import beside_baseline, if_disturbed
 from membench.schema.units import KiB, format_duration
 from membench.suite.gemm.common.jit import SHAPE_BYTES, JitKernels
 from membench.suite.gemm.common.libraries import LIBXSMM, MKL
@@ -140,8 +140,9 @@ def meaning(summary: pd.DataFrame) -> str:
         title = _LIBRARIES[str(library)].title + (f" ({values})" if values else "")
         sentences.append(f"{title} takes {', '.join(costs)}.")
         generating = beside_baseline(rows, {"case": "registry"}).query("case == 'generate'")
-        for lookups in generating["slowdown"].dropna():
-            sentences.append(f"Generating a kernel costs as much as {lookups:,.0f} registry lookups.")
+        for row in generating.dropna(subset="slowdown").itertuples():
+            lookups = f"{row.slowdown:,.0f} registry lookups{if_disturbed(row)}"
+            sentences.append(f"Generating a kernel costs as much as {lookups}.")
         if library == "mkl":
             sentences.append("It has no lookup to time, so keep the kernels that it gives you.")
     return " ".join(sentences)

@@ -8,7 +8,7 @@ from typing import Any, cast
 from membench.lazy import Axes, Figure, pd
 from membench.present import figures
 from membench.present.naming import groups, varying, which_point
-from membench.present.tables import beside_baseline, relation, worst
+from membench.present.tables import beside_baseline, if_disturbed, relation, worst
 from membench.schema.columns import point_columns
 from membench.suite.gemm.common.distance import name_temperature, speed
 
@@ -47,7 +47,7 @@ def gemm_meaning(summary: pd.DataFrame) -> str:
     beside = (beside_baseline(summary, {"case": case}).loc[[best.Index]] for case in ("peak", "onednn"))
     peak, rival = (cast(Any, next(rows.itertuples())) for rows in beside)
     if math.isfinite(peak.slowdown):
-        text += f", {1 / peak.slowdown:.0%} of the measured peak"
+        text += f", {1 / peak.slowdown:.0%} of the measured peak{if_disturbed(peak)}"
     if math.isfinite(rival.slowdown):
         text += f", and is {relation(rival)} oneDNN"
         if any(str(name).startswith(("gemm:jit", "ref")) for name in summary.get("variant", ())):
@@ -61,7 +61,7 @@ def _coldest(summary: pd.DataFrame, own: pd.DataFrame) -> str:
         return ""
     text = f" Without prefetching, a cold product{which_point(row, summary)} is {relation(row)} a warm one."
     if not row.resolved:
-        text = f" This run resolves no cold penalty{which_point(row, summary)}."
+        text = f" This run resolves no cold penalty for plain{which_point(row, summary)}."
     keys = varying(summary, ["case"])
     others = beside_baseline(summary, {"case": "plain"}).loc[own.index]
     others = others[(others[keys] == summary.loc[row.Index, keys]).all(axis=1) & ~others["is_baseline"]]
