@@ -44,7 +44,7 @@ def _side_of_figures(side: Side, figures: Sequence[tuple[Finding, str]]) -> Side
         rows.append(row_of[point_keys(behind.loc[[nearest]], columns)[0]])
     summary = side.summary.iloc[rows].reset_index(drop=True)[["experiment", "value", "unit", "warnings"]]
     scale = np.array([finding.comparable[unit] for finding, unit in figures]) / summary["value"].to_numpy()
-    states = side.states_of(rows)
+    states = side.states_of(rows).sort_values(["pair", "state"]).drop_duplicates("pair")  # the value's own
     states = states.assign(point=states.pop("pair"))
     states[["value", "low", "high"]] = states[["value", "low", "high"]].mul(scale[states["point"]], axis=0)
     return replace(side, summary=summary.assign(case=[each.id for each, _ in figures]), states=states)

@@ -34,7 +34,8 @@ def summary_with_rounds(samples: pd.DataFrame, record: Record | None = None) -> 
     measured = measure_rounds(samples)
     summary = summary_of(samples, measured)
     cpu_model, cpu = samples[:1].reindex(columns=["cpu_model", "cpu"]).astype(object).fillna("").to_numpy()[0]
-    summary.attrs = {"measured_on": MeasuredOn(cpu_model, cpu, (record or {}).get("machine", {}))}
+    machine = {} if "host" in summary or "cpu_model" in summary else (record or {}).get("machine", {})
+    summary.attrs = {"measured_on": MeasuredOn(cpu_model, cpu, machine)}
     if len(samples) == measured.points and not samples["start_ns"].any():
         # An imported matrix has no rounds to pair, and may have a million points.
         return summary.assign(by_round=np.full(len(summary), Rounds({}, 1, np.nan, pd.DataFrame)))

@@ -170,8 +170,14 @@ def draw_lines(axes: Axes, rows: pd.DataFrame, x: str, series: Sequence[str], st
         if (warned := _warned(line)).any():
             hollow: dict[str, Any] = style | {"linestyle": "", "markerfacecolor": "white"}
             axes.plot(xs[warned], ys[warned], **hollow)
+        _draw_other_modes(axes, xs, line, style["color"])
         axes.fill_between(xs, low, high, color=style["color"], alpha=0.15, linewidth=0)
         axes.vlines(xs, low, high, color=style["color"], alpha=0.5, linewidth=0.8)
+
+
+def _draw_other_modes(axes: Axes, xs: Any, rows: pd.DataFrame, color: str) -> None:
+    if "other_value" in rows and rows["other_value"].notna().any():
+        axes.scatter(xs, rows["other_value"], color=color, marker="x", zorder=3)
 
 
 def scale_x(axes: Axes, rows: pd.DataFrame, x: str, log_x: bool = True) -> None:
@@ -248,6 +254,7 @@ def _draw_bars(axes: Axes, part: pd.DataFrame, x: str, series: Sequence[str], st
         axes.fill([], [], label=plain(label) or None, **fill)
         interval = np.nan_to_num([value - low, high - value])
         drawn = axes.bar(at, value, width * 0.92, yerr=interval, edgecolor="white", **fill)
+        _draw_other_modes(axes, at, rows, "#222222")
         for bar in itertools.compress(drawn, _warned(rows)):
             bar.set_hatch("//")
         if len(places) * abreast * _VALUE_WIDTH <= _width(axes):
@@ -355,7 +362,7 @@ def _context(summary: pd.DataFrame, statistic: str | None) -> str:
     usual = "median and 95% interval" if summary["low"].notna().any() else "too few rounds for an interval"
     facts.append(statistic or usual)
     if not statistic and _warned(summary).any():
-        facts.append("hollow or hatched: warnings")
+        facts.append("hollow or hatched: warnings" + "; x: a second mode" * ("other_value" in summary))
     return " · ".join(filter(None, facts))
 
 

@@ -52,11 +52,13 @@ def varying(summary: pd.DataFrame, given: Sequence[str] = ()) -> list[str]:
     """The identifying columns that, beyond `given`, are needed to tell the points apart."""
     known = [column for column in given if column in summary]
     group, needed = number_groups(summary, known), []
-    for column in point_columns(summary) if len(summary) else ():
+    columns = point_columns(summary) if len(summary) else []
+    # A size may happen to tell thread counts apart, but it does not tell the reader what they are.
+    for column in sorted(columns, key=lambda column: column in ("size_bytes", "pages", "isa")):
         if (finer := number_groups(summary, [column], group)).max() > group.max():
             needed.append(column)
             group = finer
-    return needed
+    return sorted(needed, key=columns.index)
 
 
 def groups(rows: pd.DataFrame, columns: Sequence[str]) -> Iterator[tuple[str, pd.DataFrame]]:

@@ -66,3 +66,23 @@ def test_many_experiments_get_a_line_each(show):
 def test_notes_take_three_lines_with_where_it_was_saved(capsys):
     print_notes({"notes": list("abcde"), "harness": {"floor_ns": 20, "skew_ns": None}}, "saved as x")
     assert capsys.readouterr().err.splitlines() == ["a", "b", "saved as x; -v prints 3 more notes"]
+
+
+def test_the_threads_are_named_even_where_the_size_tells_the_points_apart(show):
+    points = [
+        ({"case": "abc"[n], "size_bytes": 100 + at, "threads": 1 + at // 19}, 5)
+        for at in range(20)
+        for n in range(3)
+    ]
+    assert show(model.samples_of("mine", "ns", points, noise=0))[1].split()[:2] == ["size", "threads"]
+
+
+def test_two_machines_are_read_alike_in_either_order(cli, tmp_path):
+    for host, l3 in (("a", 1 << 22), ("b", 1 << 30)):
+        samples = model.latency().assign(host=host, run=host)
+        caches = [{"level": 3, "size_bytes": l3, "count": 1}]
+        samples.attrs = {"membench": {"machine": {"caches": caches, "cores": 1, "online_cpus": "0"}}}
+        save(samples, tmp_path / f"{host}.csv")
+    orders = [cli("show", *files, "-v").stdout for files in (["a.csv", "b.csv"], ["b.csv", "a.csv"])]
+    first, second = (set(text.split("\n\n")[0].splitlines()) for text in orders)
+    assert first == second and any("A dependent load takes" in line for line in first)

@@ -94,9 +94,8 @@ def _figure(summary: pd.DataFrame) -> Figure:
         mark_reported(axes, rows, reported_shares(summary))
 
     title = "Latency of a dependent load"
-    return figures.lines(
-        summary, "size_bytes", title=title, xlabel="working set", log_y=True, decorate=mark_levels
-    )
+    marks = None if "host" in summary or "cpu_model" in summary else mark_levels  # they are one curve's
+    return figures.lines(summary, "size_bytes", title=title, xlabel="working set", log_y=True, decorate=marks)
 
 
 def _survey_runs(machine: Machine) -> list[Options]:
