@@ -15,15 +15,14 @@ from typing import Any
 from membench.errors import BadInput, FileNote
 from membench.lazy import np, pd
 from membench.schema.columns import (
-    KNOWN_AXES,
     REQUIRED,
     SCHEMA,
     declared_names,
-    point_columns,
     rows_declaring,
 )
 from membench.schema.paths import without_absolute_paths
 from membench.schema.warnings import WARNINGS
+from membench.storage.added_columns import without_added_axes
 from membench.storage.csv_tables import CUT_SHORT, HEAD_BYTES, csv_text, parse_table
 from membench.storage.destinations import AlreadyExists, StrPath, check_writable, expand_path, write_files
 from membench.storage.migrations import with_own_columns
@@ -80,9 +79,11 @@ def save_new(samples: pd.DataFrame, path: StrPath) -> Path:
 
 
 def load(path: StrPath) -> pd.DataFrame:
-    """The samples in a CSV file, also after a spreadsheet saved it. The sidecar is `attrs["membench"]`."""
-    path = Path(os.path.expanduser(path))
-    return load_text(read_utf8(path), path).frame()
+    """The samples in a CSV file, also after a spreadsheet saved it, or in a survey's folder.
+
+    The sidecar is `attrs["membench"]`.
+    """
+    return load_all([path]).frame()
 
 
 def load_all(paths: Iterable[StrPath]) -> Run:
@@ -174,7 +175,7 @@ def _parse_part(data: bytes, name: str, first_line: int) -> pd.DataFrame:
         for axis in doubtful:
             if _was_text(axis, as_text, samples):
                 samples[axis] = as_text[axis]
-    samples = with_own_columns(_without_added_axes(samples, name))
+    samples = with_own_columns(without_added_axes(samples, name))
     require_possible(samples, name)
     last = samples["warnings"].iloc[-1].rpartition(";")[2]
     names = ("ok", *WARNINGS)
@@ -188,29 +189,6 @@ def _was_text(axis: str, as_text: pd.DataFrame, parsed: pd.DataFrame) -> bool:
     declaring = rows_declaring(as_text, "extra_axes", axis)
     texts, values = as_text[axis][declaring].dropna(), parsed[axis][declaring]
     return texts.nunique() > values.nunique() or any(map(_LEADING_ZERO.fullmatch, texts.unique()))
-
-
-def _without_added_axes(samples: pd.DataFrame, name: str) -> pd.DataFrame:
-    """Some axes are known by their name alone, such as `n`, and a user may add a column of that name."""
-    columns, declared = list(samples), declared_names(samples, "extra_axes")
-    appended = columns[columns.index("warnings") + 1 :] if columns[0] == "schema" else []
-    head = samples.head(2000)  # clears most axes quickly
-    for axis in (each for each in KNOWN_AXES if each in samples and each not in declared):
-        cuts = head[axis].nunique() > 1 and _parts_by(axis, head) > 1 and _parts_by(axis, samples) > 1
-        if cuts and axis not in appended:
-            raise BadInput(f"{name} has an added column {axis!r}, which is the name of an axis: rename it")
-        # Frames that were concatenated have true axes at the end too, but with other columns or empty cells.
-        if cuts or (appended == [axis] and not samples[axis].hasnans and _parts_by(axis, samples)):
-            samples = samples.rename(columns={axis: f"added_{axis}"})
-    return samples
-
-
-def _parts_by(axis: str, samples: pd.DataFrame) -> int:
-    """The most parts into which a column cuts a thread's samples of a point. 0 if it is needed as an axis."""
-    keys = [c for c in ("run", *point_columns(samples), "thread") if c != axis and c in samples]
-    if samples.duplicated([*keys, "round_id", "sample_id"]).any():
-        return 0
-    return samples.groupby(keys, dropna=False)[axis].nunique().max()
 
 
 def _refuse_newer(schema: float, name: str) -> None:

@@ -8,6 +8,8 @@ from typing import Any
 
 from membench.errors import BadInput
 from membench.lazy import pd
+from membench.schema.columns import REQUIRED
+from membench.storage.added_columns import without_added_axes
 
 Record = Mapping[str, Any]  # what a sidecar holds
 
@@ -29,6 +31,8 @@ class Run:
             raise BadInput(f"samples are a DataFrame, not {type(frame).__name__}: see membench.load")
         samples = frame.copy(deep=False)
         samples.attrs = {}
+        if len(samples) and set(REQUIRED) <= set(samples):  # what lacks any is refused later
+            samples = without_added_axes(samples, "the frame")
         return cls(samples, [frame.attrs["membench"]] if "membench" in frame.attrs else [])
 
     @classmethod

@@ -137,3 +137,18 @@ def test_a_table_of_ratios_names_the_placement_that_counts():
     samples.loc[samples["round_id"] < 3, "crossing_ns"] = 25.0
     heading, _ = terminal_table(summary_with_rounds(samples), {"case": "read"})
     assert "CPUs 120 ns apart" in heading
+
+
+def test_a_ratio_of_disturbed_pairs_is_marked_where_only_one_value_is_clean():
+    read, write = (
+        make_samples(3 * NINE, unit="ns", case=case, warnings="core-shared") for case in ("read", "write")
+    )
+    slowed(read, read["sample_id"] == 0, 1 / 2, warnings="ok")
+    slowed(write, write["sample_id"] >= 0, 2)
+    table = terminal_table(summary_with_rounds(joined(read, write)), {"case": "read"})[1]
+    assert table["vs read"].tolist() == ["1", "2.00x slower*"]
+
+
+def test_a_column_that_is_added_in_python_does_not_become_an_axis():
+    samples = make_samples(NINE)
+    assert point(samples.assign(n=range(len(samples)))).value == point(samples).value
