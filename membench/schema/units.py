@@ -10,6 +10,7 @@ from membench.errors import BadInput
 KiB, MiB, GiB = 1 << 10, 1 << 20, 1 << 30
 MAX_CPU_ID = 65535
 
+NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?"
 _SIZE = re.compile(r"(\d{1,20}(?:\.\d{1,20})?|\.\d{1,20})\s*(?:([kmgt])(ib|b)?|b)?", re.ASCII)
 _CPU_RANGE = re.compile(r"(\d{1,9})(?:\s*-\s*(\d{1,9}))?", re.ASCII)
 
@@ -91,3 +92,11 @@ def rounded(value: float) -> str:
 
 def format_duration(ns: float) -> str:
     return f"{ns:.3g} ns" if ns < 999.5 else f"{ns / 1e3:,.1f} us" if ns < 1e6 else f"{ns / 1e6:,.1f} ms"
+
+
+def parse_share(option: str, text: str, percent_from: float = 1) -> float:
+    """As a fraction. Without the % sign, a number below `percent_from` is one already."""
+    if not (match := re.fullmatch(rf"({NUMBER})\s*(%?)", text.strip(), re.ASCII | re.IGNORECASE)):
+        raise BadInput(f"{option}: {text!r} is not a share: write it like 2% or 0.02")
+    number = float(match[1])
+    return number / 100 if match[3] or number >= percent_from else number

@@ -10,9 +10,10 @@ from sample_frames import joined, make_samples
 from membench.analysis.compare import compare
 from membench.analysis.outliers import summarize_fleet
 from membench.analysis.summary import summarize
-from membench.cli.commands.compare import command, parse_threshold
+from membench.cli.commands.compare import command
 from membench.errors import BadInput
 from membench.present.comparison import comparison_figure
+from membench.schema.units import parse_share
 from membench.storage import fleet
 from membench.storage.files import save
 
@@ -173,7 +174,7 @@ def test_the_threshold_is_the_least_change_that_counts():
 
 @pytest.mark.parametrize(("text", "fraction"), [("10%", 0.1), ("0.5%", 0.005), ("25", 0.25), ("0.25", 0.25)])
 def test_thresholds_as_typed(text, fraction):
-    assert parse_threshold(text) == fraction
+    assert parse_share("--threshold", text) == fraction
 
 
 def test_a_point_with_no_value_is_inconclusive():

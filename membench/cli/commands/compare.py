@@ -1,7 +1,6 @@
 """`membench compare`: what changed between results, or which hosts are slow."""
 
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,6 +17,7 @@ from membench.errors import REGRESSED, UNJUDGED, BadInput
 from membench.lazy import pd
 from membench.present.comparison import comparison_figure
 from membench.present.readout import comparison_readout, tally
+from membench.schema.units import parse_share
 from membench.storage.destinations import check_writable, expand_path
 from membench.storage.files import load_all
 from membench.storage.run import Run
@@ -26,7 +26,6 @@ from membench.survey.machines import as_one_machine
 from membench.survey.reporting import machines_page, require_few
 
 _MOST_ROWS, _MOST_REMARKS = 20, 2  # without -v
-_THRESHOLD = re.compile(r"(\d{1,9}(?:\.\d*)?|\.\d+)\s*(%?)", re.ASCII)
 
 
 @click.command("compare", short_help="Compare results point by point, or find the slow hosts.")
@@ -62,7 +61,7 @@ def command(
     A ratio above 1 is better. The exit status is 4 if a point or an experiment as a whole is worse, or a host
     slow, and otherwise 5 if a NEW was interrupted.
     """
-    fraction = parse_threshold(threshold)
+    fraction = parse_share("--threshold", threshold)
     if outliers and output:
         raise BadInput("--outliers draws no plot: drop -o, or compare a slow host with a healthy one")
     if outliers and strict:
@@ -73,14 +72,6 @@ def command(
         status = _compare(_without_sidecars(paths), fraction, strict, output, force, output_format)
     if status:
         click.get_current_context().exit(status)
-
-
-def parse_threshold(text: str) -> float:
-    match = _THRESHOLD.fullmatch(text.strip())
-    if not match:
-        raise BadInput(f"--threshold: {text!r} is not a percentage: write it like 10% or 2.5%")
-    number = float(match[1])
-    return number / 100 if match[2] or number >= 1 else number
 
 
 def _without_sidecars(paths: Sequence[str]) -> list[str]:
@@ -140,17 +131,16 @@ def _compare(
 def _print_tables(comparison: Comparison, output_format: str) -> None:
     """Every point if they fit a screen; else the experiments, or one experiment's most changed points."""
     points, experiments = comparison.points, comparison.experiments
-    if not is_verbose() and len(points) + 4 * (len(experiments) - 1) > _MOST_ROWS:
-        if len(experiments) > 1:
-            worse = (points["verdict"] == "worse").groupby(points["experiment"].to_numpy()).sum()
-            table = experiments.join(worse.rename("worse_points"), on="experiment")
-            print_text("", output_format)
-            print_frame(
-                table.sort_values(["worse_points", "high"], ascending=[False, True])[:_MOST_ROWS],
-                output_format,
-            )
+    fits = len(points) + 4 * (len(experiments) - 1) <= _MOST_ROWS
+    if len(experiments) > 1 and not fits:
+        worse = (points["verdict"] == "worse").groupby(points["experiment"].to_numpy()).sum()
+        table = experiments.join(worse.rename("worse_points"), on="experiment")
+        print_text("", output_format)
+        print_frame(table.sort_values(["worse_points", "high"], ascending=[False, True]), output_format)
+        if not is_verbose():
             print_text("Each ratio is the median of an experiment's points; -v prints them.", output_format)
             return
+    if not (fits or is_verbose()):
         points = points.sort_values("high")[:_MOST_ROWS].sort_index()
     for experiment, rows in points.groupby("experiment", sort=False):
         said = comparison_readout(rows)

@@ -20,9 +20,8 @@ from membench.kernel.builds import Versions
 from membench.kernel.kernel_plans import Work
 from membench.kernel.operands import ELEMENT_BYTES, Integers, Operand
 from membench.kernel.own_kernel import kernel_experiment
-from membench.schema.units import parse_size
+from membench.schema.units import NUMBER, parse_share, parse_size
 
-_NUMBER = r"(\d{1,18}(?:\.\d*)?|\.\d+)(?:e[-+]?\d{1,2})?"
 _AS_GIVEN = ("functions", "calls", "setup", "link", "baseline", "roofline", "team", "call_limit")
 _END = r"-?\d{1,20}(?:\.\d+)?(?:[eE][-+]?\d{1,3})?"
 _SWITCHES = ("shared", "restore", "fresh", "keep", "scratch")
@@ -154,8 +153,8 @@ def experiment_of(files: Sequence[str], given: Mapping[str, Any], versions: Vers
         bytes=_work("--bytes", given["bytes"], buffers),
         flops=_work("--flops", given["flops"], buffers),
         ops=_work("--ops", given["ops"], buffers),
-        precision=_fraction("--precision", given["precision"]),
-        threshold=_fraction("--threshold", given["threshold"]),
+        precision=given["precision"] and parse_share("--precision", given["precision"]),
+        threshold=given["threshold"] and parse_share("--threshold", given["threshold"]),
         tolerance=_tolerance(given["tolerance"]),
         versions=replace(versions, build=given["build"], variants=given["variants"]),
         **{name: given[name] for name in _AS_GIVEN},
@@ -218,25 +217,15 @@ def _parameter(text: str) -> tuple[str, str]:
 
 
 def _tolerance(text: str | None) -> float | str | None:
-    if text is not None and text.strip().lower() == "none":
-        return "none"
-    return _fraction("--tolerance", text, percent_from=math.inf)
-
-
-def _fraction(option: str, text: str | None, percent_from: float = 1) -> float | None:
-    """As `compare` reads its threshold: without the % sign, a number below 1 is a fraction."""
     if text is None:
         return None
-    if not (match := re.fullmatch(rf"({_NUMBER})\s*(%?)", text.strip(), re.ASCII | re.IGNORECASE)):
-        raise BadInput(f"{option}: {text!r} is not a share: write it like 2% or 0.02")
-    number = float(match[1])
-    return number / 100 if match[3] or number >= percent_from else number
+    return "none" if text.strip().lower() == "none" else parse_share("--tolerance", text, math.inf)
 
 
 def _work(option: str, text: str | None, buffers: Iterable[str]) -> Work | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(rf"({_NUMBER})(x?)", text.strip(), re.ASCII | re.IGNORECASE)):
+    if not (match := re.fullmatch(rf"({NUMBER})(x?)", text.strip(), re.ASCII | re.IGNORECASE)):
         raise BadInput(
             f"{option}: {text!r} is not an amount: write it like 131072, 2e6, or 1.5x the buffers' bytes"
         )
