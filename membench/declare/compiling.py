@@ -78,11 +78,14 @@ class Recipe:
             )
         return [*words, *_COMPILE_FLAGS]
 
+    @property
+    def sources(self) -> list[Path]:
+        return [self.source, *map(Path, filter(_is_source, self.flags))]
+
     def units(self) -> Iterator[Unit]:
-        """The source, then the further sources. Each is compiled as its own language."""
-        further = [flag for flag in self.flags if _is_source(flag)]
-        flags = [flag for flag in self.flags if flag not in further and not _FOR_THE_LINKER.fullmatch(flag)]
-        for at, path in enumerate([self.source, *map(Path, further)]):
+        """Each source is compiled as its own language."""
+        flags = [flag for flag in self.flags if not (_is_source(flag) or _FOR_THE_LINKER.fullmatch(flag))]
+        for at, path in enumerate(self.sources):
             language, wrapper = (SOURCES[path.suffix], "") if at else (self.language, self.wrapper)
             other_standard = r"-std=\w+\+\+.*" if language == "c" else r"-std=[\w:]+"
             own = [flag for flag in flags if not re.fullmatch(other_standard, flag)]

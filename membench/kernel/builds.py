@@ -23,6 +23,7 @@ from membench.kernel.trees import WORKING_TREE, Tree, commit_of, git, repository
 
 # The kernel is compiled on the machine that runs it, so its intrinsics need no further flag.
 _FLAGS = ("-O3", "-march=native")
+_AS_IN_A_PROGRAM = "-ftls-model=initial-exec"  # a library would make a call to reach a thread-local variable
 _PARALLEL = re.compile(r"^\s*#\s*pragma\s+omp\s+parallel\b", re.MULTILINE)
 _OPENMP_FLAG = re.compile(r"-(f|q|fi)openmp(=.*)?")
 
@@ -83,7 +84,11 @@ class KernelFile:
         """One, or with `shifted` the same code at each place in a line. Nothing is compiled yet."""
         if not self.is_source:
             return [SharedLibrary(self.path)]
-        flags = (*self.recipe.flags, *(f"-D{name}={value}" for name, value in macros.items()))
+        flags = (
+            _AS_IN_A_PROGRAM,
+            *self.recipe.flags,
+            *(f"-D{name}={value}" for name, value in macros.items()),
+        )
         return [Build(replace(self.recipe, flags=flags), shift) for shift in (SHIFTS if shifted else [0])]
 
     def describe(self) -> dict[str, Any]:
@@ -100,7 +105,8 @@ class KernelFile:
 
     def lacks_openmp(self) -> bool:
         """Whether the compiler would pass over its parallel regions, which it does without a word."""
-        if not (self.is_source and _PARALLEL.search(self.path.read_text(errors="replace"))):
+        paths = [self.recipe.folder / path for path in self.recipe.sources] if self.is_source else []
+        if not any(_PARALLEL.search(path.read_text(errors="replace")) for path in filter(Path.exists, paths)):
             return False
         return not any(map(_OPENMP_FLAG.fullmatch, self.recipe.link_command([])))
 
@@ -113,8 +119,11 @@ class Versions:
     build: str | None = None
     variants: Sequence[str] = ()
     trees: dict[tuple[object, ...], Tree] = field(default_factory=dict)
+    former: tuple[Path, Sequence[str]] | None = (
+        None  # the revisions' own file and flags, where they are known
+    )
 
-    def of(self, paths: Sequence[Path], flags: Sequence[str]) -> list[KernelFile]:
+    def of(self, paths: Sequence[Path], flags: Sequence[str], slots: Sequence[str]) -> list[KernelFile]:
         """Named by whatever differs between them."""
         revisions = [*self.revisions, WORKING_TREE][: max(2, len(self.revisions))]
         for revision in set(self.revisions) - {WORKING_TREE}:
@@ -126,7 +135,8 @@ class Versions:
             compiler, own = _variant(variant)
             tree = self._tree(paths[0], revision, variant)
             where = f" of {revision}" * (revision != WORKING_TREE) + f" with {variant}" * bool(variant)
-            recipe = Recipe(path, (*own, *flags), compiler, Path.cwd(), where=where)
+            source, its_flags = self.former if self.former and revision != WORKING_TREE else (path, flags)
+            recipe = Recipe(source, (*own, *slots, *its_flags), compiler, Path.cwd(), where=where)
             parts = [name] * (len(paths) > 1) + [revision] * bool(self.revisions)
             parts += [variant] * (len(self.variants) > 1)
             files.append(KernelFile(" ".join(filter(None, parts)) or name, recipe, tree))
@@ -164,7 +174,7 @@ def kernel_files(
     given = [Path(path).expanduser() for path in paths]
     _require_sense(given, flags, expressions, versions)
     named, calls = list(dict.fromkeys(listed(functions or ()))), expressions.cases()
-    files = versions.of(given, [*expressions.flags(), *flags])
+    files = versions.of(given, flags, expressions.flags())
 
     def completed(file: KernelFile) -> KernelFile:
         recipe = file.recipe

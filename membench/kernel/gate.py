@@ -57,12 +57,18 @@ def read_benchmarks(path: Path, keys: Mapping[str, str]) -> Benchmarks:
     return benchmarks
 
 
-def names_in(path: Path, revision: str) -> list[str] | None:
-    """Those of the file's benchmarks in a revision; None if that has no such file that can be read."""
+def benchmarks_in(revision: str, path: Path, keys: Mapping[str, str]) -> Benchmarks | None:
+    """Those of the file in a revision; None if that has no such file that can be read."""
     commit = commit_of(repository(path), revision)
     text = git(path.parent, "show", f"{commit}:./{path.name}") or ""
     try:
-        return [table["name"] for table in tomllib.loads(text.removeprefix("\ufeff"))["benchmark"]]
+        common = tomllib.loads(text.removeprefix("\ufeff"))
+        return {
+            table["name"]: {
+                keys.get(key.replace("-", "_"), key): each for key, each in (common | table).items()
+            }
+            for table in common.pop("benchmark")
+        }
     except (ValueError, KeyError, TypeError):
         return None
 

@@ -9,12 +9,14 @@ from typing import Any
 
 from membench.declare import symbols
 from membench.declare.libraries import notice_edits
-from membench.errors import BadInput
+from membench.errors import BadInput, Unjudged
 from membench.kernel.builds import KernelFile
 from membench.kernel.kernel_plans import Kernel
 from membench.machine import Machine
 
-_LACKS_OPENMP = "has '#pragma omp parallel', which is ignored as it is compiled: add --cflags=-fopenmp"
+_LACKS_OPENMP = (
+    "or a linked source has '#pragma omp parallel', which is ignored as it is compiled: add --cflags=-fopenmp"
+)
 
 
 class Preparation:
@@ -61,6 +63,11 @@ class Preparation:
         first, *others = self._kernel.files
         for at, file in enumerate(others, 1):
             if all(digests[at] == digests[0] for digests in code.values()):
+                if linked := first.tree and first.tree.borrowed_libraries(first.recipe):
+                    raise Unjudged(
+                        f"{first.name} lacks {linked[0]}, so both sides would run the working tree's code: "
+                        "give the command that makes it, with --build"
+                    )
                 yield f"{first.name} and {file.name} compile to identical code"
         for at, (name, values) in enumerate(self._macros.items()):
             with_first = {each: code[(*each[:at], values[0], *each[at + 1 :])] for each in code}

@@ -4,18 +4,23 @@ import glob
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 import weakref
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from membench.declare.compiling import LANGUAGES, PATH_FLAGS, Recipe, cache_folder
 from membench.errors import BadInput, Unavailable
 
 WORKING_TREE = "working tree"
 _SHOWN_LINES = 30  # of a failed build's output
+# Untracked products of an earlier build, which make would take for up to date.
+_NOT_COMPILED = [f"--exclude=*.{suffix}" for suffix in ("o", "lo", "a", "so", "so.[0-9]*")]
+_INCLUDE_PATHS = ("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH")
 
 
 def git(folder: Path, *arguments: str, **variables: str) -> str | None:
@@ -44,19 +49,17 @@ def commit_of(root: Path, revision: str) -> str:
 
 
 def run_build(command: str, folder: Path, revision: str, variables: Mapping[str, str]) -> None:
-    done = subprocess.run(
-        command,
-        shell=True,
-        cwd=folder,
-        env={**os.environ, **variables},
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        errors="replace",
-    )
-    if done.returncode:
-        failure = f"the build {command!r} exits {done.returncode} in {revision}"
-        raise BadInput("\n".join([failure, *done.stdout.splitlines()[-_SHOWN_LINES:]]))
+    output: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "errors": "replace"}
+    where: dict[str, Any] = {"cwd": folder, "env": {**os.environ, **variables}, "process_group": 0}
+    with subprocess.Popen(command, shell=True, stdin=subprocess.DEVNULL, **where, **output) as build:
+        try:
+            said, _ = build.communicate()
+        except KeyboardInterrupt:
+            os.killpg(build.pid, signal.SIGKILL)
+            raise
+    if build.returncode:
+        failure = f"the build {command!r} exits {build.returncode} in {revision}"
+        raise BadInput("\n".join([failure, *said.splitlines()[-_SHOWN_LINES:]]))
 
 
 class Tree:
@@ -81,11 +84,19 @@ class Tree:
         for library in recipe.linked_files():
             for name in library.parent.glob(glob.escape(library.name) + "*"):  # and its versioned names
                 self._path(str(name))
-        source, flags = Path(self._path(str(recipe.source))), tuple(map(self._flag, recipe.flags))
+        searched = (folder for name in _INCLUDE_PATHS for folder in os.environ.get(name, "").split(":"))
+        own = [f"-I{folder}" for folder in searched if Path(folder).is_relative_to(self.root)]
+        source, flags = Path(self._path(str(recipe.source))), tuple(map(self._flag, [*recipe.flags, *own]))
         recipe = replace(recipe, source=source, flags=flags, folder=self.folder)
         if source.suffix in LANGUAGES:
             self._borrow_headers(recipe)
         return recipe
+
+    def borrowed_libraries(self, recipe: Recipe) -> list[str]:
+        """Those that an adopted recipe links, unless one of them is this tree's own."""
+        linked = [path for path in recipe.linked_files() if path.is_relative_to(self.top)]
+        names = [os.path.relpath(path, self.folder) for path in linked]
+        return names if set(names) <= set(self.borrowed) else []
 
     def _path(self, given: str) -> str:
         """As seen from `folder`, so that unchanged sources compile alike in every tree."""
@@ -131,8 +142,8 @@ def _export(root: Path, commit: str | None, top: Path, index: Path) -> None:
     """Writes the commit's files, or those of the working tree that git does not ignore, with submodules."""
     top.mkdir(parents=True, exist_ok=True)
     if commit is None:
-        listing = git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard") or ""
-        for name in dict.fromkeys(filter(None, listing.split("\0"))):
+        listing = git(root, "ls-files", "-z", "--cached", "--others", "--exclude-standard", *_NOT_COMPILED)
+        for name in dict.fromkeys(filter(None, (listing or "").split("\0"))):
             if (root / name / ".git").exists():
                 _export(root / name, None, top / name, index)
             elif (root / name).is_file() or (root / name).is_symlink():

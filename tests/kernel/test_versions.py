@@ -1,10 +1,13 @@
 """Versions from revisions, builds and compilers, and the gate."""
 
+import contextlib
 import ctypes
 import io
 import math
+import os
 import shutil
 import subprocess
+import time
 from pathlib import Path
 
 import pandas as pd
@@ -16,6 +19,7 @@ from membench.errors import BadInput
 from membench.kernel import gate
 from membench.kernel.builds import Versions, kernel_files
 from membench.kernel.expressions import Expressions
+from membench.kernel.trees import run_build
 
 SOURCE = """#include "steps.h"
 int spin(char *x) { for (volatile int i = 0; i < STEPS; i++) {} return x[0] = 1; }
@@ -219,3 +223,54 @@ def test_a_revision_needs_a_repository_and_a_build_does_not(tmp_path):
     assert values(versions("a.h", "N", revisions=(), build="echo '#define N 5' > a.h")) == {"a.h": 5}
     with pytest.raises(BadInput, match="not in a git repository"):
         versions("lib/spin.c", "1")
+
+
+def test_the_base_is_built_from_its_own_files_and_flags_after_they_have_moved(cli):
+    listed = COMMON + BENCHMARK.format("spin")
+    commit({"membench.toml": listed, "include/steps.h": "#define STEPS 1000\n"})
+    git("mv", "include", "headers")
+    git("mv", "lib/spin.c", "lib/turn.c")
+    moved = listed.replace("-I include", "-I headers").replace("spin.c", "turn.c")
+    write({"membench.toml": moved, "headers/steps.h": "#define STEPS 20000\n"})
+    done = cli("gate", "--base", "HEAD")
+    assert done.returncode == 4 and "lacks" not in done.stdout
+
+
+def test_a_function_that_a_benchmark_no_longer_calls_is_gone(cli, nothing_disturbs):
+    listed = COMMON + BENCHMARK.format("spin")
+    commit({"membench.toml": listed.replace('"spin(x)"', '["spin(x)", "twirl(x)"]')})
+    write({"membench.toml": listed})
+    done = cli("gate", "--base", "HEAD", "--format", "csv")
+    verdicts = pd.read_csv(io.StringIO(done.stdout)).set_index("case")["verdict"]
+    assert done.returncode in (4, 5) and verdicts["twirl"] == "gone"
+
+
+def test_a_library_that_only_the_working_tree_has_is_not_compared_with_itself(cli):
+    commit({"a.h": "int spin(char *);"})
+    subprocess.run("cc -shared -fPIC -Iinclude lib/spin.c -o libspin.so", shell=True, check=True)
+    done = cli("kernel", "a.h", "--call", "spin(x)", "-b", "x=64", "--with", "libspin.so", "--git", "HEAD")
+    assert done.returncode == 5 and "HEAD lacks libspin.so" in done.stderr
+
+
+def test_headers_that_the_environment_names_are_the_revisions_own(tmp_path, monkeypatch):
+    monkeypatch.setenv("CPATH", str(tmp_path / "include"))
+    assert values(versions("lib/spin.c", "STEPS")) == {"HEAD": 1000, "working tree": 4000}
+
+
+def test_a_build_does_not_find_the_objects_of_an_earlier_one():
+    write({"stale.o": "", "new.h": ""})
+    build = "test ! -e stale.o && test -e new.h && echo '#define N 5' > a.h"
+    assert values(versions("a.h", "N", revisions=(), build=build)) == {"a.h": 5}
+
+
+def test_an_interrupted_build_leaves_no_process():
+    with pytest.raises(KeyboardInterrupt):
+        run_build(f"sleep 60 & echo $! > pid; sleep 0.2; kill -INT {os.getpid()}; wait", Path(), "", {})
+    command = Path("/proc", Path("pid").read_text().strip(), "cmdline")
+    for _ in range(500):
+        with contextlib.suppress(OSError):
+            if command.read_bytes():
+                time.sleep(0.01)
+                continue
+        return
+    pytest.fail("the build's child is still running")

@@ -14,13 +14,15 @@ from membench.analysis.summary import summary_with_rounds
 from membench.cli.commands import kernel
 from membench.cli.output import FOR_PEOPLE, format_option, print_frame, print_text
 from membench.cli.reporting import detail, note, progress_bar
-from membench.declare.compiling import DoesNotCompile
+from membench.declare.axes import listed
+from membench.declare.compiling import DoesNotCompile, flag_words
 from membench.engine.options import option_keys
 from membench.engine.planner import make_request
 from membench.engine.runner import run_request
 from membench.errors import REGRESSED, UNJUDGED, BadInput, MembenchError
 from membench.kernel import gate
 from membench.kernel.builds import Versions
+from membench.kernel.expressions import Expressions
 from membench.kernel.verdicts import ratio_text
 from membench.lazy import pd
 from membench.machine import read_machine
@@ -51,16 +53,20 @@ def command(file: Path, base: str, output_format: str) -> None:
     call = "compress(src, bytes(src), dst)"
     buffers = ["src:file=corpus/*.txt", "dst=1MiB"]
     """
-    benchmarks, former = gate.read_benchmarks(file, _keys()), gate.names_in(file, base)
+    benchmarks, former = gate.read_benchmarks(file, _keys()), gate.benchmarks_in(base, file, _keys())
     results = {name: (UNJUDGED, [{"verdict": "gone"}]) for name in former or () if name not in benchmarks}
     requests, versions = {}, Versions([base])
     with contextlib.chdir(file.parent):
         for name, options in benchmarks.items():
             with _failures_kept(name, results):
-                requests[name] = _planned(options, versions, None if former is None else name in former)
+                requests[name] = _planned(options, versions, None if former is None else former.get(name, {}))
         for name, request in requests.items():
             with _failures_kept(name, results):
-                results[name] = _measured(name, request)
+                status, rows = _measured(name, request)
+                timed = _functions(benchmarks[name]).union(request.experiment.cases)
+                gone = _functions((former or {}).get(name, {})) - timed
+                rows += [{"case": function, "verdict": "gone"} for function in sorted(gone)]
+                results[name] = status or UNJUDGED * bool(gone), rows
     names = [*benchmarks, *(name for name in results if name not in benchmarks)]
     rows = [{"benchmark": name, **row} for name in names for row in results[name][1]]
     # A failure outranks a slowdown, and that a doubt.
@@ -97,13 +103,18 @@ def _failures_kept(name: str, results: dict[str, Any]) -> Iterator[None]:
         results[name] = error.exit_status, [{"verdict": "failed", "note": str(error).splitlines()[0]}]
 
 
-def _planned(options: Mapping[str, Any], versions: Versions, is_in_base: bool | None) -> Any:
-    """Where the base lists no benchmarks, one is new if the base cannot compile it."""
+def _planned(options: Mapping[str, Any], versions: Versions, in_base: Mapping[str, Any] | None) -> Any:
+    """The base is built from the files and flags that it gives the benchmark, which may have moved since.
+    Where it lists no benchmarks, one is new if the base cannot compile it."""
     try:
-        if is_in_base is not False:
+        if in_base is None:
             return _request(_DEFAULTS | dict(options), versions)
+        if in_base.get("files"):
+            first, *further = _words(in_base["files"]) + _words(in_base.get("link", []))
+            flags = [*further, *flag_words(" ".join(_words(in_base.get("cflags", []))))]
+            return _request(_DEFAULTS | dict(options), replace(versions, former=(Path(first), flags)))
     except DoesNotCompile as error:
-        if is_in_base:
+        if in_base:
             raise
         detail(str(error))
     alone = {key: value for key, value in options.items() if key not in _JUDGING}
@@ -127,6 +138,12 @@ def _request(options: Mapping[str, Any], versions: Versions) -> Any:
     experiment = kernel.experiment_of([first], given, versions)
     states = {"state": "warm"} if any(axis.name == "state" for axis in experiment.axes) else {}
     return make_request(experiment, states | options, read_machine())
+
+
+def _functions(options: Mapping[str, Any]) -> set[str]:
+    """Those that a benchmark names."""
+    called = Expressions(_words(options.get("calls", [])), "", {}, []).cases()
+    return {*called, *listed(_words(options.get("functions", [])))}
 
 
 def _words(value: Any) -> list[str]:
