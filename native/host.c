@@ -92,7 +92,10 @@ static void size_stacks(void) {
     getrlimit(RLIMIT_AS, &address_space);
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
-    if (stack.rlim_cur != RLIM_INFINITY) pthread_attr_setstacksize(&attributes, stack.rlim_cur);
+    /* glibc takes the thread-local variables out of a thread's stack, and says how much that is. */
+    size_t (*least)(pthread_attr_t *) = (size_t (*)(pthread_attr_t *))dlsym(RTLD_DEFAULT, "__pthread_get_minstack");
+    const size_t taken = least ? least(&attributes) : 0;
+    if (stack.rlim_cur != RLIM_INFINITY) pthread_attr_setstacksize(&attributes, stack.rlim_cur + taken);
     else if (address_space.rlim_cur == RLIM_INFINITY) pthread_attr_setstacksize(&attributes, UNLIMITED_STACK_BYTES);
     pthread_attr_setguardsize(&attributes, STACK_GUARD_BYTES);
     pthread_setattr_default_np(&attributes);

@@ -33,6 +33,10 @@ def dynamic_names(library: Path, tag: str) -> list[str]:
     return [getattr(each, tag) for section in sections for each in section.iter_tags(f"DT_{tag.upper()}")]
 
 
+def thread_local_bytes(library: Path) -> int:
+    return sum(segment["p_memsz"] for segment in _elf(library).iter_segments("PT_TLS"))
+
+
 def code_digest(library: Path) -> str:
     """Covers its code and data, and those of the libraries in its run path, but no folder's name."""
     elf = _elf(library)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import UserDict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from membench.declare import Axis, Point, size_axis
@@ -119,6 +120,7 @@ class Arguments:
     def total_bytes(self) -> int:
         return sum(self.sizes.values())
 
+    @cached_property
     def inputs(self) -> list[Arguments]:
         """One for each file of a glob, with that file's size. `sizes` has the largest."""
         globs = {name: each.file_sizes for name, each in self.operands.items() if each.files}

@@ -65,6 +65,7 @@ class Call:
         self.cpus = state_cpus(point, self.placements())
         self.round, self.set_up = 0, SetUp()
         self.changed: set[str] = set()  # the buffers that a call has been seen to change
+        self.changes_objects = False  # a Python function's, which are no buffers
         self._filled: set[str] = set()  # those that the user's `fill` has taken
         self.preparation()
 
@@ -140,7 +141,7 @@ class Call:
         run(self.process, [Phase([step] * len(self.callers)) for step in self._start])
         if not has_setup:
             return SetUp(threads_before)
-        self.set_up, memories, first = SetUp(), self.memories[0], self.arguments.inputs()[0]
+        self.set_up, memories, first = SetUp(), self.memories[0], self.arguments.inputs[0]
         self.fill()
         before = {name: part.array().copy() for name, part in memories.items()}
         self.ask(run, *(Step("forget_use", [part], [part.size]) for part in memories.values()))
@@ -157,7 +158,7 @@ class Call:
 
     def fill(self, arguments: Arguments | None = None) -> Sequence[Arrays]:
         """Writes the first contents, and gives each thread's buffers as arrays of their element types."""
-        arguments, arrays = arguments or self.arguments.inputs()[0], []
+        arguments, arrays = arguments or self.arguments.inputs[0], []
         for thread, memories in enumerate(self.memories[: 1 if self.team else None]):
             raw = {name: part.array()[: arguments.sizes[name]] for name, part in memories.items()}
             self._filled |= arguments.fill(raw, thread)
@@ -198,7 +199,8 @@ class Call:
                 elif not index:
                     original.array()[:] = part.array()
                 steps.setdefault(name, {})[owner] = Step("restore", [part, original], [original.size])
-        return [Phase(by_owner) for by_owner in steps.values()]
+        objects = [Phase([Step(Function(self.function.library, "put_back"))])] if self.changes_objects else []
+        return [*objects, *map(Phase, steps.values())]
 
     def preparation(self, arguments: Arguments | None = None) -> list[Phase]:
         """The phases that set the cache states."""

@@ -19,7 +19,6 @@ Check = Callable[[Arrays, Arrays, Integers], object]
 
 _BAIT, _NEAR_BAIT = 0x3A17_7000_0000, 1 << 20  # unmapped as an address, and huge as a count of 32 or 64 bits
 _BRIEF_SECONDS = 0.5  # a call that takes longer may be waiting for other threads
-_MOST_INPUTS = 16  # of a glob's files
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,13 @@ class Checks:
                 self._starts_threads[call.key] = _starts_threads(run, call, len(call.callers), None)
         return self._starts_threads[call.key]
 
+    def divides_work(self, run: Run, call: Call) -> bool:
+        """Whether a team's kernel does other work as its last member than as its first."""
+        first, last = (call.callers[0],), (call.callers[-1],)
+        *_, again = (self._outputs(run, call, threads, 0, False) for threads in (first, last, first))
+        digests = {self._first_digests[call.key, threads, 0] for threads in (first, last)}
+        return again.is_as_at_first and len(digests) > 1
+
     def examine(
         self,
         run: Run,
@@ -59,18 +65,18 @@ class Checks:
         """
         warnings: dict[Call, set[str]] = {call: set() for call in calls}
         shown = set()
-        callers, count = calls[0].callers, len(calls[0].arguments.inputs())
+        callers, count = calls[0].callers, len(calls[0].arguments.inputs)
         groups = [tuple(callers)] if calls[0].team else [(t,) for t in sorted({callers[0], callers[-1]})]
         for threads in groups:
-            for index in range(0, count, -(-count // _MOST_INPUTS)):
+            for index in range(count):
                 outputs = {}
                 for call in [*first_values.values(), *calls]:
                     outputs[call] = self._outputs(run, call, threads, index, call in warnings)
-                before = calls[0].fill(calls[0].arguments.inputs()[index])[threads[0]]
+                before = calls[0].fill(calls[0].arguments.inputs[index])[threads[0]]
                 has_input = not before or any(each[:64].any() or each.any() for each in before.values())
                 for call, other in [*baselines.items(), *first_values.items()]:
                     ours, theirs = outputs[call], outputs[other]
-                    if ours.changed or theirs.changed or ours.returned.size or (ours.result and has_input):
+                    if ours.changed or theirs.changed or (ours.has_result and has_input):
                         shown.add(call)
                     # Two that both keep a state have not been called equally often.
                     if ours.is_as_at_first or theirs.is_as_at_first:
@@ -84,17 +90,17 @@ class Checks:
         return warnings
 
     def _outputs(self, run: Run, call: Call, threads: Sequence[int], index: int, is_timed: bool) -> Outputs:
-        arguments, key = call.arguments.inputs()[index], (call.key, threads, index)
-        arrays = call.fill(arguments)[threads[0]]
+        arguments, key = call.arguments.inputs[index], (call.key, threads, index)
+        arrays = call.fill(arguments)[0 if call.team else threads[0]]
         before = {name: array.copy() for name, array in arrays.items() if self.check and is_timed}
         digests = _digests(arrays)
         steps = {thread: step for thread, step in enumerate(call.steps_with(arguments)) if thread in threads}
         fraction_bits, returned = 0, np.empty(0)
         if call.process.command:  # a Python function, whose result comes in a file
             checked = Function(call.function.library, f"{call.function.name} checked")
-            (result,) = call.ask(run, replace(steps[0], kernel=checked))
-            returned = np.load(checked.library.binary() / "result.npy")
-        elif key in self._first_digests:
+            call.changes_objects = bool(call.ask(run, replace(steps[0], kernel=checked))[0])
+            result, returned = 0, np.load(checked.library.binary() / "result.npy")
+        elif index or key in self._first_digests:
             phase, fraction_bits = Phase(steps), call.version.fraction_bits
             result = int(run(call.process, [phase])[phase, threads[0]].result[0])
         else:
@@ -115,7 +121,7 @@ def stores_to(run: Run, call: Call, name: str) -> bool:
     call.begin_round(run, 0)
     part, process = call.memories[0][name], call.process
     call.fill()
-    steps = call.steps_with(call.arguments.inputs()[0])
+    steps = call.steps_with(call.arguments.inputs[0])
     try:
         run(
             process,
@@ -130,7 +136,7 @@ def stores_to(run: Run, call: Call, name: str) -> bool:
 
 def _first_call(run: Run, call: Call, steps: Mapping[int, Step]) -> int:
     """Catches a function with another signature, and threads that were not expected."""
-    counts = [Phase([Step("count_threads")]) for _ in range(2)]
+    counts = [Phase([Step(f"count_threads_{when}")]) for when in ("before", "after")]
     phase = Phase({thread: replace(step, kernel="call_baited") for thread, step in steps.items()})
     bait = Phase([Step("set_bait", [call.function], [_BAIT])])
     try:
@@ -144,8 +150,8 @@ def _first_call(run: Run, call: Call, steps: Mapping[int, Step]) -> int:
         raise
     if not call.team and timings[counts[1], 0].result[0] > timings[counts[0], 0].result[0]:
         raise BadInput(
-            f"{call.version.title} starts threads of its own, which would all share one CPU: "
-            "add --team, with --threads or --cpus"
+            f"{call.version.title} uses threads of its own, which need CPUs: "
+            "add --team, with --threads or --cpus, or tell its library to use one"
         )
     return int(timings[phase, min(steps)].result[0])
 
@@ -155,8 +161,10 @@ def _starts_threads(run: Run, call: Call, callers: int, seconds: float | None) -
     call.fill()
     openmp = Function(call.function.library, "omp_set_num_threads")
     two_threads = Phase([Step("set_openmp_threads", [openmp], [2])] * callers)
-    run(call.process, [two_threads, Phase(call.steps_with(call.arguments.inputs()[0])[:callers])], seconds)
-    return call.ask(run, Step("count_threads"))[0] > call.set_up.threads_before
+    calling = Phase(call.steps_with(call.arguments.inputs[0])[:callers])
+    before, after = (Phase([Step(f"count_threads_{when}")]) for when in ("before", "after"))
+    timings = run(call.process, [two_threads, before, calling, after], seconds)
+    return bool(timings[after, 0].result[0] > call.set_up.threads_before)
 
 
 def _disagreement(call: Call, baseline: Call, thread: int, found: str, is_later: bool) -> str:

@@ -90,7 +90,7 @@ class Kernel:
     def amount(self, name: str, arguments: Arguments, thread: int = 0) -> int:
         """One call's work; of a glob's files, the mean."""
         amounts = []
-        for each in arguments.inputs():
+        for each in arguments.inputs:
             declared = self.work.get(name, each.total_bytes if name == "bytes" else 1)
             amounts.append(declared(each.named(thread)) if callable(declared) else declared)
         if name in self.work and not 1 <= (amount := sum(amounts) / len(amounts)) < 1 << 63:
@@ -164,7 +164,14 @@ class _Rounds:
     def _choose_callers(self) -> None:
         calls, first = [*self._calls, *self._first_values.values()], self._calls[0]
         if first.team and len(first.callers) > 1:
-            if any(self._kernel.checks.starts_threads(self._run, call) for call in self._calls):
+            checks = self._kernel.checks
+            plain = [call for call in self._calls if not checks.starts_threads(self._run, call)]
+            if len(plain) < len(self._calls):
+                if members := [call.version.title for call in plain if checks.divides_work(self._run, call)]:
+                    raise BadInput(
+                        f"{members[0]} divides its work by MB_THREAD, and another version uses threads of "
+                        "its own, so they cannot take turns: time them apart, and use 'membench compare'"
+                    )
                 for call in calls:
                     call.callers = range(1)
             if first.lends_cpus and "remote-dirty" in first.arguments.states.values():
@@ -190,7 +197,7 @@ class _Rounds:
     def _turn(self, call: Call, spoilt: Collection[str]) -> Turn:
         phases: list[Phase] = []
         timed = None
-        for arguments in call.arguments.inputs():
+        for arguments in call.arguments.inputs:
             renewals = call.renewals(spoilt, arguments.file_index)
             timed = timed or self._timed(call, self._is_steady(call, renewals))
             own = Phase(call.steps_with(arguments), timed=True, joins=timed) if phases else timed
@@ -237,7 +244,7 @@ class _Rounds:
             ops = share("flops") if "flops" in kernel.work else kernel.amount("ops", call.arguments, thread)
             return replace(step, bytes=share("bytes"), ops=ops, labels=call.labels, derive=derive)
 
-        steps = call.steps_with(call.arguments.inputs()[0])
+        steps = call.steps_with(call.arguments.inputs[0])
         timed = Phase([declared(*each) for each in enumerate(steps)], timed=True, steady=steady)
         return timed
 

@@ -21,6 +21,12 @@ class Outputs:
     is_as_at_first: bool = True  # the same as in the version's first call
     returned: Any = ()  # by a Python function, if it was an array or a number
 
+    @property
+    def has_result(self) -> bool:
+        """Whether it returned what a wrong version would not: neither 0, nor an overflow or NaN."""
+        word = np.array([self.result], np.uint64).view(np.float64 if self.fraction_bits else np.int64)
+        return bool(np.isfinite(self.returned).any() or (self.result and np.isfinite(word).all()))
+
 
 def difference(
     found: Outputs, wanted: Outputs, before: Arrays, operands: Mapping[str, Operand], tolerance: float | None

@@ -102,6 +102,9 @@ def kernel_experiment(
     require_few_points(math.prod(len(axis.parse(axis.default)) for axis in swept))
     macros = {axis.key: axis.parse(axis.default) for axis in swept[len(parameters) :]}
     types = {name: operand.dtype for name, operand in buffers.items()}
+    for name in (name for name, operand in buffers.items() if len(set(operand.file_sizes)) > 1):
+        if re.search(rf"\b(count|bytes)\s*\(\s*{name}\s*\)", setup):
+            raise BadInput(f"--setup runs once, and the size of {name} differs by file: use it in --call")
     is_python = isinstance(file, PythonFile)
     files: Sequence[Any] = (
         [file]

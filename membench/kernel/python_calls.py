@@ -43,7 +43,7 @@ class PythonFile:
         operands, views = _buffers(arguments, keep)
         others = [None if at in views else argument for at, argument in enumerate(arguments)]
         try:
-            call = cloudpickle.dumps(([*functions.values()], others, views))
+            call = cloudpickle.dumps(([*functions.values()], others, views, keep))
         except Exception as error:
             raise BadInput(
                 f"the function runs in another process, and cannot be sent there ({error}): "

@@ -19,8 +19,12 @@ def fail(folder: Path) -> NoReturn:
 def serve(folder: Path, library: str, socket: int) -> None:
     with open(folder / "call", "rb") as file:
         sys.path[:] = pickle.load(file)
-        functions, arguments, views = pickle.load(file)
+        pickled = file.read()
+    import cloudpickle
     import numpy as np
+
+    functions, arguments, views, keep = pickle.loads(pickled)
+    changed: set[int | None] = set()  # the places of arguments, and None for what the function refers to
 
     def set_up(block: int) -> int:
         ctypes.pythonapi.PyGILState_Ensure()  # or every call would make and destroy a thread state
@@ -29,25 +33,52 @@ def serve(folder: Path, library: str, socket: int) -> None:
             arguments[at] = np.ndarray(buffer=(ctypes.c_char * size).from_address(pointers[slot]), **layout)
         return 0
 
-    def kernel(function: Any, saves_result: bool) -> Any:
+    def snapshot(function: Any) -> set[tuple[int | None, bytes]]:
+        """Of all that it can change outside the buffers."""
+        objects = {None: function} | {at: each for at, each in enumerate(arguments) if at not in views}
+        return set() if keep else {(place, cloudpickle.dumps(each)) for place, each in objects.items()}
+
+    def put_back(block: int) -> int:
+        first_functions, first_arguments, *_ = pickle.loads(pickled)
+        for place in changed:
+            if place is None:
+                functions[:] = first_functions
+            else:
+                arguments[place] = first_arguments[place]
+        return 0
+
+    def timed(number: int) -> Any:
         def call(_: int) -> int:
             try:
-                result = function(*arguments)
-                if saves_result:
-                    is_numeric = isinstance(result, int | float | np.ndarray | np.generic)
-                    array = np.asarray(result if is_numeric else ())
-                    np.save(folder / "result.npy", array if array.dtype.kind in "biufc" else ())
+                functions[number](*arguments)
             except BaseException:
                 fail(folder)
             return 0
 
         return Kernel(call)
 
-    kernels = {b"mb_setup": Kernel(set_up)}
-    for number, function in enumerate(functions):
-        kernels[b"%d" % number], kernels[b"%d checked" % number] = (
-            kernel(function, s) for s in (False, True)
-        )
+    def checked(number: int) -> Any:
+        """Saves the result, and returns whether calls need `put_back`."""
+
+        def call(block: int) -> int:
+            try:
+                put_back(block)
+                before = snapshot(functions[number])
+                result = functions[number](*arguments)
+                array = np.asarray(
+                    result if isinstance(result, int | float | np.ndarray | np.generic) else ()
+                )
+                np.save(folder / "result.npy", array if array.dtype.kind in "biufc" else ())
+                changed.update(place for place, _ in snapshot(functions[number]) - before)
+            except BaseException:
+                fail(folder)
+            return bool(changed)
+
+        return Kernel(call)
+
+    kernels = {b"mb_setup": Kernel(set_up), b"put_back": Kernel(put_back)}
+    for number in range(len(functions)):
+        kernels[b"%d" % number], kernels[b"%d checked" % number] = timed(number), checked(number)
     finder = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_char_p)
     find = finder(lambda name: ctypes.cast(kernels.get(name, 0), ctypes.c_void_p).value)
     ctypes.CDLL(library).mb_serve(socket, find)

@@ -132,8 +132,8 @@ _TABLE = (
     ),
     WarningKind(
         "outputs-unchecked",
-        "the compared calls changed no buffer and had nothing to return, so the check could not have failed",
-        "give the buffers an element type, and store or return the result",
+        "the calls changed no buffer and returned no finite number, so the check could not have failed",
+        "give typed buffers, and store the result in one or return a number; objects are not compared",
     ),
     WarningKind(
         "implausible",

@@ -11,7 +11,7 @@
 
 #include "kernel.h"
 
-enum { PAGES_AT_ONCE = 4096, LEAST_THREAD_NS = 1000 };
+enum { PAGES_AT_ONCE = 4096, LEAST_THREAD_NS = 1000, MOST_SLEEPERS = 256, SETTLING_US = 500 };
 
 MB_PORTABLE_KERNEL(flush);
 
@@ -59,16 +59,46 @@ static int64_t cpu_ns(clockid_t clock) {
     return time.tv_sec * INT64_C(1000000000) + time.tv_nsec;
 }
 
+static int64_t thread_ns(int thread) {
+    return cpu_ns((clockid_t)(~(unsigned)thread << 3 | 6)); /* Linux's clock of a thread */
+}
+
 static int64_t living_threads_ns(DIR *tasks, uint64_t *count) {
     int64_t total = 0;
     *count = 0;
     rewinddir(tasks);
     for (struct dirent *task; (task = readdir(tasks));) {
         if (task->d_name[0] == '.') continue;
-        total += cpu_ns((clockid_t)(~(unsigned)atoi(task->d_name) << 3 | 6)); /* Linux's clock of a thread */
+        total += thread_ns(atoi(task->d_name));
         *count += 1;
     }
     return total;
+}
+
+/* The threads that were asleep, such as a pool's, with their CPU time then. */
+static struct {
+    int thread;
+    int64_t ns;
+} sleepers[MOST_SLEEPERS];
+static int sleeper_count;
+static int64_t noted_at_ns;
+
+static void note_sleepers(DIR *tasks) {
+    usleep(SETTLING_US); /* those that were stopped between two jobs go back to sleep */
+    sleeper_count = 0;
+    rewinddir(tasks);
+    for (struct dirent *task; sleeper_count < MOST_SLEEPERS && (task = readdir(tasks));) {
+        const int thread = atoi(task->d_name);
+        char path[64], state = 0;
+        snprintf(path, sizeof path, "/proc/self/task/%d/stat", thread);
+        FILE *stat = thread == getpid() ? NULL : fopen(path, "re"); /* the host's own serves requests */
+        if (!stat) continue;
+        if (fscanf(stat, "%*[^)]) %c", &state) == 1 && state == 'S') {
+            sleepers[sleeper_count].thread = thread;
+            sleepers[sleeper_count++].ns = thread_ns(thread);
+        }
+        fclose(stat);
+    }
 }
 
 /* Counts the living threads, and one more if any has ended, which leaves its CPU time to the process. */
@@ -81,6 +111,24 @@ MB_PORTABLE_KERNEL(count_threads) {
     const int64_t of_ended = of_process - living_threads_ns(tasks, &count);
     closedir(tasks);
     return count + (of_ended > LEAST_THREAD_NS);
+}
+
+MB_PORTABLE_KERNEL(count_threads_before) {
+    DIR *tasks = opendir("/proc/self/task");
+    if (!tasks) return 0;
+    note_sleepers(tasks);
+    closedir(tasks);
+    noted_at_ns = cpu_ns(CLOCK_THREAD_CPUTIME_ID);
+    return mb_count_threads(args);
+}
+
+/* A thread that was woken since count_threads_before counts once more, as if it had been started. One that
+ * ran for under a hundredth of the caller's time is taken for a timer's. */
+MB_PORTABLE_KERNEL(count_threads_after) {
+    const int64_t least_ns = (cpu_ns(CLOCK_THREAD_CPUTIME_ID) - noted_at_ns) / 100;
+    uint64_t count = mb_count_threads(args);
+    for (int i = 0; i < sleeper_count; i++) count += thread_ns(sleepers[i].thread) - sleepers[i].ns > least_ns;
+    return count;
 }
 
 MB_PORTABLE_KERNEL(pointer) { return (uintptr_t)args->p[0]; }

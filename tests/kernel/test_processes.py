@@ -8,6 +8,7 @@ import sys
 import time
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -21,6 +22,7 @@ from membench.engine.cpu.team import Recording, Sampling
 from membench.engine.cpu.turns import History, samplings
 from membench.engine.cpu.witness import READING, SHARED_CORE
 from membench.engine.planner import make_request
+from membench.kernel.outputs import Outputs
 
 HEADER = """#include <assert.h>
 #include <fenv.h>
@@ -338,3 +340,75 @@ def test_counters_count_in_each_versions_process(write):
     if counts.isna().all():
         pytest.skip("needs software events")
     assert counts.to_dict() == {"none": 0, "one": 1}
+
+
+@pytest.mark.parametrize("holder", ["list", "object", "closure"])
+def test_what_a_python_function_changes_outside_its_buffers_is_put_back(holder):
+    def spoil(keys):
+        assert keys[0] == 2
+        keys.sort()
+
+    closed_over = [2, 1]
+    call = {
+        "list": (spoil, [2, 1]),
+        "object": (lambda box: spoil(box.keys), SimpleNamespace(keys=np.array([2, 1]))),
+        "closure": (lambda: spoil(closed_over),),
+    }[holder]
+    assert membench.time(*call, smoke=True)["averaged_calls"].max() > 1
+    if holder == "list":
+        with pytest.raises(CheckFailed, match="AssertionError"):
+            membench.time(*call, smoke=True, keep=True)
+
+
+def test_thread_local_variables_of_any_size_are_reached_as_in_a_program(write):
+    text = "static _Thread_local volatile char big[20 << 20];\nMB_KERNEL(f) { return big[64] = 1; }"
+    experiment = kernel_experiment(write("local.c", text), {"x": Operand(64)})
+    assert len(membench.run(experiment, smoke=True, state="warm"))
+    [file] = experiment.plan.__self__.files
+    assert b"__tls_get_addr" not in file.builds({}, False)[0].binary().read_bytes()
+
+
+POOL = """#include <pthread.h>
+#include <semaphore.h>
+static sem_t work, done;
+static void *serve(void *unused) { for (;;) if (!sem_wait(&work)) sem_post(&done); }
+__attribute__((constructor)) static void start(void) {
+    pthread_t thread;
+    sem_init(&work, 0, 0), sem_init(&done, 0, 0), pthread_create(&thread, NULL, serve, NULL);
+}
+MB_KERNEL(alone) { return 1; }
+MB_KERNEL(pooled) { assert(MB_THREAD == 0); sem_post(&work); while (sem_wait(&done)) {} return 1; }
+MB_KERNEL(member) { return X[MB_THREAD] = 1; }
+"""
+
+
+def test_a_pool_that_was_started_before_the_first_call_counts_if_the_call_wakes_it(write, two_cpus):
+    pool = Source(write("pool.c", POOL), "-pthread").binary()
+    assert len(run(pool, "alone"))
+    with pytest.raises(BadInput, match="add --team"):
+        run(pool, "pooled")
+    assert set(run(pool, "pooled", baseline="alone", team=True)["thread"]) == {0}
+    with pytest.raises(BadInput, match="member divides its work by MB_THREAD"):
+        run(pool, "pooled", baseline="member", team=True, tolerance="none")
+
+
+def test_every_file_of_a_glob_is_compared(write, tmp_path):
+    for number in range(20):
+        (tmp_path / f"{number:02}.bin").write_bytes(bytes([number]))
+    source = write("seven.c", "MB_KERNEL(old) { return *X; }\nMB_KERNEL(new) { return *X == 7 ? 0 : *X; }")
+    with pytest.raises(CheckFailed, match="returns 0 against 7"):
+        run(source, "new", Operand(file=tmp_path / "*.bin"), baseline="old")
+
+
+def test_a_set_up_cannot_take_the_size_of_files_that_differ(write, tmp_path):
+    for size in (1, 2):
+        (tmp_path / f"{size}.bin").write_bytes(bytes(size))
+    buffers = {"x": Operand(file=tmp_path / "*.bin")}
+    with pytest.raises(BadInput, match="size of x differs by file"):
+        kernel_experiment(write("none.c", ""), buffers, calls="n", setup="long n = bytes(x);")
+
+
+@pytest.mark.parametrize(("number", "has_result"), [(0.5, True), (np.inf, False), (np.nan, False)])
+def test_an_overflow_is_no_evidence_that_versions_agree(number, has_result):
+    assert Outputs({}, int(np.float64(number).view(np.uint64)), 52).has_result == has_result
+    assert Outputs({}, 0, returned=np.array(number)).has_result == has_result

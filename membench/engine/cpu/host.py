@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from membench.counters.group import Group, NativeCounters
+from membench.declare import symbols
 from membench.declare.kernels import kernel_symbol
 from membench.declare.steps import Function, Phase, Process
 from membench.engine.cpu.shared_memory import CONTROL_ADDRESS, CONTROL_BYTES, SharedArena, call_here, map_file
@@ -44,6 +45,13 @@ class _Baton(ctypes.Structure):
     )
 
 
+def _room_for_thread_locals(libraries: Sequence[Path]) -> dict[str, str]:
+    """The variables with which glibc lets them lie where a program's do. Without any, none is needed."""
+    needed = sum(map(symbols.thread_local_bytes, libraries))
+    tunables = [os.environ.get("GLIBC_TUNABLES"), f"glibc.rtld.optional_static_tls={needed + mmap.PAGESIZE}"]
+    return {"GLIBC_TUNABLES": ":".join(filter(None, tunables))} if needed else {}
+
+
 class Host(Team):
     """Its output goes to standard error. `control` is the file of the memory that holds each job."""
 
@@ -63,10 +71,10 @@ class Host(Team):
         self._socket, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         engine = Path(library()._name)
         command = [*(process.command or [engine.with_name("membench-host")]), engine, str(theirs.fileno())]
+        environment = os.environ | ({} if process.command else _room_for_thread_locals(process.libraries))
         with theirs:
-            self._child = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=2, pass_fds=[theirs.fileno()], process_group=0
-            )
+            files: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": 2, "pass_fds": [theirs.fileno()]}
+            self._child = subprocess.Popen(command, env=environment, process_group=0, **files)
         self.pid = self._child.pid
         try:
             self._start(control)
@@ -239,6 +247,8 @@ class Host(Team):
         steps = (step for phase in phases for step in phase.by_thread().values())
         names = dict.fromkeys(step.kernel.name for step in steps if isinstance(step.kernel, Function))
         subject = self._process.title or " or ".join(names) or "the experiment's code"
+        if self._done < 0:
+            subject = f"loading {subject}"
         if "mb_setup" in names:
             subject = f"the set-up of {subject}"
         if self.arena and (where := self.arena.strayed_from(address)):

@@ -82,7 +82,7 @@ class Explanation:
 
     def _tracing_plan(self, point: Point) -> Plan:
         call = self._call = self._unchanged(point)
-        log, inputs = point.buffer(trace.LOG_BYTES), call.arguments.inputs()[0]
+        log, inputs = point.buffer(trace.LOG_BYTES), call.arguments.inputs[0]
 
         def inspect(run: Any) -> None:
             for steps in (0, trace.MOST_STEPS):  # the first call's time spaces the windows of the second
