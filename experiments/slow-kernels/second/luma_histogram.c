@@ -1,26 +1,19 @@
-/* Two workers build the luma histogram of an RGBA image, each with its own counters so that no lock is needed. */
+// Builds a brightness histogram of an image, with a partial count for each thread.
 #include <membench.h>
 
-enum { BINS = 256, WORKERS = 2 };
+enum { BINS = 256 };
 
-static inline void count(const mb_args *args, uint32_t *counters, int step) {
-    const uint8_t *pixels = MB_BUFFER(image);
-    int64_t share = MB_BYTES(image) / 4 / MB_THREADS, first = MB_THREAD * share;
-    for (int64_t i = first; i < first + share; i++) {
-        const uint8_t *p = pixels + 4 * i;
-        counters[((77 * p[0] + 150 * p[1] + 29 * p[2]) >> 8) * step]++;
-    }
-}
-
-MB_KERNEL(slow) {
-    uint32_t(*counts)[WORKERS] = MB_BUFFER(counts);
-    count(args, &counts[0][MB_THREAD], WORKERS);
+static inline uint64_t tally(const mb_args *args, int bin_step, int thread_step) {
+    const uint8_t *pixels = MB_BUFFER(pixels);
+    uint32_t *mine = (uint32_t *)MB_BUFFER(counts) + MB_THREAD * thread_step;
+    int64_t share = MB_COUNT(pixels, uint8_t) / MB_THREADS;
+    pixels += MB_THREAD * share;
+    for (int64_t i = 0; i < share; i++) mine[pixels[i] * bin_step]++;
     return 0;
 }
 
-/* A page for each worker, so that no line has two writers. */
-MB_KERNEL(mended) {
-    uint32_t(*counts)[4 * BINS] = MB_BUFFER(counts);
-    count(args, counts[MB_THREAD], 1);
-    return 0;
-}
+// counts[bin][thread]
+MB_KERNEL(slow) { return tally(args, MB_THREADS, 1); }
+
+// counts[thread][bin], with a page for each thread.
+MB_KERNEL(mended) { return tally(args, 1, 4 * BINS); }
