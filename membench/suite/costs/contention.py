@@ -16,6 +16,7 @@ from membench.present import figures
 from membench.present.naming import format_number, which_point
 from membench.present.tables import beside_baseline, relation, worst
 from membench.schema.units import counted, geometric_range, rounded
+from membench.suite.hierarchy.common.streaming import clear
 from membench.suite.surveying import Options, SurveyPart, usable_cores
 
 _SHARINGS = {
@@ -42,10 +43,6 @@ def _plan(point: Point) -> Plan:
     race = Phase([Step(kernel, pointers, [pitch, index, quota], ops=quota) for index in indices], timed=True)
     collect = Phase([Step(f"{kernel}_collect", pointers, [pitch, threads])])
 
-    def prepare() -> None:
-        counters.array()[:] = 0
-        stop.array()[:] = 0
-
     def check(timings: Timings) -> None:
         if np.any(sum(timings[race, t].result for t in range(threads)) != timings[collect, 0].result):
             raise CheckFailed(f"the counters do not hold what the threads added, so {point.case} is void")
@@ -56,6 +53,7 @@ def _plan(point: Point) -> Plan:
         # With its own count, a starved thread's time per operation would swamp the mean.
         return {"ops": done.mean(axis=0), "own_ops": done[thread], "fairness": fairness}
 
+    prepare = partial(clear, [counters, stop])
     return Plan([race, collect], prepare=prepare, check=check, derive=derive, may_sleep=may_sleep)
 
 

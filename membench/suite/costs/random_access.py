@@ -17,7 +17,7 @@ from membench.present import figures
 from membench.present.naming import format_number, which_point
 from membench.schema.units import GiB, KiB, MiB, format_size, geometric_range, rounded
 from membench.suite.hierarchy.common.level_findings import require_in_memory
-from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, expect
+from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, clear, expect
 from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default_site, is_vast
 
 LANES, GOLDEN = 8, 0x9E3779B97F4A7C15  # as in the kernel
@@ -74,10 +74,6 @@ def _plan(point: Point) -> Plan:
     timed = Phase(visits(_DRAWS_PER_CALL), timed=True, steady=True)
     summing = [Phase(list(map(kernels.read, tables)))] if operation == "update" else []
 
-    def prepare() -> None:
-        for counter in counters:
-            counter.array()[:] = 0
-
     def check(timings: Timings) -> None:
         for thread, table in enumerate(tables):
             run, drawn = timings[timed, thread], int(counters[thread].array("uint64")[0])
@@ -91,7 +87,7 @@ def _plan(point: Point) -> Plan:
                 total = (kernels.pattern_sum(used, 0) + drawn * LANES) % 2**64
                 expect(int(timings[summing[0], thread].result[-1]) == total, kernel, thread)
 
-    return Plan([timed], setup, summing, prepare, check, columns={"isa": isa})
+    return Plan([timed], setup, summing, partial(clear, counters), check, columns={"isa": isa})
 
 
 def _sizes(site: Site) -> list[int]:

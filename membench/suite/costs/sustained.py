@@ -16,7 +16,7 @@ from membench.schema.warnings import DISTURBING, warning_names
 from membench.suite.costs.common.slices import in_slices
 from membench.suite.hierarchy import bandwidth
 from membench.suite.hierarchy.common.streaming import LINE
-from membench.suite.hierarchy.common.traffic import MIXES, READ_SHARE, is_wanted, mixed_traffic, read_share
+from membench.suite.hierarchy.common.traffic import MIXES, READ_SHARE, Traffic, is_wanted
 
 _HELD_WITHIN = 0.05  # of --rate
 _LEAST_CALL_BYTES, _MOST_CALL_BYTES = 1 * KiB, 8 * MiB
@@ -47,7 +47,7 @@ def _call_bytes(point: Point) -> int:
 
 
 def _mixed_plan(point: Point) -> Plan:
-    traffic = mixed_traffic(point, point.size, range(point.threads))
+    traffic = Traffic(point, point.case, point.size, range(point.threads))
     timed = Phase(traffic.steps(_call_bytes(point) // LINE), timed=True)
     return Plan(
         [timed],
@@ -55,7 +55,7 @@ def _mixed_plan(point: Point) -> Plan:
         finish=traffic.verify,
         prepare=traffic.rewind,
         check=lambda timings: traffic.check(timings, timed),
-        columns={"read_share": read_share(point)},
+        columns=traffic.columns,
     )
 
 

@@ -13,7 +13,7 @@ from membench.present.naming import describe, which_rows
 from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.bandwidth_figure import bandwidth_figure
 from membench.suite.hierarchy.common.bandwidth_survey import bandwidth_runs, saturation, streaming_stores
-from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, SLACK, Arrays, expect
+from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, Streams, expect
 from membench.suite.surveying import SurveyPart
 
 CASES = {
@@ -118,15 +118,11 @@ def _may_narrow(point: Point) -> bool:
 
 def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | None = None) -> list[Plan]:
     """One plan for each loop shape, over `size` bytes on each of the site's CPUs."""
-    operation = OPERATIONS[case.removesuffix("-stream")]
-    threads = [Arrays(operation, point.buffer(size + SLACK, thread, node)) for thread in range(site.threads)]
     settling = 0 if point.smoke else _settling_passes(site, case, size)
     # A wide fill would leave the clock low for the samples that follow it.
     width = "_sse2" if _may_narrow(point) and settling > 0 else ""
-    fills = [
-        Phase([arrays.fill(index, width) for arrays in threads]) for index in range(len(operation.inputs))
-    ]
-    verify = [Phase([arrays.verify() for arrays in threads])] if operation.output else []
+    streams = Streams(point, case, size, range(site.threads), node, width)
+    threads = list(streams.threads.values())
     passes = max(1, _BYTES_PER_CALL // size)
 
     def variant(shape: str) -> Plan:
@@ -136,24 +132,14 @@ def streaming_plans(point: Point, case: str, size: int, site: Site, node: int | 
         settle = [Phase([replace(step, calls=-(-settling // passes)) for step in steps])] if settling else []
 
         def check(timings: Timings) -> None:
+            streams.check(timings, timed, kernel)
             for thread, arrays in enumerate(threads):
-                run = timings[timed, thread]
-                if verify:
-                    expect(timings[verify[0], thread].result[-1] == 0, kernel, thread)
-                else:
-                    expect((run.result == timings[fills[0], thread].result[-1]).all(), kernel, thread)
-                if operation.in_place:
-                    done = arrays.passes_in_place()
-                    expect(done.is_integer() and done >= int(run.calls.sum()) * passes, kernel, thread)
+                if arrays.operation.in_place:
+                    done, claimed = arrays.passes_in_place(), int(timings[timed, thread].calls.sum()) * passes
+                    expect(done.is_integer() and done >= claimed, kernel, thread)
 
-        return Plan(
-            [timed],
-            [*fills, *settle],
-            finish=verify,
-            check=check,
-            variant=shape,
-            columns={"isa": "libc"} if shape == "libc" else {},
-        )
+        setup, columns = [*streams.fills, *settle], {"isa": "libc"} if shape == "libc" else {}
+        return Plan([timed], setup, streams.verify, check=check, variant=shape, columns=columns)
 
     shapes = variants(point, site, case, size) + string_variants(point, site, case, size)
     return [variant(shape) for shape in shapes]

@@ -11,15 +11,7 @@ from membench.lazy import Figure, pd
 from membench.present import figures
 from membench.present.naming import varying, which_rows
 from membench.schema.units import KiB, MiB, counted
-from membench.suite.hierarchy.common.traffic import (
-    MIXES,
-    READ_SHARE,
-    is_wanted,
-    load_name,
-    mixed_traffic,
-    read_share,
-    streamed_traffic,
-)
+from membench.suite.hierarchy.common.traffic import MIXES, READ_SHARE, Traffic, is_wanted
 from membench.suite.surveying import SurveyPart
 
 _KERNELS = {"read": "read", "read2-write1": "add", "read1-write1": "copy", "write-stream": "write-stream"}
@@ -31,17 +23,12 @@ _ASSUMED_CYCLES_PER_LINE = 16
 def _plan(point: Point) -> list[Plan]:
     if not is_wanted(point, by_default=_KERNELS):
         return []
-    chase = Chase(
-        point.buffer(buffer_bytes(point.size)), point.size // point.line, point.line, loads=_LOADS_PER_SAMPLE
-    )
+    buffer = point.buffer(buffer_bytes(point.size))
+    chase = Chase(buffer, point.size // point.line, point.line, loads=_LOADS_PER_SAMPLE)
     # The load's arrays exceed the caches of its CPUs by the same factor as the chase's buffer.
     chaser, loaders = Site(point.machine, point.cpus[:1]), Site(point.machine, point.cpus[1:])
     size = max(point.size * loaders.beyond_caches // chaser.beyond_caches, 4 * KiB)
-    others = range(1, point.threads)
-    if point.case in MIXES:
-        traffic = mixed_traffic(point, size, others)
-    else:
-        traffic = streamed_traffic(point, _KERNELS[point.case], size, others)
+    traffic = Traffic(point, _KERNELS.get(point.case, point.case), size, range(1, point.threads))
 
     # One whole lap brings the caches to the mix's steady state, and gives an output to check.
     lap = Phase({0: chase.step("chase_link"), **traffic.steps(traffic.lap_turns)})
@@ -64,21 +51,24 @@ def _plan(point: Point) -> list[Plan]:
         prepare=traffic.rewind,
         check=check,
         derive=derive,
-        columns={"read_share": read_share(point)} if point.case in MIXES else {},
+        columns=traffic.columns,
         warnings=unless_in_memory(chaser, point.size),
     )
     return [plan]
 
 
+def _under_load(row: pd.Series) -> str:
+    mix = "" if pd.isna(share := row.get("read_share")) else f" with {share:g}% reads"
+    return f"{row['value']:.0f} ns under {row['load_gb_per_s']:.3g} GB/s of {row['case']}{mix}"
+
+
 def _meaning(summary: pd.DataFrame) -> str:
-    rows = first_configuration(summary, "case", "read_share", "delay")
-    rows = rows.sort_values("load_gb_per_s")
+    if "load_gb_per_s" not in summary:
+        return "The file has lost its column load_gb_per_s, so the load is not known."
+    rows = first_configuration(summary, "case", "read_share", "delay").sort_values("load_gb_per_s")
     lightest, heaviest = rows.iloc[0], rows.iloc[-1]
     loaders = lightest["threads"] - 1
-    parts = [
-        f"{row['value']:.0f} ns under {row['load_gb_per_s']:.3g} GB/s of {load_name(row)}"
-        for row in (lightest, heaviest)[: len(rows)]
-    ]
+    parts = [_under_load(row) for row in (lightest, heaviest)[: len(rows)]]
     sentence = f"With {counted(loaders, 'other thread')} at work, a load takes {' and '.join(parts)}."
     in_memory = "fits-in-cache" not in heaviest["warnings"]
     is_flat = rows["value"].max() < 1.2 * lightest["value"]

@@ -1,32 +1,25 @@
 """`bandwidth`'s plans, with each pass cut into calls short enough to pace (native/kernels/costs/slices.c)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 
+from membench.declare import Point
 from membench.declare.kernels import kernel_address
-from membench.declare.site import Point
 from membench.declare.steps import Buffer, Phase, Plan, Step, Timings
 from membench.lazy import np
-from membench.suite.hierarchy.common.streaming import LINE, expect
+from membench.suite.hierarchy.common.streaming import LINE, clear, expect
 
 
 def in_slices(point: Point, plans: Sequence[Plan], call_bytes: int) -> list[Plan]:
     """The variants of one point, with no call that moves more than `call_bytes`."""
     if plans[0].phases[0].by_thread()[0].bytes <= call_bytes:
         return list(plans)
-    progress = [point.buffer(LINE, thread) for thread in range(point.threads)]
-
-    def rewind() -> None:
-        for buffer in progress:
-            buffer.array()[:] = 0
-
-    return [_sliced(plan, point.isa, call_bytes, progress, rewind) for plan in plans]
+    progress = point.buffer_per_thread(LINE)
+    return [_sliced(plan, point.isa, call_bytes, progress) for plan in plans]
 
 
-def _sliced(
-    plan: Plan, isa: str, call_bytes: int, progress: Sequence[Buffer], rewind: Callable[[], None]
-) -> Plan:
+def _sliced(plan: Plan, isa: str, call_bytes: int, progress: Sequence[Buffer]) -> Plan:
     [whole] = plan.phases
     passes_of = whole.by_thread()
     length, passes = passes_of[0].integers
@@ -53,4 +46,5 @@ def _sliced(
             as_whole[whole, thread] = replace(timings[rest, thread], calls=np.array([laps // passes]))
         plan.check({**timings, **as_whole})
 
+    rewind = partial(clear, progress)
     return replace(plan, phases=[timed], finish=[rest, *plan.finish], prepare=rewind, check=check)

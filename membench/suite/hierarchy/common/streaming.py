@@ -1,10 +1,12 @@
 """The arrays of a streaming operation: where they lie, what they hold, and what they must hold after it."""
 
 import struct
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from membench.declare.steps import Memory, Part, Step
+from membench.declare.site import Point
+from membench.declare.steps import Memory, Part, Phase, Step, Timings
 from membench.errors import CheckFailed
 from membench.schema.units import KiB
 
@@ -92,6 +94,33 @@ class Arrays:
 
     def passes_in_place(self) -> float:
         return float(self.parts[0].array("float64")[0] - self.operation.inputs[0].first) / SCALAR
+
+
+class Streams:
+    """The arrays of one case on several threads, with the phases that fill them and verify the output."""
+
+    def __init__(
+        self, point: Point, case: str, size: int, threads: range, node: int | None = None, width: str = ""
+    ) -> None:
+        operation = OPERATIONS[case.removesuffix("-stream")]
+        self.threads = {t: Arrays(operation, point.buffer(size + SLACK, t, node)) for t in threads}
+        each = self.threads.items()
+        self.fills = [Phase({t: own.fill(i, width) for t, own in each}) for i in range(len(operation.inputs))]
+        self.verify = [Phase({t: own.verify() for t, own in each})] if operation.output else []
+
+    def check(self, timings: Timings, timed: Phase, kernel: str) -> None:
+        """Of the words that `timed` wrote or, if it only reads, of the checksums that it returned."""
+        for thread in self.threads:
+            if self.verify:
+                expect(timings[self.verify[0], thread].result[-1] == 0, kernel, thread)
+            else:
+                checksum = timings[self.fills[0], thread].result[-1]
+                expect((timings[timed, thread].result == checksum).all(), kernel, thread)
+
+
+def clear(memories: Iterable[Memory]) -> None:
+    for memory in memories:
+        memory.array()[:] = 0
 
 
 def expect(holds: object, kernel: str, thread: int) -> None:

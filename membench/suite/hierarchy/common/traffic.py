@@ -1,17 +1,12 @@
 """A load on the memory that can be stopped and resumed at any line, and the share of it that is reads."""
 
-from __future__ import annotations
-
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable
 from typing import Any
 
 from membench.declare import Count, Point
-from membench.declare.steps import Buffer, Part, Phase, Step, Timings
+from membench.declare.steps import Memory, Phase, Step, Timings
 from membench.errors import BadInput
-from membench.lazy import pd
-from membench.suite.hierarchy.common.streaming import LINE, OPERATIONS, SLACK, Arrays, expect
+from membench.suite.hierarchy.common.streaming import LINE, Streams, clear
 
 MIXES = {
     "mix": "reads and writes in the proportion of --read-share (only if that is given, or named)",
@@ -48,91 +43,44 @@ def is_wanted(point: Point, by_default: Iterable[str]) -> bool:
     return True
 
 
-def read_share(point: Point) -> int:
-    return _EVEN_SHARE if point.read_share is None else point.read_share
-
-
-def load_name(row: pd.Series) -> str:
-    """Of a row of the summary, for a sentence."""
-    return row["case"] if pd.isna(share := row.get("read_share")) else f"{row['case']} with {share:g}% reads"
-
-
-@dataclass(frozen=True)
-class _Arrays:
-    """One thread's, with the steps that fill them and that verify the written one."""
-
-    progress: Buffer
-    parts: Sequence[Part]
-    fills: Sequence[Step]  # the last gives the checksum of what is read
-    verify: Step | None
-
-
-@dataclass(frozen=True)
 class Traffic:
-    """The load of several threads: see native/kernels/vector/traffic.c and mix.c."""
+    """The load of several threads: see native/kernels/vector/traffic.c and mix.c.
 
-    kernel: str
-    extent: int  # of the arrays, as the kernel takes it
-    lap_turns: int  # a lap covers the arrays once
-    lines_per_turn: int
-    further: Sequence[int]  # the kernel's last integers
-    is_summed: bool  # whether the kernel returns the checksum of what it read
-    threads: Mapping[int, _Arrays]
+    `case` is in MIXES, or is one of `bandwidth`'s. A lap covers the arrays once.
+    """
+
+    def __init__(self, point: Point, case: str, size: int, threads: range) -> None:
+        self.kernel = f"traffic_{case}"
+        self.columns: dict[str, int] = {}  # of its rows; their values are also the kernel's last integers
+        if case in MIXES:
+            # The arrays' lengths are in the proportion of the mix, so they lap together.
+            share = _EVEN_SHARE if point.read_share is None else point.read_share
+            hundreds = max(1, size // (100 * LINE))
+            lines = {"write": hundreds * (100 - share), "read": hundreds * share}
+            self._streams = [Streams(point, name, count * LINE, threads) for name, count in lines.items()]
+            self._extent, self.lap_turns, self.lines_per_turn = 100 * hundreds, 100 * hundreds, 1
+            self.columns["read_share"] = share
+        else:
+            self._streams = [Streams(point, case, size, threads)]
+            arrays = self._streams[0].threads[threads[0]]
+            self._extent, self.lap_turns = arrays.length, arrays.length // LINE
+            self.lines_per_turn = arrays.operation.streams
+        self._progress = {thread: point.buffer(_PROGRESS_BYTES, thread) for thread in threads}
+        self.fills = [phase for streams in self._streams for phase in streams.fills]
+        self.verify = [phase for streams in self._streams for phase in streams.verify]
 
     def steps(self, turns: int, delay: int = 0, background: bool = False) -> dict[int, Step]:
-        integers, lines = [self.extent, turns, delay, *self.further], turns * self.lines_per_turn
-        return {
-            thread: Step(
-                self.kernel, [own.progress, *own.parts], integers, lines * LINE, lines, background=background
-            )
-            for thread, own in self.threads.items()
-        }
+        integers, lines = [self._extent, turns, delay, *self.columns.values()], turns * self.lines_per_turn
+        steps = {}
+        for thread, progress in self._progress.items():
+            parts = [part for streams in self._streams for part in streams.threads[thread].parts]
+            pointers: list[Memory] = [progress, *parts]
+            steps[thread] = Step(self.kernel, pointers, integers, lines * LINE, lines, background=background)
+        return steps
 
     def rewind(self) -> None:
-        for own in self.threads.values():
-            own.progress.array()[:] = 0
-
-    @cached_property
-    def fills(self) -> list[Phase]:
-        by_array = zip(*(own.fills for own in self.threads.values()), strict=True)
-        return [Phase(dict(zip(self.threads, steps, strict=True))) for steps in by_array]
-
-    @cached_property
-    def verify(self) -> list[Phase]:
-        steps = {thread: own.verify for thread, own in self.threads.items() if own.verify}
-        return [Phase(steps)] if steps else []
+        clear(self._progress.values())
 
     def check(self, timings: Timings, timed: Phase) -> None:
-        for thread in self.threads:
-            for phase in self.verify:
-                expect(timings[phase, thread].result[-1] == 0, self.kernel, thread)
-            if self.is_summed:
-                checksum = timings[self.fills[-1], thread].result[-1]
-                expect((timings[timed, thread].result == checksum).all(), self.kernel, thread)
-
-
-def streamed_traffic(point: Point, case: str, size: int, threads: Iterable[int]) -> Traffic:
-    """That of one of `bandwidth`'s cases."""
-    operation = OPERATIONS[case.removesuffix("-stream")]
-    by_thread = {}
-    for thread in threads:
-        arrays = Arrays(operation, point.buffer(size + SLACK, thread))
-        fills = [arrays.fill(index) for index in range(len(operation.inputs))]
-        verify = arrays.verify() if operation.output else None
-        by_thread[thread] = _Arrays(point.buffer(_PROGRESS_BYTES, thread), arrays.parts, fills, verify)
-    length, only_reads = arrays.length, operation.output is None
-    return Traffic(f"traffic_{case}", length, length // LINE, operation.streams, (), only_reads, by_thread)
-
-
-def mixed_traffic(point: Point, size: int, threads: Iterable[int]) -> Traffic:
-    """That of a case in MIXES. The arrays' lengths are in the proportion of the mix, so they lap together."""
-    share, hundreds = read_share(point), max(1, size // (100 * LINE))
-    by_thread = {}
-    for thread in threads:
-        written, read = (
-            Arrays(OPERATIONS[name], point.buffer(hundreds * percent * LINE + SLACK, thread))
-            for name, percent in (("write", 100 - share), ("read", share))
-        )
-        parts, fills = [*written.parts, *read.parts], [written.fill(0), read.fill(0)]
-        by_thread[thread] = _Arrays(point.buffer(_PROGRESS_BYTES, thread), parts, fills, written.verify())
-    return Traffic(f"traffic_{point.case}", 100 * hundreds, 100 * hundreds, 1, [share], True, by_thread)
+        for streams in self._streams:
+            streams.check(timings, timed, self.kernel)
