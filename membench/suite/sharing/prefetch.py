@@ -79,7 +79,7 @@ def figure(summary: pd.DataFrame) -> figures.Figure:
     drawn, cells = figures.new_figure(summary, title, 2 * len(parts), columns=len(parts), height=2.9)
     styles = figures.series_styles(summary, series)
     for rate, share, (name, rows) in zip(cells, cells[len(parts) :], parts, strict=False):
-        resident = rows.assign(value=rows["resident"], low=np.nan, high=np.nan)
+        resident = rows.assign(value=rows.get("resident", np.nan), low=np.nan, high=np.nan)
         for axes, shown in ((rate, rows), (share, resident)):
             figures.draw_panel(axes, shown, "gap", series, styles, as_bars=rows["gap"].nunique() == 1)
         figures.label_axes(rate, rows, name, "", "GB/s that arrived")
@@ -90,6 +90,8 @@ def figure(summary: pd.DataFrame) -> figures.Figure:
 
 
 def meaning(summary: pd.DataFrame) -> str:
+    if "resident" not in summary:
+        return "The file has lost its column resident, so the share of lines that arrived is not known."
     hints = summary[(summary["source"] == "memory") & (summary["case"] != "load") & (summary["value"] > 0)]
     if hints.empty:
         return "Run a software hint with --source memory to see how many of its lines arrive."
