@@ -286,8 +286,8 @@ def heat_map(axes: Axes, matrix: pd.DataFrame, label: str, bright_is_high: bool 
     if min(len(matrix.columns), 16) * max(len(str(name)) for name in matrix.columns) > 32:
         axes.tick_params(axis="x", labelrotation=90)
     if max(values.shape) <= 8:
-        for row, column in itertools.product(*map(range, values.shape)):
-            if math.isfinite(value := values[row, column]):
+        for (row, column), value in np.ndenumerate(values):
+            if math.isfinite(value):
                 color = "white" if sum(image.cmap(image.norm(value))[:3]) < 1.4 else "black"
                 axes.text(column, row, format_number(value), ha="center", va="center", color=color, size=9)
 

@@ -103,14 +103,13 @@ def _read(readers: Readers, sidecars: Sequence[Sidecar]) -> Facts:
 
 
 def distinct_names(machines: Sequence[Facts]) -> list[str]:
-    """Each one's processor and host, and where that is not enough, the first facts in which they differ."""
-    names = [_plain_name(facts) for facts in machines]
-    for label in dict.fromkeys(label for facts in machines for label in facts):
-        before = list(names)
-        for index, facts in enumerate(machines):
-            namesakes = [other for name, other in zip(before, machines, strict=True) if name == before[index]]
-            if any(other.get(label) != facts.get(label) for other in namesakes):
-                names[index] += f", {_own_items(label, facts, namesakes)}"
+    """Each one's processor and host, and the first items that it does not share with all its namesakes."""
+    names = []
+    for facts in machines:
+        name = _plain_name(facts)
+        common = set.intersection(*(set(_items(other)) for other in machines if _plain_name(other) == name))
+        own = [item for item in _items(facts) if item not in common]
+        names.append(", ".join([name, *own[:_MOST_ITEMS_IN_A_NAME]]))
     return names
 
 
@@ -119,9 +118,5 @@ def _plain_name(facts: Facts) -> str:
     return f"{processor} ({facts[HOST]})" if HOST in facts else processor
 
 
-def _own_items(label: str, facts: Facts, namesakes: Sequence[Facts]) -> str:
-    if label not in facts:
-        return f"{label} unknown"
-    common = set.intersection(*(set(other.get(label, "").split("; ")) for other in namesakes))
-    own = [item for item in facts[label].split("; ") if item not in common]
-    return ", ".join(own[:_MOST_ITEMS_IN_A_NAME]) or f"fewer {label}"
+def _items(facts: Facts) -> list[str]:
+    return [item for text in facts.values() for item in text.split("; ")]

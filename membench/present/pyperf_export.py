@@ -48,11 +48,7 @@ def export(samples: pd.DataFrame, run_metadata: Mapping[str, Mapping[str, Any]] 
             seconds, per = _seconds(rows["value"], rows["unit"].iloc[0])
             cells = origin | rows.iloc[0].to_dict()
             metadata = {
-                **{
-                    key: _one_line(cells[column])
-                    for column, key in _ORIGIN.items()
-                    if pd.notna(cells[column])
-                },
+                **{key: _one_line(cells[name]) for name, key in _ORIGIN.items() if pd.notna(cells[name])},
                 **(run_metadata or {}).get(str(run), {}),
                 "unit": "second",
                 "loops": 1,

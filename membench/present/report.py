@@ -53,7 +53,10 @@ def render(parts: Sequence[Part], declared: Mapping[str, Experiment]) -> Page:
     by_letter = dict(zip(string.ascii_uppercase, parts, strict=False))
     names = list(dict.fromkeys(name for part in parts for name in part.results.samples))
     blocks = _blocks(by_letter, names, declared)
-    machines = _machines(by_letter)
+    machines = {letter: _machine(part) for letter, part in by_letter.items()}
+    titles = machine_facts.distinct_names([machine["identity"] for machine in machines.values()])
+    for machine, title in zip(machines.values(), titles, strict=True):
+        machine["name"] = title
     # An id holds nothing that a file says, unless that is the name of a built-in experiment.
     anchors = {name: f"experiment-{name if name in declared else n}" for n, name in enumerate(names, 1)}
     html = _html(
@@ -121,12 +124,6 @@ def _blocks(
             for name in comparison.experiments["experiment"]:
                 jobs["ratios", name, letter] = partial(ratio_block, name, comparison, letter)
     return dict(zip(jobs, in_parallel(list(jobs.values()), _MOST_DRAWING_PROCESSES), strict=True))
-
-
-def _machines(parts: Mapping[str, Part]) -> dict[str, dict[str, Any]]:
-    machines = {letter: _machine(part) for letter, part in parts.items()}
-    names = machine_facts.distinct_names([machine["identity"] for machine in machines.values()])
-    return {letter: machines[letter] | {"name": name} for letter, name in zip(parts, names, strict=True)}
 
 
 def _machine(part: Part) -> dict[str, Any]:

@@ -28,9 +28,8 @@ def beside_baseline(summary: pd.DataFrame, baseline: Mapping[str, Any]) -> pd.Da
     is_base = (summary[list(in_baseline)] == list(in_baseline.values())).all(axis=1) & bool(in_baseline)
     bases = summary[is_base].assign(doubtful=warned(summary, CASTING_DOUBT))
     # A label that only other cases have, such as a reader, does not keep them from their baseline.
-    keys = [c for c in point_columns(summary) if c not in baseline and bases[c].notna().any()] or [
-        "experiment"
-    ]
+    keys = [c for c in point_columns(summary) if c not in baseline and bases[c].notna().any()]
+    keys = keys or ["experiment"]
     measures = list(summary.filter(["value", "by_round"]))
     bases = bases.drop_duplicates(keys, keep=False)[[*keys, *measures, "doubtful"]]
     base = summary[keys].merge(bases, on=keys, how="left").set_index(summary.index)
