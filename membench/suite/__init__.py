@@ -8,15 +8,11 @@ import os
 import pkgutil
 from collections.abc import Iterator
 from importlib import import_module
-from typing import TYPE_CHECKING
 
 from membench.declare import Count, Experiment
 from membench.errors import BadInput
 from membench.lazy import pd
-
-if TYPE_CHECKING:
-    from membench.suite.surveying import SurveyPart
-
+from membench.suite.surveying import SurveyPart
 
 FAMILIES = ("hierarchy", "sharing", "costs", "gemm", "gpu")
 

@@ -118,8 +118,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
     title, ylabel = "Getting pages and giving them back", "ns per page of one thread"
     if "page_bytes" in summary:
         ylabel = "ns per 4 KiB of one thread"
-        scale = 4 * KiB / summary["page_bytes"]
-        summary = summary.assign(**{name: summary[name] * scale for name in ("value", "low", "high")})
+        summary = divided(summary, summary["page_bytes"] / (4 * KiB))
     return figures.lines(summary, "threads", "pages", "case", title=title, ylabel=ylabel, log_y=True)
 
 

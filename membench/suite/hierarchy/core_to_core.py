@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from membench.analysis.clusters import find_clusters
 from membench.analysis.finding import BETWEEN_CORES, Finding, rule
@@ -23,9 +23,8 @@ from membench.suite.hierarchy.common.marks import matrix_panels
 from membench.suite.hierarchy.common.pairings import disjoint_pairs, sample_by_topology
 from membench.suite.surveying import SurveyPart
 
-if TYPE_CHECKING:
-    _Cpus = tuple[int, ...]
-    _Row = tuple[dict[str, Any], dict[str, float], pd.DataFrame]  # its name, its times, the pairs behind them
+_Cpus = tuple[int, ...]
+_Row = tuple[dict[str, Any], dict[Any, float], "pd.DataFrame"]  # its name, its times, the pairs behind them
 
 SAMPLED_CPUS = 64
 _SMOKE_CPUS = 8
@@ -63,12 +62,9 @@ def _plan(point: Point) -> Plan:
         phases += [Phase({server: resets[server] for server, _ in batch}), Phase(players, timed=True)]
 
     def check(timings: Timings) -> None:
-        for phase in phases[1::2]:
-            for thread in phase.by_thread():
-                if (timings[phase, thread].result != _LINES * _TRIPS).any():
-                    raise CheckFailed(
-                        f"CPU {cpus[thread]} did not finish its exchanges, so their time is void"
-                    )
+        for (phase, thread), timing in timings.items():
+            if phase.timed and (timing.result != _LINES * _TRIPS).any():
+                raise CheckFailed(f"CPU {cpus[thread]} did not finish its exchanges, so their time is void")
 
     samples = max(1, min(_SAMPLES, _MOST_ROWS_PER_ROUND // len(cpus) ** 2))
     kept = len(cpus) ** 2 * _KEPT_BYTES_A_PAIR
@@ -94,13 +90,9 @@ def _table(summary: pd.DataFrame) -> pd.DataFrame:
 
 
 def _matrix_rows(pairs: pd.DataFrame) -> Iterator[_Row]:
-    for cpu, times in _matrix(pairs).iterrows():
-        behind = pairs[pairs["from_cpu"] == cpu]
-        yield (
-            {"ns from CPU": cpu},
-            {f"to {other}": ns for other, ns in times.items()},
-            behind if len(behind) else pairs[pairs["to_cpu"] == cpu],
-        )
+    for cpu, times in _matrix(pairs).add_prefix("to ").iterrows():
+        sent = pairs[pairs["from_cpu"] == cpu]
+        yield {"ns from CPU": cpu}, times.to_dict(), sent if len(sent) else pairs[pairs["to_cpu"] == cpu]
 
 
 def _cluster_rows(pairs: pd.DataFrame) -> Iterator[_Row]:
@@ -263,12 +255,10 @@ def _clusters(finding: Finding, results: Results) -> None:
     if not found.groups:
         apart = _between_cores(pairs)["value"]
         fast, slow = apart.quantile([0.15, 0.9])
-        span = f"{rounded(fast)} to {rounded(slow)} ns"
+        usual = f"Most pairs take {rounded(fast)} to {rounded(slow)} ns"
         if not slow <= EVEN_SPREAD * fast:
-            raise Unresolved(f"Most pairs take {span}, but they fall into no separate groups.")
-        finding.resolve(
-            f"none among {cpus} CPUs", f"Most pairs take {span}, in no separate groups.", groups=[]
-        )
+            raise Unresolved(f"{usual}, but they fall into no separate groups.")
+        finding.resolve(f"none among {cpus} CPUs", f"{usual}, in no separate groups.", groups=[])
         return
     group_of = {cpu: number for number, group in enumerate(found.groups) for cpu in group}
     inside = pairs["from_cpu"].map(group_of) == pairs["to_cpu"].map(group_of)

@@ -58,9 +58,7 @@ def _table(summary: pd.DataFrame) -> pd.DataFrame:
 def _meaning(summary: pd.DataFrame) -> str:
     rows = _main_curve(summary)
     hierarchy = levels_of_points(rows, reported_shares(summary))
-    parts = [
-        f"{format_number(level.latency_ns)} ns from {_with_its_end(level)}" for level in hierarchy.levels
-    ]
+    parts = [_latency_of(level) for level in hierarchy.levels]
     notes = hierarchy.notes if parts else ()
     if not parts:
         last = rows.iloc[-1]
@@ -69,9 +67,10 @@ def _meaning(summary: pd.DataFrame) -> str:
     return " ".join([takes + which_rows(rows, summary, ["size_bytes"]), *notes])
 
 
-def _with_its_end(level: Level) -> str:
+def _latency_of(level: Level) -> str:
     """A cache that the curve gives no size gets a note instead."""
-    return f"{level.name} ({level.size_text})" if level.size_bytes else level.name
+    end = f" ({level.size_text})" if level.size_bytes else ""
+    return f"{format_number(level.latency_ns)} ns from {level.name}{end}"
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
@@ -82,12 +81,10 @@ def _figure(summary: pd.DataFrame) -> Figure:
                 axes.axvspan(level.size_low_bytes, level.size_high_bytes, color="#E69F00", alpha=0.18, lw=0)
                 text += f"\n{level.size_text}"
             middle = (level.first_bytes * level.last_bytes) ** 0.5, level.latency_ns
-            if level.name in ("L1", "L2"):  # later plateaus are short, and have room only below
-                annotate_at(axes, text, middle, (0, 12), ha="center", va="bottom")
-            else:
-                annotate_at(
-                    axes, text, middle, (0, -12), ha="left" if level.size_bytes else "center", va="top"
-                )
+            is_above = level.name in ("L1", "L2")  # later plateaus are short, and have room only below
+            rise, va = (12, "bottom") if is_above else (-12, "top")
+            ha = "left" if level.size_bytes and not is_above else "center"
+            annotate_at(axes, text, middle, (0, rise), ha=ha, va=va)
         if axes.patches:
             axes.patches[0].set_label("measured end of a cache")
         axes.margins(y=0.18)

@@ -29,9 +29,8 @@ _MOST_LISTED_NODES = 2  # of CPUs; more are printed as a matrix
 
 
 def _cpu_nodes(site: Site) -> list[int]:
-    return [
-        node.id for node in site.machine.nodes if not set(node.cpus).isdisjoint(site.machine.allowed_cpus)
-    ]
+    allowed = set(site.machine.allowed_cpus)
+    return [node.id for node in site.machine.nodes if allowed.intersection(node.cpus)]
 
 
 def _memory_nodes(site: Site) -> list[int]:
@@ -144,15 +143,13 @@ def _findings(results: Results) -> list[Finding]:
 
 def _remote(finding: Finding, results: Results) -> None:
     points = results.sweep("numa", ["memory_node", "cpu_node", "size_bytes"], case="latency")
-    local = points[points["cpu_node"] == points["memory_node"]]
-    remote = points[
-        (points["cpu_node"] != points["memory_node"]) & points["cpu_node"].isin(local["cpu_node"])
-    ]
+    is_local = points["cpu_node"] == points["memory_node"]
+    remote = where(points[~is_local], cpu_node=tuple(points["cpu_node"][is_local]))
     if remote.empty:
         raise Unresolved("No node was measured against both its own memory and another's.", USE_SURVEY_POINTS)
     farthest = remote.nlargest(1, "value")
-    own = where(local, cpu_node=farthest["cpu_node"].iloc[0])
-    from_there = where(points, cpu_node=own["cpu_node"].iloc[0])
+    from_there = where(points, cpu_node=farthest["cpu_node"].iloc[0])
+    own = where(from_there, memory_node=farthest["cpu_node"].iloc[0])
     finding.rests_on(own, farthest, chart=Chart(from_there, "memory_node"))
     require_trusted(pd.concat([own, farthest]))
     slowdown = ratio(farthest.iloc[0], own.iloc[0])

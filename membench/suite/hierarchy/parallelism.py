@@ -15,7 +15,7 @@ from membench.present import figures
 from membench.present.naming import which_rows
 from membench.schema.units import KiB, MiB, format_size
 from membench.suite.hierarchy.common.level_findings import require_in_memory
-from membench.suite.hierarchy.common.marks import GREY, annotate_at
+from membench.suite.hierarchy.common.marks import annotate_at
 from membench.suite.surveying import FEWEST_ROUNDS, SurveyPart
 
 _FALLING = 1.1
@@ -27,43 +27,37 @@ def _plan(point: Point) -> Plan:
     return replace(chase.plan(point, among_other_chains=True), warnings=unless_in_memory(point, point.size))
 
 
-def is_still_falling(rows: pd.DataFrame) -> bool:
+def _is_still_falling(times: pd.Series) -> bool:
     """Whether more chains than were measured might overlap still more misses."""
-    times = curve(rows, "random", "chains")
     # With about as many in flight as there are chains, the chains were the limit and not the core.
     return bool(
         times.iloc[-2] > _FALLING * times.iloc[-1] or times.iloc[0] > 0.7 * times.index[-1] * times.min()
     )
 
 
-def misses_in_flight(rows: pd.DataFrame) -> float | None:
-    """By Little's law: one chain's time per load over the best time per load."""
-    times = curve(rows, "random", "chains")
-    return float(times[1] / times.min()) if 1 in times.index and len(times) > 1 else None
+def _in_flight(times: pd.Series) -> str:
+    """By Little's law: one chain's time per load over the best time per load. Empty without both."""
+    if 1 not in times.index or len(times) < 2:
+        return ""
+    bound = "at least" if _is_still_falling(times) else "about"
+    return f"{bound} {times[1] / times.min():.1f} loads in flight"
 
 
 def _meaning(summary: pd.DataFrame) -> str:
     rows = first_configuration(summary[summary["size_bytes"] == summary["size_bytes"].max()], "chains")
-    in_flight = misses_in_flight(rows)
-    if in_flight is None:
-        return "The loads in flight are the speed-up over one chain: give --chains 1 and at least one more."
     times = curve(rows, "random", "chains")
-    bound = "at least" if is_still_falling(rows) else "about"
+    if not (in_flight := _in_flight(times)):
+        return "The loads in flight are the speed-up over one chain: give --chains 1 and at least one more."
     size = format_size(rows["size_bytes"].iloc[0])
     return (
-        f"Over {size}, one core keeps {bound} {in_flight:.1f} loads in flight: "
+        f"Over {size}, one core keeps {in_flight}: "
         f"{times[1]:.1f} ns a load with one chain, {times.min():.1f} ns with {times.idxmin()}."
     ) + which_rows(rows, summary, ["size_bytes"])
 
 
 def _figure(summary: pd.DataFrame) -> Figure:
     def mark(axes: Axes, rows: pd.DataFrame) -> None:
-        rows = first_configuration(rows, "chains")
-        if in_flight := misses_in_flight(rows):
-            times = curve(rows, "random", "chains")
-            ideal = times[1] / times.index[times.index <= 1.5 * in_flight]
-            axes.plot(times[1] / ideal, ideal, ":", color=GREY, label="every chain overlapped")
-            text = f"{'at least ' if is_still_falling(rows) else ''}{in_flight:.1f} loads in flight"
+        if text := _in_flight(curve(first_configuration(rows, "chains"), "random", "chains")):
             annotate_at(axes, text, (1, 1), (-4, -4), xycoords="axes fraction", ha="right", va="top")
 
     title, ylabel = "Independent chains on one core", "ns per load (lower is better)"
@@ -84,7 +78,7 @@ def _misses(finding: Finding, results: Results) -> None:
     require_in_memory(results, single)
     overlap = ratio(single.iloc[0], best.iloc[0])
     require_narrow("The overlap", overlap, "misses")
-    rising = is_still_falling(points)
+    rising = _is_still_falling(curve(points, "random", "chains"))
     count = f"{'at least' if rising else 'about'} {overlap.value:.0f}"
     finding.resolve(
         f"{count} from one core",

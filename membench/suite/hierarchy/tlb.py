@@ -33,9 +33,8 @@ def _sizes(site: Site) -> list[int]:
 def _plan(point: Point) -> Plan:
     page = point.machine.page_bytes
     if point.size < page:
-        raise BadInput(
-            f"--size: {format_size(point.size)} is less than a page: give {format_size(page)} or more"
-        )
+        given, least = format_size(point.size), format_size(page)
+        raise BadInput(f"--size: {given} is less than a page: give {least} or more")
     offset = -HEADER_BYTES % page
     buffer, lines = point.buffer(buffer_bytes(offset + point.size)), point.size // page
     if point.case == "packed":

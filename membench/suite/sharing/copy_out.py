@@ -1,14 +1,11 @@
 """Storing a GEMM's tile-ordered fp32 result into its output matrix."""
 
-from __future__ import annotations
+from functools import partial
 
-from membench.declare import kernels
-from membench.declare.axes import Axis, Count
-from membench.declare.experiment import Effort, Experiment, Threads
-from membench.declare.site import Point
-from membench.declare.steps import Phase, Plan, Step, Timings
+from membench.declare import Axis, Count, Effort, Experiment, Phase, Plan, Point, Step, Threads, Timings
+from membench.declare.kernels import dirty
 from membench.errors import CheckFailed
-from membench.lazy import np, pd
+from membench.lazy import Array, np
 from membench.present import figures
 from membench.suite.sharing.common.ring import COHERENCE_COUNTERS, TOTAL_RATE
 from membench.suite.sharing.common.slices import ROWS, lay_out, recovery
@@ -44,7 +41,7 @@ def plan(point: Point) -> Plan:
     return Plan(
         [Phase(steps, timed=True, steady=True)],
         # This process wrote the results last, on whichever CPU it ran.
-        setup=[Phase([kernels.dirty(result, point.line) for result in results])],
+        setup=[Phase([dirty(result, point.line) for result in results])],
         prepare=prepare,
         check=check,
         columns={"size_bytes": 2 * rows * width},
@@ -52,7 +49,7 @@ def plan(point: Point) -> Plan:
     )
 
 
-def is_tiled(matrix: np.ndarray, tiles: np.ndarray, tile_rows: int, tile_cols: int) -> bool:
+def is_tiled(matrix: Array, tiles: Array, tile_rows: int, tile_cols: int) -> bool:
     """Whether `tiles` holds the matrix tile after tile, with smaller tiles at the edges."""
     rows, cols = matrix.shape
     whole_cols = cols - cols % tile_cols
@@ -64,17 +61,6 @@ def is_tiled(matrix: np.ndarray, tiles: np.ndarray, tile_rows: int, tile_cols: i
         if not (same_edge and (packed[: whole.size].reshape(whole.shape) == whole).all()):
             return False
     return True
-
-
-def figure(summary: pd.DataFrame) -> figures.Figure:
-    return figures.lines(
-        summary,
-        "cols",
-        panels=["store", "order"],
-        title="Storing a GEMM's result into one matrix, or a matrix each",
-        xlabel="fp32 columns per thread",
-        ylabel=TOTAL_RATE,
-    )
 
 
 EXPERIMENT = Experiment(
@@ -95,7 +81,14 @@ EXPERIMENT = Experiment(
     counters=COHERENCE_COUNTERS,
     effort=Effort(most_samples=7),
     baseline={"case": "partitioned"},
-    figure=figure,
+    figure=partial(
+        figures.lines,
+        x="cols",
+        panels=["store", "order"],
+        title="Storing a GEMM's result into one matrix, or a matrix each",
+        xlabel="fp32 columns per thread",
+        ylabel=TOTAL_RATE,
+    ),
     meaning=lambda summary: recovery(summary, "cols"),
     method=2,
 )

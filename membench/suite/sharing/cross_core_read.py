@@ -1,12 +1,17 @@
 """Reading cache lines in each coherence state."""
 
-from __future__ import annotations
-
 from membench.declare import Experiment, Phase, Plan, Point, Threads, kernels
 from membench.errors import Unavailable
-from membench.lazy import pd
 from membench.suite.sharing.common import ring
 from membench.suite.surveying import SurveyPart
+
+_DOING = {
+    "local": "reading lines that this core wrote last",
+    "modified": "reading lines that another core has just written",
+    "exclusive": "reading clean lines that one other core holds",
+    "shared": "reading lines that two other cores hold",
+    "memory": "reading lines from memory",
+}
 
 
 def plan(point: Point) -> Plan:
@@ -38,16 +43,6 @@ def plan(point: Point) -> Plan:
     )
 
 
-def meaning(summary: pd.DataFrame) -> str:
-    doing = {
-        "modified": "reading lines that another core has just written",
-        "exclusive": "reading clean lines that one other core holds",
-        "shared": "reading lines that two other cores hold",
-        "memory": "reading lines from memory",
-    }
-    return ring.against_baseline(summary, EXPERIMENT, doing, "reading lines that this core wrote last")
-
-
 EXPERIMENT = Experiment(
     "cross-core-read",
     "What does it cost to read cache lines that another core holds?",
@@ -64,7 +59,7 @@ EXPERIMENT = Experiment(
     counters=ring.COHERENCE_COUNTERS,
     baseline={"case": "local"},
     figure=lambda summary: ring.by_size(summary, "Reading lines, by who holds them"),
-    meaning=meaning,
+    meaning=lambda summary: ring.against_baseline(summary, "local", _DOING),
     method=2,
 )
 SURVEY = SurveyPart([{}])

@@ -1,15 +1,18 @@
 """Writing cache lines that another core holds modified."""
 
-from __future__ import annotations
-
 from membench.analysis.finding import BETWEEN_CORES, LEAST_GAIN, Finding, rule
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
 from membench.analysis.sweeps import where
 from membench.declare import Experiment, Phase, Plan, Point, Threads, Timings, kernels
-from membench.lazy import pd
 from membench.schema.units import format_size
 from membench.suite.sharing.common import ring
 from membench.suite.surveying import SurveyPart
+
+_DOING = {
+    "local": "writing lines that this core wrote last",
+    "cross": "writing lines that another core has just written",
+    "back": "taking your own lines back from another core",
+}
 
 
 def plan(point: Point) -> Plan:
@@ -26,14 +29,6 @@ def plan(point: Point) -> Plan:
             kernels.expect_pattern(buffer, tag)
 
     return Plan([*phases, Phase(writes, timed=True)], check=check, warnings=ring.state_warnings(point))
-
-
-def meaning(summary: pd.DataFrame) -> str:
-    doing = {
-        "cross": "writing lines that another core has just written",
-        "back": "taking your own lines back from another core",
-    }
-    return ring.against_baseline(summary, EXPERIMENT, doing, "writing lines that this core wrote last")
 
 
 @rule("cross-write", BETWEEN_CORES, "Writing another's lines", "cross-core-write")
@@ -70,7 +65,7 @@ EXPERIMENT = Experiment(
     counters=ring.COHERENCE_COUNTERS,
     baseline={"case": "local"},
     figure=lambda summary: ring.by_size(summary, "Writing lines that another core holds", panels="store"),
-    meaning=meaning,
+    meaning=lambda summary: ring.against_baseline(summary, "local", _DOING),
     method=2,
 )
 SURVEY = SurveyPart([{}], [_cross])

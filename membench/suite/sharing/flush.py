@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from membench.analysis.sweeps import first_configuration
 from membench.declare import Axis, Experiment, Phase, Plan, Point, kernels
 from membench.errors import Inapplicable, Unavailable
 from membench.lazy import pd
@@ -25,9 +26,8 @@ def plan(point: Point) -> Plan:
     read = Phase([kernels.read(buffer) for buffer in own])
     state = {"dirty": held_modified(point, fill), "clean": [flush, read], "absent": [flush]}[point.state]
     timed = Phase([kernels.per_line(point.case, buffer, point.line) for buffer in own], timed=True)
-    return Plan(
-        [*state, timed], setup=[fill], warnings=[] if point.state == "absent" else state_warnings(point)
-    )
+    warnings = [] if point.state == "absent" else state_warnings(point)
+    return Plan([*state, timed], setup=[fill], warnings=warnings)
 
 
 def figure(summary: pd.DataFrame) -> figures.Figure:
@@ -43,9 +43,8 @@ def figure(summary: pd.DataFrame) -> figures.Figure:
 
 
 def meaning(summary: pd.DataFrame) -> str:
-    slowest = next(summary.nlargest(1, "value").itertuples())
-    alike = summary.columns[: list(summary).index("rounds")].drop("case")
-    rivals = summary.merge(summary.loc[[slowest.Index], alike]).sort_values("value")
+    rivals = first_configuration(summary.sort_values("value", ascending=False), "case")[::-1]
+    slowest = next(rivals.tail(1).itertuples())
     costs = ", ".join(f"{row.value:.3g} ns with {row.case}" for row in rivals.itertuples())
     at = which_point(slowest, summary, ("case", "state"))
     return f"Flushing costs, per {slowest.state} line{at}, {costs}."

@@ -63,8 +63,8 @@ def meaning(summary: pd.DataFrame) -> str:
     if summary["rows"].max() < slices.USUAL_ROWS:
         text += f" {_FEW_ROWS}"
     if beside_baseline(summary, EXPERIMENT.baseline).query("case == 'strided'")["has_baseline"].any():
-        doing = {"strided": "the shared layout without the sharing"}
-        text += f" {against_baseline(summary, EXPERIMENT, doing, 'packed rows')}"
+        doing = {"partitioned": "packed rows", "strided": "the shared layout without the sharing"}
+        text += f" {against_baseline(summary, 'partitioned', doing)}"
     return text
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from membench.declare import Count, Effort, Experiment, Phase, Plan, Threads, Timings, kernels, size_axis
@@ -19,7 +18,7 @@ _SHARES_OF_L2 = (0.5, 0.75, 1, 1.9)
 _MOST_READERS_SHOWN = 8
 
 
-def sizes(site: Site) -> Sequence[int]:
+def sizes(site: Site) -> list[int]:
     return [int(share * site.l2) // KiB * KiB for share in _SHARES_OF_L2]
 
 

@@ -8,7 +8,6 @@ from typing import TypeVar
 from membench.machine import Machine
 
 T = TypeVar("T")
-Pair = tuple[int, int]
 _LEAST_PER_DOMAIN = 3
 
 
@@ -36,7 +35,7 @@ def sample_by_topology(machine: Machine, cpus: Sequence[int], about: int) -> lis
     return sorted(chosen)
 
 
-def disjoint_pairs(machine: Machine, cpus: Sequence[int]) -> Iterator[list[Pair]]:
+def disjoint_pairs(machine: Machine, cpus: Sequence[int]) -> Iterator[list[tuple[int, int]]]:
     """Every ordered pair of indices into `cpus` once, in batches within which no two pairs share a core."""
     by_core = defaultdict(list)
     for index, cpu in enumerate(cpus):
@@ -51,15 +50,12 @@ def disjoint_pairs(machine: Machine, cpus: Sequence[int]) -> Iterator[list[Pair]
             yield [(second, first) for first, second in batch]
 
 
-def _round_robin(players: Sequence[T]) -> Iterator[list[tuple[T, T]]]:
-    """The circle method: the last seat stays, empty if the number is odd, and the others rotate."""
-    moving = (len(players) - 1) | 1
-    for turn in range(moving):
-        seats = [
-            (turn, moving),
-            *(((turn + k) % moving, (turn - k) % moving) for k in range(1, moving // 2 + 1)),
-        ]
-        yield [(players[one], players[other]) for one, other in seats if other < len(players)]
+def _round_robin(cores: Sequence[list[int]]) -> Iterator[list[tuple[list[int], list[int]]]]:
+    """The circle method: the first seat stays and the others rotate. An odd number gets an empty one."""
+    seats = [*cores, []] if len(cores) % 2 else list(cores)
+    for _ in range(len(seats) - 1):
+        yield list(zip(seats[: len(seats) // 2], reversed(seats), strict=False))
+        seats.insert(1, seats.pop())
 
 
 def _spread(items: Sequence[T], count: int) -> list[T]:

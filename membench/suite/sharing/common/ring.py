@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import cast
 
-from membench.declare import Axis, Experiment, Point, kernels, size_axis
+from membench.declare import Axis, Point, kernels, size_axis
 from membench.declare.steps import Buffer, Phase, Timings
 from membench.errors import CheckFailed
 from membench.lazy import pd
@@ -60,15 +60,15 @@ def by_size(summary: pd.DataFrame, title: str, panels: Sequence[str] | str = ())
     return figures.lines(summary, "size_bytes", panels=panels, title=title, xlabel=xlabel, ylabel=TOTAL_RATE)
 
 
-def against_baseline(summary: pd.DataFrame, of: Experiment, doing: Mapping[str, str], base: str) -> str:
-    """A sentence on the first of the cases in `doing` that was measured beside its baseline."""
-    compared = beside_baseline(summary, of.baseline)
+def against_baseline(summary: pd.DataFrame, baseline: str, doing: Mapping[str, str]) -> str:
+    """`doing` describes cases. The sentence is on the first that was measured beside the case `baseline`."""
+    compared = beside_baseline(summary, {"case": baseline})
     for case, activity in doing.items():
         rows = compared[compared["case"] == case]
-        if row := worst(rows):
+        if case != baseline and (row := worst(rows)):
             # The table may show a greater ratio, in brackets or with a warning.
             firm = "" if row.slowdown >= rows["slowdown"].max() else " among the firm results"
             at = which_point(row, summary)
             subject = f"At worst{firm}{at}, {activity}" if at else activity.capitalize()
-            return f"{subject} is {relation(row)} {base}."
-    return f"Run '{of.baseline['case']}' together with another case to see what the difference costs."
+            return f"{subject} is {relation(row)} {doing[baseline]}."
+    return f"Run '{baseline}' together with another case to see what the difference costs."
