@@ -1,10 +1,8 @@
 """What this process may use: its CPUs, its CPU quota and its memory."""
 
-import os
 import re
 import resource
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from membench.machine import sysfs
@@ -15,28 +13,18 @@ NO_LIMIT = 1 << 62
 _PAGE_CACHE = ("active_file", "inactive_file")
 
 
-@dataclass(frozen=True)
-class _Mount:
-    subtree: PurePosixPath  # the part of the hierarchy that is mounted: a container sees only its own
-    point: str
-    kind: str
-    options: list[str]
-
-
-def _mounts(root: Path) -> Iterator[_Mount]:
-    def unescape(path: str) -> str:
-        return re.sub(r"\\([0-7]{3})", lambda match: chr(int(match[1], 8)), path)
-
+def _mount(root: Path, name: str) -> list[str]:
+    """For "cgroup2" or a controller of version 1: the part of the hierarchy that is mounted (a container
+    sees only its own), and where. Empty if there is none."""
     detailed = r"(?m)^\S+ \S+ \S+ (\S+) (\S+) .* - (cgroup2?|cpuset) \S* (\S+)"
     plain = re.findall(r"(?m)^\S+ (\S+) (cgroup2?|cpuset) (\S+)", read_text(root / "proc/mounts"))
     found = re.findall(detailed, read_text(root / "proc/self/mountinfo")) or [("/", *each) for each in plain]
-    for subtree, point, kind, options in found:
-        yield _Mount(PurePosixPath(unescape(subtree)), unescape(point), kind, [kind, *options.split(",")])
+    for *paths, kind, options in found:
+        if name in (kind, *options.split(",")):
+            return [re.sub(r"\\([0-7]{3})", lambda octal: chr(int(octal[1], 8)), path) for path in paths]
     # For captures without a mount table.
-    yield _Mount(PurePosixPath("/"), "/sys/fs/cgroup", "cgroup2", [])
-    for controller in ("cpu", "cpuset", "memory", "hugetlb"):
-        if (root / "sys/fs/cgroup" / controller).is_dir():
-            yield _Mount(PurePosixPath("/"), f"/sys/fs/cgroup/{controller}", "cgroup", [controller])
+    usual = "sys/fs/cgroup" if name == "cgroup2" else f"sys/fs/cgroup/{name}"
+    return ["/", usual] if (root / usual).is_dir() else []
 
 
 def cgroup_folders(root: Path, controller: str) -> list[Path]:
@@ -49,15 +37,14 @@ def cgroup_folders(root: Path, controller: str) -> list[Path]:
     if not groups and (cpuset := read_text(root / "proc/self/cpuset")):
         # Some captures have only this file, which does not say in which version's hierarchy its path is.
         groups = dict.fromkeys(["cpuset", ""], PurePosixPath(cpuset))
-    mounts = list(_mounts(root))
-    version_1 = controller in groups and any(controller in mount.options for mount in mounts)
+    version_1 = controller in groups and _mount(root, controller)
+    if not (mount := version_1 or _mount(root, "cgroup2")):
+        return []
+    subtree, point = mount
     group = groups.get(controller if version_1 else "", PurePosixPath("/"))
-    for mount in mounts:
-        if controller in mount.options if version_1 else mount.kind == "cgroup2":
-            visible = group.is_relative_to(mount.subtree) and ".." not in group.parts
-            inside = group.relative_to(mount.subtree) if visible else PurePosixPath()
-            return [root / mount.point.lstrip("/") / folder for folder in (inside, *inside.parents)]
-    return []
+    visible = group.is_relative_to(subtree) and ".." not in group.parts
+    inside = group.relative_to(subtree) if visible else PurePosixPath()
+    return [root / point.lstrip("/") / folder for folder in (inside, *inside.parents)]
 
 
 def cpu_quotas(root: Path) -> dict[Path, float]:
@@ -71,16 +58,6 @@ def cpu_quotas(root: Path) -> dict[Path, float]:
         if len(words) == 2 and all(word.isdecimal() and int(word) for word in words):
             quotas[folder] = int(words[0]) / int(words[1])
     return quotas
-
-
-def allowed_cpus(root: Path, live: bool) -> frozenset[int]:
-    """Empty where nothing restricts them."""
-    return frozenset(os.sched_getaffinity(0)) if live else _allowed(root, "cpus")
-
-
-def allowed_nodes(root: Path) -> frozenset[int]:
-    """Empty where nothing restricts them."""
-    return _allowed(root, "mems")
 
 
 def memory_policy(root: Path) -> str | None:
@@ -98,7 +75,8 @@ def bound_nodes(policy: str | None) -> frozenset[int]:
     return parse_list(policy.partition(":")[2]) if policy and policy.startswith("bind") else frozenset()
 
 
-def _allowed(root: Path, kind: str) -> frozenset[int]:
+def allowed(root: Path, kind: str) -> frozenset[int]:
+    """The "cpus", or the nodes ("mems"). Empty where nothing restricts them."""
     if match := re.search(rf"(?im)^{kind}_allowed_list:\s*(\S+)", read_text(root / "proc/self/status")):
         return parse_list(match[1])
     names = (f"cpuset.{kind}.effective", f"cpuset.effective_{kind}", f"cpuset.{kind}", kind)

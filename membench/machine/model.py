@@ -193,7 +193,7 @@ def read_machine(sysroot: Path | None = None) -> Machine:
     if not os.path.isdir(root):
         raise BadInput(f"the sysroot {str(root)!r} is not a folder: unpack the capture and name its folder")
     cpuinfo = read_cpuinfo(root)
-    restriction = limits.allowed_cpus(root, live)
+    restriction = frozenset(os.sched_getaffinity(0)) if live else limits.allowed(root, "cpus")
     online = topology.online_cpus(root) or frozenset(cpuinfo.signatures)
     if live:
         online |= restriction  # sandboxes hide or fake /sys, but not the affinity mask
@@ -203,7 +203,7 @@ def read_machine(sysroot: Path | None = None) -> Machine:
     cpus = topology.read_cpus(root, online, nodes)
     with_memory = {node.id for node in nodes if node.memory_bytes != 0}
     policy = limits.memory_policy(root)
-    in_cpuset = with_memory & limits.allowed_nodes(root) or with_memory
+    in_cpuset = with_memory & limits.allowed(root, "mems") or with_memory
     allowed_nodes = sorted(in_cpuset & limits.bound_nodes(policy) or in_cpuset)
     headrooms = limits.memory_headrooms(root, live, allowed_nodes, len(with_memory))
     tightest = min(headrooms, key=headrooms.__getitem__, default="nothing known")
