@@ -1,18 +1,16 @@
 """The counters of one thread in one pass."""
 
-from __future__ import annotations
-
 import mmap
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from ctypes import Structure, c_int, c_int32, c_long, c_size_t, c_ssize_t, c_void_p
 from dataclasses import dataclass, field
-from typing import Self
 
 from membench.counters import syscall
 from membench.counters.pmu import Counter
 from membench.counters.reasons import NEVER_RAN, SILENT
 from membench.counters.syscall import libc
-from membench.lazy import np
+from membench.lazy import Array, np
 
 MAX_EVENTS = 16  # MB_MAX_EVENTS in counters.h
 libc.mmap.restype = c_ssize_t
@@ -36,33 +34,30 @@ class NativeCounters(Structure):
     _fields_ = (("leader", c_int32), ("events", c_int32), ("pages", c_void_p * MAX_EVENTS))
 
 
-class Group:
+class Group(ExitStack):
     """Counts from its creation until it is closed."""
 
     def __init__(self, columns: Columns, counters: Mapping[str, Counter], tid: int) -> None:
+        super().__init__()
         self._columns, self._counters = columns, counters
         events = [event for counter in counters.values() for event in counter.events]
-        self.descriptors = syscall.open_group(events, tid) if events else []
+        self.descriptors = self.enter_context(syscall.counting(events, tid)) if events else []
         self.native = NativeCounters(self.descriptors[0] if events else -1, len(events))
         if all(event.on_pmu for event in events):
             for index, descriptor in enumerate(self.descriptors):
                 # For rdpmc. Past the limit on locked memory this fails, and the group is read by system call.
                 page = libc.mmap(None, mmap.PAGESIZE, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)
-                self.native.pages[index] = None if page == -1 else page
+                if page != -1:
+                    self.native.pages[index] = page
+                    self.callback(libc.munmap, page, mmap.PAGESIZE)
+        self.callback(self._detach)
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *exception: object) -> None:
-        for index, page in enumerate(self.native.pages):
-            if page:
-                self.native.pages[index] = None
-                libc.munmap(page, mmap.PAGESIZE)
+    def _detach(self) -> None:
+        """So that a thread that is still running reads no page or descriptor after it has gone."""
+        self.native.pages[:] = [None] * MAX_EVENTS
         self.native.leader = -1
-        syscall.close_group(self.descriptors)
-        self.descriptors = []
 
-    def decode(self, deltas: np.ndarray) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+    def decode(self, deltas: Array) -> tuple[dict[str, Array], dict[str, Array]]:
         """Every column of the plan, and the warnings, from differences of readings (one row a sample).
 
         A sample that was counted for only part of its time is left empty: scaling it would be a guess.

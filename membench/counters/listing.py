@@ -10,13 +10,12 @@ from membench.machine import Machine
 
 def list_counters(machine: Machine) -> list[dict[str, Any]]:
     """For each kind of core: its table, what stops all hardware events, and every role and generic name."""
-    everything = dict.fromkeys([*names.ROLES, *names.GENERIC, *names.GENERIC_CACHE, *names.SOFTWARE])
     return [
         {
             "cpus": list(pmu.cpus),
             "table": pmu.model.name if pmu.model else None,
             "blocked": why_uncountable("cycles", pmu, machine),
-            "events": [_describe(name, pmu, machine) for name in everything],
+            "events": [_describe(name, pmu, machine) for name in names.NAMED],
         }
         for pmu in find_pmus(machine, machine.allowed_cpus)
     ]

@@ -78,8 +78,8 @@ WATCHPOINT = re.compile(r"mem:(0x[0-9a-f]{1,16})(?::(w|rw))?")
 FIELDS = re.compile(r"cpu/([^/]*)/")
 _FIELD_BITS = {"event": 16, "umask": 8, "edge": 1, "inv": 1, "cmask": 8, "offcore_rsp": 64}
 
-_NAMED = frozenset([*ROLES, *GENERIC, *SOFTWARE, *GENERIC_CACHE])
-_SPELLINGS = {name.lower().replace("_", "-"): name for name in _NAMED} | {
+NAMED = dict.fromkeys([*ROLES, *GENERIC, *SOFTWARE, *GENERIC_CACHE])
+_SPELLINGS = {name.lower().replace("_", "-"): name for name in NAMED} | {
     "cpu-cycles": "cycles",
     "branch-instructions": "branches",
     "faults": "page-faults",
@@ -89,7 +89,7 @@ _SPELLINGS = {name.lower().replace("_", "-"): name for name in _NAMED} | {
 
 
 def is_counter_name(column: str) -> bool:
-    return column in _NAMED or any(form.fullmatch(column) for form in (RAW, FIELDS, WATCHPOINT))
+    return column in NAMED or any(form.fullmatch(column) for form in (RAW, FIELDS, WATCHPOINT))
 
 
 def watchpoint(address: int, access: str = "w") -> str:

@@ -131,11 +131,3 @@ def find_pmus(machine: Machine, cpus: Iterable[int]) -> list[Pmu]:
 def _common_events(device: Path) -> frozenset[int]:
     found = (re.fullmatch(r"event=(0x[0-9a-f]+)", read_text(path)) for path in device.glob("events/*"))
     return frozenset(int(match[1], 16) for match in found if match)
-
-
-def has_pmu(machine: Machine) -> bool | None:
-    """Whether the kernel shows a core PMU; None where /sys does not say."""
-    devices = machine.root / DEVICES_DIR
-    if not (devices / "software").exists():
-        return None
-    return (devices / "cpu").exists() or any(devices.glob("*/cpus"))

@@ -3,7 +3,7 @@
 import errno
 
 from membench.counters import syscall
-from membench.counters.pmu import has_pmu
+from membench.counters.pmu import DEVICES_DIR
 from membench.counters.syscall import Event
 from membench.machine import Machine
 from membench.machine.sysfs import read_int
@@ -24,7 +24,10 @@ SILENT = (
 
 def explain(error: OSError, event: Event, machine: Machine, is_cycles: bool = False) -> str:
     """The cause and the fix for an event that did not open."""
-    lacks_pmu = event.on_pmu and has_pmu(machine) is False
+    devices = machine.root / DEVICES_DIR
+    shows_pmu = (devices / "cpu").exists() or any(devices.glob("*/cpus"))
+    # Where not even the software events are listed, /sys does not say.
+    lacks_pmu = event.on_pmu and not shows_pmu and (devices / "software").exists()
     also = " (hardware events also need a PMU, and this machine shows none)" if lacks_pmu else ""
     match error.errno:
         case errno.EACCES:

@@ -1,11 +1,12 @@
 """perf_event_open(2) itself."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
 import os
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 HARDWARE, SOFTWARE, HARDWARE_CACHE, RAW, BREAKPOINT = 0, 1, 3, 4, 5
@@ -52,22 +53,16 @@ def open_event(event: Event, tid: int, leader: int, only_on_cpu: int = -1) -> in
     return descriptor
 
 
-def open_group(events: Sequence[Event], tid: int) -> list[int]:
-    """Starts counting for a thread of this process (0: the caller). The first descriptor is the leader's."""
+@contextlib.contextmanager
+def counting(events: Sequence[Event], tid: int) -> Iterator[list[int]]:
+    """Counts for a thread of this process (0: the caller). The first descriptor is the group's leader."""
     descriptors: list[int] = []
-    try:
+    with contextlib.ExitStack() as stack:
         for event in events:
             descriptors.append(open_event(event, tid, descriptors[0] if descriptors else -1))
+            stack.callback(os.close, descriptors[-1])
         fcntl.ioctl(descriptors[0], _ENABLE, _WHOLE_GROUP)
-    except BaseException:
-        close_group(descriptors)
-        raise
-    return descriptors
-
-
-def close_group(descriptors: Sequence[int]) -> None:
-    for descriptor in reversed(descriptors):
-        os.close(descriptor)
+        yield descriptors
 
 
 def read_group(descriptors: Sequence[int]) -> tuple[int, list[int]]:
@@ -78,8 +73,5 @@ def read_group(descriptors: Sequence[int]) -> tuple[int, list[int]]:
 
 def gets_scheduled(events: Sequence[Event]) -> bool:
     """Whether these events really count together on the calling thread. Raises OSError if refused."""
-    descriptors = open_group(events, 0)
-    try:
+    with counting(events, 0) as descriptors:
         return read_group(descriptors)[0] > 0
-    finally:
-        close_group(descriptors)

@@ -4,6 +4,7 @@ import ctypes
 import mmap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 from membench.counters import watchpoint
 from membench.counters.syscall import libc
@@ -33,12 +34,9 @@ def _counted(step: Step, *before: Phase) -> Plan:
     return Plan([*before, Phase([step], timed=True)], may_fault=True)
 
 
-def _in_l1(kernel: str) -> Workload:
-    def plan(point: Point) -> Plan:
-        step = kernels.per_line(kernel, point.buffer(point.l1 // 2), point.line, 0)
-        return _counted(replace(step, calls=_REPEATS))
-
-    return Workload(plan)
+def _in_l1(kernel: str, point: Point) -> Plan:
+    step = kernels.per_line(kernel, point.buffer(point.l1 // 2), point.line, 0)
+    return _counted(replace(step, calls=_REPEATS))
 
 
 def _additions(point: Point) -> Plan:
@@ -97,12 +95,9 @@ def _stores_to_a_peer(point: Point) -> Plan:
     return _counted(stores, Phase({1: stores}))
 
 
-def _on_many_pages(access: Callable[[Point, Buffer, int], Step]) -> Workload:
-    def plan(point: Point) -> Plan:
-        page = point.machine.page_bytes
-        return _counted(access(point, point.buffer(_BEYOND_ANY_TLB * page), page))
-
-    return Workload(plan, pages="base")
+def _on_many_pages(access: Callable[[Point, Buffer, int], Step], point: Point) -> Plan:
+    page = point.machine.page_bytes
+    return _counted(access(point, point.buffer(_BEYOND_ANY_TLB * page), page))
 
 
 def _fresh_pages(point: Point) -> Plan:
@@ -116,27 +111,27 @@ def _fresh_pages(point: Point) -> Plan:
     return replace(_counted(touch), prepare=discard, warm_up=False, samples=1)
 
 
-def _on_the_watched_word(kernel: str) -> Workload:
-    step = Step(kernel, [lambda: ctypes.addressof(_watched_word)], [8, 8, 0], ops=1, calls=20)
-    return Workload(lambda point: _counted(step))
+def _on_the_watched_word(kernel: str, point: Point) -> Plan:
+    return _counted(Step(kernel, [lambda: ctypes.addressof(_watched_word)], [8, 8, 0], ops=1, calls=20))
 
 
+_HINTS = ("t0", "t1", "nta", "write")
 WORKLOADS = {
     "dependent additions": Workload(_additions),
-    "loads from L1": _in_l1("prefetch_load"),
-    "stores to L1": _in_l1("dirty"),
-    **{f"prefetches ({hint})": _in_l1(f"prefetch_{hint}") for hint in ("t0", "t1", "nta", "write")},
+    "loads from L1": Workload(partial(_in_l1, "prefetch_load")),
+    "stores to L1": Workload(partial(_in_l1, "dirty")),
+    **{f"prefetches ({hint})": Workload(partial(_in_l1, f"prefetch_{hint}")) for hint in _HINTS},
     "loads from L2": Workload(_loads_from_l2),
     "stores to L2": Workload(_stores_to_l2),
     "loads from memory": Workload(_loads_from_memory),
     "a stream from memory": Workload(_stream_from_memory),
     "loads of a peer's dirty lines": Workload(_loads_from_a_peer, threads=2),
     "stores to a peer's dirty lines": Workload(_stores_to_a_peer, threads=2),
-    "loads from many pages": _on_many_pages(_probe),
-    "stores to many pages": _on_many_pages(_sparse_stores),
+    "loads from many pages": Workload(partial(_on_many_pages, _probe), pages="base"),
+    "stores to many pages": Workload(partial(_on_many_pages, _sparse_stores), pages="base"),
     "touches of fresh pages": Workload(_fresh_pages, pages="base"),
-    "stores to a watched word": _on_the_watched_word("dirty"),
-    "loads of a watched word": _on_the_watched_word("prefetch_load"),
+    "stores to a watched word": Workload(partial(_on_the_watched_word, "dirty")),
+    "loads of a watched word": Workload(partial(_on_the_watched_word, "prefetch_load")),
 }
 
 
