@@ -18,10 +18,7 @@ class WarningKind:
     meaning: str
     advice: str
     condition: int = CLEAN
-    always_shown: bool = False  # in the summary, however few samples have it
     biases: bool = False  # it moves every round the same way, which no interval shows
-    delays_thread: bool = False  # it can keep threads from running side by side
-    about_counters: bool = False  # it says nothing against the time
 
 
 _TABLE = (
@@ -31,7 +28,6 @@ _TABLE = (
         "stop other work, or choose other --cpus",
         condition=INTERRUPTED,
         biases=True,
-        delays_thread=True,
     ),
     WarningKind(
         "core-shared",
@@ -69,7 +65,6 @@ _TABLE = (
         "cpus-moved",
         "the host moved the CPUs nearer or further apart; only rounds of the commoner placement count",
         "see crossing_ns in the samples for the other placement",
-        always_shown=True,
     ),
     WarningKind(
         "other-placement",
@@ -83,7 +78,6 @@ _TABLE = (
         "raise the quota, or cool the machine",
         condition=INTERRUPTED,
         biases=True,
-        delays_thread=True,
     ),
     WarningKind(
         "two-modes",
@@ -128,7 +122,6 @@ _TABLE = (
         "outputs-differ",
         "its outputs are not those of the first swept value, so it is never named best",
         "mend the kernel; if they may differ, give --tolerance none",
-        always_shown=True,
     ),
     WarningKind(
         "outputs-unchecked",
@@ -168,21 +161,16 @@ _TABLE = (
         "run again, or use a larger size",
         condition=DISTURBED,
         biases=True,
-        delays_thread=True,
     ),
     WarningKind(
         "counters-multiplexed",
         "the counters ran for only part of the time",
         "stop whatever else is counting",
-        always_shown=True,
-        about_counters=True,
     ),
     WarningKind(
         "counter-approximate",
         "this CPU's nearest event means something else",
         "see what it counts in 'membench info'",
-        always_shown=True,
-        about_counters=True,
     ),
     WarningKind(
         "clocks-disagree",
@@ -194,18 +182,18 @@ _TABLE = (
         "residence-unknown",
         "the probe could not tell whether the lines arrived, so there is no rate",
         "use a size within L2, or for nta within L1",
-        always_shown=True,
     ),
-    WarningKind("partial", "the run was stopped early", "run it again", always_shown=True, biases=True),
+    WarningKind("partial", "the run was stopped early", "run it again", biases=True),
 )
 WARNINGS = {kind.name: kind for kind in _TABLE}
 DISTURBING = frozenset(kind.name for kind in _TABLE if kind.condition != CLEAN)
-ALWAYS_SHOWN = frozenset(kind.name for kind in _TABLE if kind.always_shown)
 BIASING = frozenset(kind.name for kind in _TABLE if kind.biases)
 CASTING_DOUBT = BIASING | DISTURBING  # whatever rests on such a point must say so
-DELAYING = frozenset(kind.name for kind in _TABLE if kind.delays_thread)
+DELAYING = frozenset({"preempted", "throttled", "late-start"})  # these can keep threads from running together
 DISCREDITING = frozenset({"outputs-differ", "implausible"})  # such a row is never better or best
-ABOUT_COUNTERS = frozenset(kind.name for kind in _TABLE if kind.about_counters)
+ABOUT_COUNTERS = frozenset({"counters-multiplexed", "counter-approximate"})  # nothing against the time
+# In the summary, however few samples have them.
+ALWAYS_SHOWN = ABOUT_COUNTERS | {"cpus-moved", "outputs-differ", "residence-unknown", "partial"}
 
 
 def warning_names(cells: Iterable[object]) -> list[str]:

@@ -3,7 +3,7 @@ import re
 from places import ROOT
 
 from membench.schema.isas import MATRIX_ISAS, VECTOR_ISAS, isa_rank
-from membench.schema.warnings import WARNINGS
+from membench.schema.warnings import ALWAYS_SHOWN, DELAYING, DISCREDITING, WARNINGS
 
 
 def test_matrix_units_rank_above_the_vector_units_beside_them():
@@ -12,6 +12,10 @@ def test_matrix_units_rank_above_the_vector_units_beside_them():
     ]
     assert isa_rank("neon-bf16") < isa_rank("neon")
     assert all(isa_rank(isa) < isa_rank("scalar") for isa in VECTOR_ISAS | MATRIX_ISAS)
+
+
+def test_every_kind_of_warning_names_only_warnings():
+    assert set(WARNINGS) >= ALWAYS_SHOWN | DELAYING | DISCREDITING
 
 
 def test_the_manual_explains_every_warning():
