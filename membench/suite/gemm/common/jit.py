@@ -1,12 +1,10 @@
 """The kernels that a JIT library generates for `dispatch`: their shapes, their life and their check."""
 
-from __future__ import annotations
-
 from ctypes import c_int64, c_void_p
 
 from membench.declare import Point, Source, Step
 from membench.errors import BadInput, CheckFailed
-from membench.lazy import np
+from membench.lazy import Array, np
 
 SHAPE_BYTES, _HANDLE_BYTES = 12, 8
 
@@ -56,11 +54,11 @@ class JitKernels:
                 raise CheckFailed(f"the kernel generated for {_named(group[wrong])} disagrees with numpy")
 
 
-def random_shapes(count: int, dims: range) -> np.ndarray:
+def random_shapes(count: int, dims: range) -> Array:
     """Distinct (m, n, k), the same in every run."""
     chosen = np.random.default_rng(0).choice(len(dims) ** 3, count, replace=False)
     return np.array(dims, np.int32)[np.stack(np.unravel_index(chosen, (len(dims),) * 3), axis=1)]
 
 
-def _named(shape: np.ndarray) -> str:
+def _named(shape: Array) -> str:
     return "m={}, n={}, k={}".format(*shape)

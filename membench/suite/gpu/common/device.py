@@ -1,14 +1,12 @@
 """Plain allocations, copies and launches, all on one stream."""
 
-from __future__ import annotations
-
 import ctypes
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from typing import Any
 
-from membench.lazy import np
+from membench.lazy import Array, np
 from membench.suite.gpu.common.card import Card
 from membench.suite.gpu.common.sources import Source, compiled
 
@@ -19,7 +17,7 @@ _SCRUB_SHARE = 1 / 32  # of the rated bandwidth, at which freed memory is assume
 
 
 class Device:
-    """Memory belongs to the stack of the innermost `owned_by`, and is freed when that closes."""
+    """Memory is freed when `this_round` closes, which it may do again and again. Uploads outlast that."""
 
     def __init__(self, card: Card, lifetime: ExitStack) -> None:
         from cupy.cuda import Stream, driver, runtime
@@ -29,25 +27,18 @@ class Device:
         # CuPy's cuBLAS calls go to its current stream, whatever the handle was told.
         self.stream: int = lifetime.enter_context(Stream()).ptr
         self._scrubbed_at = 0.0
-        self._lifetime = self._owner = lifetime
+        self.lifetime = lifetime
         self._modules: dict[Source, int] = {}
         self._uploads: dict[object, tuple[int, int]] = {}
         self._upload_owner = lifetime.enter_context(ExitStack())
+        self.this_round = lifetime.enter_context(ExitStack())
 
-    @contextmanager
-    def owned_by(self, owner: ExitStack) -> Iterator[None]:
-        outer, self._owner = self._owner, owner
-        try:
-            yield
-        finally:
-            self._owner = outer
-
-    def uploaded(self, key: object, make: Callable[[], np.ndarray]) -> int:
+    def uploaded(self, key: object, make: Callable[[], Array]) -> int:
         """A copy of a contiguous array, which later rounds find again until `make_room` drops it."""
         if key not in self._uploads:
             array = make()
-            with self.owned_by(self._upload_owner):
-                address = self.allocate(array.nbytes)
+            address = self._runtime.malloc(array.nbytes)
+            self._upload_owner.callback(self._free, address, array.nbytes)
             self.copy(address, array.ctypes.data, array.nbytes)
             self.wait()
             self._uploads[key] = address, array.nbytes
@@ -58,12 +49,9 @@ class Device:
             self._uploads.clear()
             self._upload_owner.close()
 
-    def defer(self, release: Callable[..., object], *arguments: object) -> None:
-        self._owner.callback(release, *arguments)
-
     def allocate(self, size: int, filled_with: int | None = None) -> int:
         address: int = self._runtime.malloc(size)
-        self.defer(self._free, address, size)
+        self.this_round.callback(self._free, address, size)
         if filled_with is not None:
             self.fill(address, filled_with, size)
         return address
@@ -71,10 +59,10 @@ class Device:
     def allocate_host(self, size: int, pinned: bool) -> int:
         if pinned:
             address: int = self._runtime.hostAlloc(size, self._runtime.hostAllocDefault)
-            self.defer(self._runtime.freeHost, address)
+            self.this_round.callback(self._runtime.freeHost, address)
             return address
         array = np.empty(size, "uint8")
-        self.defer(lambda _: self.wait(), array)  # keeps it alive until no copy can be using it
+        self.this_round.callback(lambda _: self.wait(), array)  # keeps it until no copy can be using it
         return array.ctypes.data
 
     def fill(self, address: int, byte: int, size: int) -> None:
@@ -83,7 +71,7 @@ class Device:
     def copy(self, target: int, source: int, size: int) -> None:
         self._runtime.memcpyAsync(target, source, size, self._runtime.memcpyDefault, self.stream)
 
-    def download(self, address: int, count: int, dtype: str) -> np.ndarray:
+    def download(self, address: int, count: int, dtype: str) -> Array:
         array = np.empty(count, dtype)
         self.copy(array.ctypes.data, address, array.nbytes)
         self.wait()
@@ -109,7 +97,7 @@ class Device:
         driver = self._driver
         if source not in self._modules:
             self._modules[source] = driver.moduleLoadData(compiled(source, self.card.capability))
-            self._lifetime.callback(driver.moduleUnload, self._modules[source])
+            self.lifetime.callback(driver.moduleUnload, self._modules[source])
         function = driver.moduleGetFunction(self._modules[source], name)
         if shared_bytes:
             setting = driver.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes

@@ -1,14 +1,12 @@
 """Puts a tile GEMM on the card: operands, the launch of our kernels or of cuBLAS, and the check."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 from collections.abc import Callable
 from typing import Any
 
 from membench.errors import CheckFailed, MembenchError, Unavailable
-from membench.lazy import np
+from membench.lazy import Array
 from membench.suite.gemm.common import matrices
 from membench.suite.gemm.common.matrices import POISON_BYTE, RESULT_BYTES, Product
 from membench.suite.gpu.common.card import DRIVER, INSTALL, Card
@@ -52,7 +50,7 @@ def _product(tiling: Tiling) -> Product:
 def _stage(tiling: Tiling, device: Device, _seed: int) -> Work:
     key = tiling.dtype, tiling.m, tiling.n, tiling.k
 
-    def fresh_copy(name: str, storage: Storage, matrix: Callable[[], np.ndarray]) -> int:
+    def fresh_copy(name: str, storage: Storage, matrix: Callable[[], Array]) -> int:
         original = device.uploaded((key, name, storage), lambda: storage.pack(matrix()))
         address = device.allocate(storage.size)
         device.copy(address, original, storage.size)
@@ -118,7 +116,7 @@ def _load_cublas() -> Any:
 def _bind_cublas(device: Device, tiling: Tiling, a: int, b: int, c: int) -> Launch:
     cublas = _load_cublas()
     handle = cublas.create()
-    device.defer(cublas.destroy, handle)
+    device.this_round.callback(cublas.destroy, handle)
     integers = tiling.dtype == "int8"
     one, zero = ((ctypes.c_int32 if integers else ctypes.c_float)(value) for value in (1, 0))
     # cuBLAS writes column-major, so a row-major C is the product of B and A transposed.

@@ -13,6 +13,7 @@ from membench.engine.planned import Rows
 from membench.engine.request import Request
 from membench.errors import MembenchError, Unavailable
 from membench.lazy import np
+from membench.schema.warnings import warning_text
 from membench.suite.gpu.common.card import find_card
 from membench.suite.gpu.common.device import HARNESS, Device, u64
 from membench.suite.gpu.common.monitor import Monitor
@@ -51,7 +52,7 @@ class GpuProducer:
         self._created_ns = time.perf_counter_ns()
         self._start, self._stop = self._runtime.eventCreate(), self._runtime.eventCreate()
         for event in (self._start, self._stop):
-            device.defer(self._runtime.eventDestroy, event)
+            device.lifetime.callback(self._runtime.eventDestroy, event)
         self._hold_ns = u64(_LEAST_HOLD_NS)
         self._hold = device.bind(HARNESS, "hold", [self._hold_ns])
         # What the events show for an empty kernel, once the card is awake. It is never subtracted.
@@ -62,22 +63,17 @@ class GpuProducer:
     def measure(self, point: Point, plans: Sequence[Plan], round_id: int) -> list[Rows]:
         plan = cast(GpuPlan, plans[0])
         self.device.make_room(plan.device_bytes)
-        with ExitStack() as this_round, self.device.owned_by(this_round):
+        with self.device.this_round:
             work = plan.stage(self.device, secrets.randbits(32))
             samples = self._take_samples(work)
             sm_mhz, throttled = self._monitor.sm_mhz(), self._monitor.throttled()
             work.check()
-        least_ns = 0 if work.own_timing else _FLOOR_RATIO * self._floor_ns
-        for sample in samples:
-            seen = {
-                "preempted": sample.pop("late"),
-                "throttled": throttled,
-                "near-clock-floor": sample["time_ns"] < least_ns,
-            }
-            sample["warnings"] = ";".join(name for name in seen if seen[name]) or "ok"
-            if work.rated_gb_per_s:
-                sample["share_of_rated"] = work.bytes / sample["time_ns"] / work.rated_gb_per_s
-        rows = {column: np.array([sample[column] for sample in samples]) for column in samples[0]}
+        rows: Rows = {column: np.array([sample[column] for sample in samples]) for column in samples[0]}
+        is_short = not work.own_timing and rows["time_ns"] < _FLOOR_RATIO * self._floor_ns
+        seen = {"preempted": rows.pop("late"), "throttled": throttled, "near-clock-floor": is_short}
+        rows["warnings"] = warning_text(seen, len(samples))
+        if work.rated_gb_per_s:
+            rows["share_of_rated"] = work.bytes / rows["time_ns"] / work.rated_gb_per_s
         return [{"thread": 0, "cpu": -1, "bytes": work.bytes, "ops": work.ops, "sm_mhz": sm_mhz, **rows}]
 
     def describe(self) -> dict[str, Any]:

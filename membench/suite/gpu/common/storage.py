@@ -1,10 +1,8 @@
 """How a matrix lies in the card's memory."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
-from membench.lazy import np
+from membench.lazy import Array, np
 from membench.suite.gemm.common.matrices import POISON_BYTE
 
 # Vector loads and the copy engine need it, and cuBLAS is much slower without it.
@@ -44,7 +42,7 @@ class Storage:
     def size(self) -> int:
         return self.lines * self.pitch
 
-    def pack(self, matrix: np.ndarray) -> np.ndarray:
+    def pack(self, matrix: Array) -> Array:
         """The stored bytes. Poison between the lines shows a kernel that reads past an edge."""
         lines = np.ascontiguousarray(matrix.T if self.transposed else matrix).view("uint8")
         if self.pack_bytes:
@@ -52,7 +50,7 @@ class Storage:
             return np.ascontiguousarray(whole.reshape(self.rows, self.lines, -1).swapaxes(0, 1)).ravel()
         return np.pad(lines, ((0, 0), (0, self.pitch - self.line_bytes)), constant_values=POISON_BYTE).ravel()
 
-    def view(self, stored: np.ndarray) -> np.ndarray:
+    def view(self, stored: Array) -> Array:
         """The matrix in unpacked `stored` elements."""
         lines = stored.reshape(self.lines, -1)[:, : self.line_bytes // self.element_bytes]
         return lines.T if self.transposed else lines
