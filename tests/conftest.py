@@ -100,10 +100,10 @@ def nothing_disturbs(monkeypatch):
     monkeypatch.setattr("membench.engine.cpu.siblings.SiblingProbe.locate", lambda *_: CpuDistance())
     monkeypatch.setattr("membench.engine.cpu.evidence._MOST_SKEW", np.inf)
     monkeypatch.setattr("membench.machine.Machine.throttle_count", lambda *_: 0)
-    monkeypatch.setattr("membench.engine.cpu.wait_budget.WaitBudget.seconds", 0.0)
+    monkeypatch.setattr("membench.engine.cpu.pacing.WaitBudget.seconds", 0.0)
     monkeypatch.setattr("membench.engine.cpu.witness.Watch._least_width", lambda *_: 0)
     monkeypatch.setattr(
-        "membench.engine.cpu.evidence.Evidence._saw", lambda self, *_: self._readings["ghz"][0] < 0
+        "membench.engine.cpu.evidence.Evidence._saw", lambda self, *_: self.recording.readings["ghz"][0] < 0
     )
 
 

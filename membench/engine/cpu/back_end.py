@@ -14,7 +14,6 @@ from membench.engine.cpu.layout import Layout, lay_out, reserved_page_bytes
 from membench.engine.cpu.memory_policy import threads_exempt_from_balancing
 from membench.engine.cpu.placement import CPUS, PLACEMENT, THREADS, choose_sites
 from membench.engine.cpu.producer import CpuProducer
-from membench.engine.cpu.wait_budget import WaitBudget
 from membench.engine.planned import Footprint
 from membench.engine.request import Request
 from membench.errors import BadInput, Unavailable
@@ -93,13 +92,10 @@ class CpuBackEnd(BackEnd):
     @contextlib.contextmanager
     def open(self, request: Request) -> Iterator[Producer]:
         counters = _counter_names(request.experiment, request.options)
-        wait_budget = WaitBudget(len(request.points) * request.effort.rounds, request.max_time)
         with (
             threads_exempt_from_balancing(request.machine),
             pmu_held_open(counters, request.machine),
-            CpuProducer(
-                request.machine, request.effort, counters, wait_budget, request.watch_load
-            ) as producer,
+            contextlib.closing(CpuProducer(request, counters)) as producer,
         ):
             yield producer
 

@@ -1,7 +1,5 @@
 """The pinned C threads: phases go in, timings come out. The structures mirror native/engine.h."""
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import os
@@ -10,11 +8,12 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from ctypes import POINTER, addressof, c_int32, c_int64, c_uint64, c_void_p
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NoReturn
 
+from membench.counters.group import Group, NativeCounters
 from membench.declare.kernels import kernel_address
 from membench.declare.lasting import WINDOW_SECONDS, Lasting
-from membench.declare.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Process, Step, Timing
+from membench.declare.steps import MOST_INTEGERS, MOST_POINTERS, Phase, Step, Timing
 from membench.engine.cpu.clock import clock
 from membench.engine.cpu.witness import READING, Witness, new_witness
 from membench.errors import CheckFailed, Unavailable
@@ -22,11 +21,8 @@ from membench.lazy import Array, np
 from membench.native_library import library
 from membench.schema.units import format_cpus
 
-if TYPE_CHECKING:
-    from membench.counters.group import Group, NativeCounters
-
 _RECORD_WORDS = 6
-_LONG_PASS_NS = 2e6  # refilling a core's own caches is a small part of so long a pass
+LONG_PASS_NS = 2e6  # refilling a core's own caches is a small part of so long a pass
 _APART_WORDS = 32  # between two threads' records, so that they share no line
 _CANCEL_WAIT_SECONDS = 0.2
 _LOOKS_AT_A_HANG = 5
@@ -131,13 +127,13 @@ class Job:
     isas: Sequence[str] = ()  # in which built-in kernels are looked for
     sampling: Sampling = Sampling()
     repeats: Mapping[Phase, int] = field(default_factory=dict)  # multiplies the calls of steady phases
-    counters: Sequence[Any] = ()  # by thread, an mb_counters structure
+    groups: Sequence[Group] = ()  # by thread
+    counters: Sequence[NativeCounters] = ()  # the same, as the threads read them
     keep_alive: object = None  # what the kernels use
     witnesses: Sequence[Witness] = ()  # by thread; they are written to
     hang_seconds: float | None = None
     lasting: Lasting | None = None  # its windows are the samples
     on_moved: Callable[[int], None] | None = None  # is told now and then of the load's bytes so far
-    process: Process | None = None  # in which it is to run, if not in this one
 
 
 class Team:
@@ -284,7 +280,7 @@ class Team:
             budget_ticks=int(sampling.seconds * 1e9 * ticks_per_ns),
             wait_ticks=int(sampling.wait_seconds * 1e9 * ticks_per_ns),
             lead_ticks=0 if threads == 1 else int((1000 + 20 * threads) * ticks_per_ns),
-            long_ticks=int(_LONG_PASS_NS * ticks_per_ns),
+            long_ticks=int(LONG_PASS_NS * ticks_per_ns),
             lasting=_encode_lasting(job.lasting, sampling.most),
         )
         program = self._copy(described)

@@ -1,11 +1,8 @@
 """The witness that the engine keeps around every sample: how wide a core is while it is not shared, and
 how quiet the run was. The structures mirror native/witness.h."""
 
-from __future__ import annotations
-
 import ctypes
 import math
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from ctypes import c_double, c_int32, c_uint64
@@ -103,8 +100,9 @@ class Watch:
             for cpu, judged in zip(cpus, self._can_be_shared[cpus], strict=True)
         ]
 
-    def learn(self, witnesses: Sequence[Witness]) -> None:
-        self._count_time(witnesses)
+    def learn(self, witnesses: Sequence[Witness], now: float) -> None:
+        """`now` is in seconds, by a clock that leaves out the run's pauses."""
+        self._count_time(witnesses, now)
         for witness in witnesses:
             kind = self._machine.cpu(witness.cpu).capacity
             if witness.least_width and self._own_width[kind] < witness.steady_width <= _POSSIBLE_WIDTH[1]:
@@ -113,17 +111,11 @@ class Watch:
                     self._own_seconds = 0.0
                 self._own_width[kind] = witness.steady_width
 
-    def skip(self, seconds: float) -> None:
-        """Leaves a pause of the run out of the watched time."""
-        if self._learnt_at is not None:
-            self._learnt_at += seconds
-
-    def _count_time(self, witnesses: Sequence[Witness]) -> None:
+    def _count_time(self, witnesses: Sequence[Witness], now: float) -> None:
         """What they saw stands for the pause before it too, or waiting for quiet would skew the share."""
         watched = sum(witness.watched_ticks for witness in witnesses)
         if not watched:
             return
-        now = time.monotonic()
         if self._learnt_at is None:
             seconds = watched / len(witnesses) / clock().ticks_per_ns / 1e9
         else:

@@ -10,7 +10,7 @@ from declaring import experiment
 import membench
 from membench.declare.steps import Phase, Plan, Step
 from membench.engine.collector import Collector
-from membench.engine.cpu import producer, wait_budget, witness
+from membench.engine.cpu import pacing, producer, witness
 from membench.engine.cpu.siblings import CpuDistance, SiblingProbe
 from membench.engine.planner import make_request
 from membench.engine.runner import run_request
@@ -99,9 +99,7 @@ def test_cpus_that_a_host_put_on_one_core_are_rested_until_they_part(machine, tw
 @pytest.mark.parametrize(
     ("max_time", "elapsed", "waits"), [(None, 9, True), (1, 0.05, True), (1, 0.2, False)]
 )
-def test_a_run_that_is_behind_its_time_does_not_wait_for_quiet(monkeypatch, max_time, elapsed, waits):
-    monkeypatch.setattr(wait_budget.time, "monotonic", iter([0, elapsed]).__next__)
-    of_ten_visits = wait_budget.WaitBudget(10, max_time)
-    of_ten_visits.earn()
-    monkeypatch.undo()
+def test_a_run_that_is_behind_its_time_does_not_wait_for_quiet(max_time, elapsed, waits):
+    of_ten_visits = pacing.WaitBudget(10, max_time)
+    of_ten_visits.earn(elapsed)
     assert (of_ten_visits.seconds > 0) == waits

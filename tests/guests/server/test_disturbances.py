@@ -8,7 +8,7 @@ from guests.observing import observed_run, warned
 import membench
 from membench.declare import Effort, Experiment, Phase, Plan, Step
 from membench.engine.cpu import memory_policy
-from membench.engine.cpu.producer import CpuProducer
+from membench.engine.cpu.pacing import Pacer
 from membench.schema.units import MiB
 
 BALANCING = "/sys/kernel/debug/sched/numa_balancing"
@@ -62,8 +62,8 @@ def test_rows_after_the_loss_of_a_cpu_say_migrated(how, setting, cgroup):
 
 def test_the_windows_of_a_load_say_migrated_from_the_loss_of_its_cpu(cgroup, monkeypatch):
     take_cpu_6 = threading.Timer(0.7, (cgroup / "cpuset.cpus").write_text, ["0-5"])
-    run_lasting = CpuProducer._run_lasting
-    monkeypatch.setattr(CpuProducer, "_run_lasting", lambda *given: take_cpu_6.start() or run_lasting(*given))
+    run_lasting = Pacer.run_lasting
+    monkeypatch.setattr(Pacer, "run_lasting", lambda *given: take_cpu_6.start() or run_lasting(*given))
     samples = membench.run("sustained", size="64KiB", cpus=[6], duration=3, rate=0.01)
     moved = warned(samples.sort_values("start_ns"), "migrated").tolist()
     assert moved == sorted(moved) and (moved[0], moved[-1]) == (False, True)
