@@ -1,4 +1,4 @@
-"""Finds and loads the compiled C library."""
+"""Finds, loads and calls the compiled C library."""
 
 import ctypes
 import functools
@@ -32,6 +32,13 @@ def library() -> ctypes.CDLL:
             return loaded
         problems.append(f"{path} was built from other C sources than this checkout's")
     raise Unavailable(f"{problems[0] if problems else 'the C library is not built'}: {_REBUILD}")
+
+
+def call_here(function: str, *words: int) -> int:
+    """Calls a C function of membench, or of the system's C library, in this process."""
+    called = getattr(library(), function)
+    called.restype = ctypes.c_int64
+    return int(called(*map(ctypes.c_int64, words)))
 
 
 def _in_checkout() -> bool:

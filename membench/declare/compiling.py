@@ -1,7 +1,5 @@
 """Compiles C and C++ into shared libraries, which are cached under a digest of all that went into them."""
 
-from __future__ import annotations
-
 import atexit
 import contextlib
 import filecmp
@@ -45,6 +43,43 @@ _compiling: dict[str, threading.Lock] = {}
 
 class DoesNotCompile(BadInput):
     """The compiler or the linker refused the code."""
+
+
+@dataclass(frozen=True)
+class Unit:
+    """A source, and the command that reads it."""
+
+    name: str
+    command: Sequence[str]
+    folder: Path
+    stdin: str = ""
+
+    def run(self, *more: str, **variables: str) -> subprocess.CompletedProcess[str]:
+        done = subprocess.run(
+            [*self.command, *more],
+            input=self.stdin,
+            capture_output=True,
+            cwd=self.folder,
+            env=os.environ | variables,
+            errors="surrogateescape",
+        )
+        # A wrapper repeats the user's expression, and the compiler its complaints.
+        complaints = re.split(r"(?m)^(?=--call |--setup:)", done.stderr)
+        done.stderr = "".join({each.partition("\n")[0]: each for each in complaints}.values())
+        if done.returncode:
+            said = done.stderr.rstrip()
+            for kind, name in dict.fromkeys(_UNKNOWN_SLOT.findall(said)):
+                said += f"\nthere is no --{kind.lower()} {name}: give one, or correct the name"
+            raise DoesNotCompile(f"{self.name} does not compile:\n{said}")
+        return done
+
+    def digest(self) -> str:
+        """Covers every header, and the compiler's version and target (its macros)."""
+        # SOURCE_DATE_EPOCH pins __TIME__.
+        text = self.run("-E", "-dD", "-w", SOURCE_DATE_EPOCH="0").stdout
+        # The buffers' slots count only where they are used, so that benchmarks share a linked source.
+        command = [word for word in self.command if not word.startswith(("-DMB_", "-Dmb_"))]
+        return _digest(command, re.sub(r'(?m)^(#define (MB|mb)_.*|# \d+ "<command.line>".*)\n', "", text))
 
 
 @dataclass(frozen=True)
@@ -119,43 +154,6 @@ class Recipe:
             found += [f"{folder}/lib{word[2:]}.so" for folder in own]
             names += found if word.startswith("-l") else [word]
         return [path.absolute() for name in names if os.path.isfile(path := self.folder / name)]
-
-
-@dataclass(frozen=True)
-class Unit:
-    """A source, and the command that reads it."""
-
-    name: str
-    command: Sequence[str]
-    folder: Path
-    stdin: str = ""
-
-    def run(self, *more: str, **variables: str) -> subprocess.CompletedProcess[str]:
-        done = subprocess.run(
-            [*self.command, *more],
-            input=self.stdin,
-            capture_output=True,
-            cwd=self.folder,
-            env=os.environ | variables,
-            errors="surrogateescape",
-        )
-        # A wrapper repeats the user's expression, and the compiler its complaints.
-        complaints = re.split(r"(?m)^(?=--call |--setup:)", done.stderr)
-        done.stderr = "".join({each.partition("\n")[0]: each for each in complaints}.values())
-        if done.returncode:
-            said = done.stderr.rstrip()
-            for kind, name in dict.fromkeys(_UNKNOWN_SLOT.findall(said)):
-                said += f"\nthere is no --{kind.lower()} {name}: give one, or correct the name"
-            raise DoesNotCompile(f"{self.name} does not compile:\n{said}")
-        return done
-
-    def digest(self) -> str:
-        """Covers every header, and the compiler's version and target (its macros)."""
-        # SOURCE_DATE_EPOCH pins __TIME__.
-        text = self.run("-E", "-dD", "-w", SOURCE_DATE_EPOCH="0").stdout
-        # The buffers' slots count only where they are used, so that benchmarks share a linked source.
-        command = [word for word in self.command if not word.startswith(("-DMB_", "-Dmb_"))]
-        return _digest(command, re.sub(r'(?m)^(#define (MB|mb)_.*|# \d+ "<command.line>".*)\n', "", text))
 
 
 def flag_words(flags: str | Sequence[object]) -> tuple[str, ...]:

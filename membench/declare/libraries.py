@@ -1,7 +1,5 @@
 """Kernels from outside the built library: sources compiled on demand, and other shared libraries."""
 
-from __future__ import annotations
-
 import ctypes
 import functools
 import os

@@ -6,9 +6,9 @@ from typing import Any
 
 from membench.declare import Plan, Point, Step
 
+SMALL_BYTES = 16 << 20  # a buffer up to this size is mapped afresh in every round
 # One group of rows: a scalar or an array (one element per sample) by column. It has `thread`, `cpu`,
 # `start_ns`, `time_ns`, `bytes`, `ops` and `warnings`, and any labels, counters and further columns.
-SMALL_BYTES = 16 << 20  # a buffer up to this size is mapped afresh in every round
 Rows = dict[str, Any]
 
 

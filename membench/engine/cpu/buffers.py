@@ -4,8 +4,6 @@ Small buffers are fresh in every round, since the cache sets that their pages fa
 A large one has so many pages that every draw is alike, so its mapping is used again, by any run in progress.
 """
 
-from __future__ import annotations
-
 import contextlib
 import ctypes
 import mmap
@@ -23,7 +21,7 @@ from membench.schema.units import MiB
 _RETIRED_BYTES = 40 * MiB
 _SPARE_SHARE = 0.5  # of the usable memory, for the spare mappings and those in use
 _spare: dict[object, tuple[Mapping, Layout]] = {}  # one of each kind, with its last user
-_open_pools: set[BufferPool] = set()
+_open_pools: set["BufferPool"] = set()
 
 
 class BufferPool:

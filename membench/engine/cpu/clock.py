@@ -6,7 +6,7 @@ import time
 from dataclasses import dataclass
 
 from membench.errors import Unavailable
-from membench.native_library import library
+from membench.native_library import call_here
 
 _CALIBRATION_SECONDS = 0.01
 
@@ -25,9 +25,8 @@ def now_ticks() -> int:
 
 @functools.cache
 def clock() -> Clock:
-    library().mb_clock_step.restype = ctypes.c_uint64
     first_ticks, first_ns = _pair()
-    step_ticks = library().mb_clock_step()
+    step_ticks = call_here("mb_clock_step")
     time.sleep(_CALIBRATION_SECONDS)
     last_ticks, last_ns = _pair()
     if not step_ticks or last_ticks <= first_ticks or last_ns <= first_ns:
@@ -41,5 +40,5 @@ def clock() -> Clock:
 
 def _pair() -> tuple[int, int]:
     pair = (ctypes.c_uint64 * 2)()
-    library().mb_clock_pair(pair)
+    call_here("mb_clock_pair", ctypes.addressof(pair))
     return pair[0], pair[1]

@@ -20,10 +20,10 @@ from membench.counters.group import Group, NativeCounters
 from membench.declare import symbols
 from membench.declare.kernels import kernel_symbol
 from membench.declare.steps import Function, Phase, Process
-from membench.engine.cpu.shared_memory import CONTROL_ADDRESS, CONTROL_BYTES, SharedArena, call_here, map_file
+from membench.engine.cpu.shared_memory import CONTROL_ADDRESS, CONTROL_BYTES, SharedArena, map_file
 from membench.engine.cpu.team import Job, Recording, Team
 from membench.errors import BadInput, Crashed, Unavailable
-from membench.native_library import library
+from membench.native_library import call_here, library
 
 _FAULT = struct.Struct("3Q")  # mb_fault, at the start of the control memory
 _TEXT_BYTES, _LOOK_SECONDS = 1000, 0.1

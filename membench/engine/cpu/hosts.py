@@ -16,17 +16,11 @@ from membench.declare.steps import Phase, Plan, Process, Step, Timings
 from membench.engine.cpu.host import Host
 from membench.engine.cpu.layout import Layout, lay_out
 from membench.engine.cpu.memory import Arena, huge_bytes
-from membench.engine.cpu.shared_memory import (
-    CONTROL_ADDRESS,
-    CONTROL_BYTES,
-    SharedArena,
-    call_here,
-    map_file,
-    new_file,
-)
+from membench.engine.cpu.shared_memory import CONTROL_ADDRESS, CONTROL_BYTES, SharedArena, map_file, new_file
 from membench.engine.cpu.team import Job, Team
 from membench.errors import BadInput
 from membench.machine import Machine
+from membench.native_library import call_here
 from membench.schema.units import MiB
 
 _MOST_HOSTS = 128

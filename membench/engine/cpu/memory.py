@@ -13,11 +13,10 @@ from membench.engine.cpu import memory_policy
 from membench.engine.cpu.layout import Layout, Region
 from membench.errors import MembenchError, Unavailable
 from membench.machine import Machine
+from membench.native_library import call_here
 from membench.schema.units import format_size
 
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
-_PROT_NONE = 0
+_NO_ACCESS, READ_WRITE = 0, mmap.PROT_READ | mmap.PROT_WRITE
 _MAP_FIXED, _MAP_HUGETLB, _MAP_HUGE_SHIFT = 0x10, 0x40000, 26
 
 
@@ -38,32 +37,27 @@ class Mapping:
         lead = alignment - base % alignment
         self.address = base + lead
         # The guards also keep the kernel from merging this mapping's entry in smaps with a neighbour's.
-        for start, size in ((base, lead), (self.address + region.size, length - lead - region.size)):
-            _libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(size), _PROT_NONE)
+        call_here("mprotect", base, lead, _NO_ACCESS)
+        call_here("mprotect", self.address + region.size, length - lead - region.size, _NO_ACCESS)
         if layout.reserved:
             self._replace_with_reserved_pages()
             return
-        with contextlib.suppress(OSError):  # a kernel without huge pages; huge_share then shows it
-            self._memory.madvise(
-                mmap.MADV_HUGEPAGE if layout.huge else mmap.MADV_NOHUGEPAGE, lead, region.size
-            )
+        # A kernel without huge pages refuses this; huge_share then shows it.
+        advice = mmap.MADV_HUGEPAGE if layout.huge else mmap.MADV_NOHUGEPAGE
+        call_here("madvise", self.address, region.size, advice)
 
     def narrow_to(self, region: Region) -> None:
         """Moves the second guard to the end of a region of at most `capacity` bytes. All pages stay."""
         self.region = region
-        for start, size, access in (
-            (self.address, region.size, mmap.PROT_READ | mmap.PROT_WRITE),
-            (self.address + region.size, self.capacity - region.size, _PROT_NONE),
-        ):
-            _libc.mprotect(ctypes.c_void_p(start), ctypes.c_size_t(size), access)
+        call_here("mprotect", self.address, region.size, READ_WRITE)
+        call_here("mprotect", self.address + region.size, self.capacity - region.size, _NO_ACCESS)
 
     def _replace_with_reserved_pages(self) -> None:
         """In place, so that the guards take none from the pool."""
         page_bytes = self.region.page_bytes
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | _MAP_FIXED | _MAP_HUGETLB
         flags |= page_bytes.bit_length() - 1 << _MAP_HUGE_SHIFT
-        arguments = (self.address, self.region.size, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
-        if _libc.mmap(*map(ctypes.c_long, arguments)) != self.address:
+        if call_here("mmap", self.address, self.region.size, READ_WRITE, flags, -1, 0) != self.address:
             raise Unavailable(
                 f"cannot map pages of {format_size(page_bytes)} ({os.strerror(ctypes.get_errno())}): "
                 "stop whatever else takes from the pool, or reserve more"
@@ -73,9 +67,8 @@ class Mapping:
 class Arena:
     """The mappings of one layout."""
 
-    def __init__(self, layout: Layout, machine: Machine, mappings: Sequence[Any] = ()) -> None:
-        self.layout, self._machine = layout, machine
-        self.mappings = mappings or [Mapping(region, layout) for region in layout.regions]
+    def __init__(self, layout: Layout, machine: Machine, mappings: Sequence[Any]) -> None:
+        self.layout, self._machine, self.mappings = layout, machine, mappings
         self.huge_share: float | None = None
         self.remote_share = 0.0  # the most of any unbound mapping that lies off its owner's node
         for mapping in self.mappings:

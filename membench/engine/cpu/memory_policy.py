@@ -8,8 +8,8 @@ from collections.abc import Iterator
 
 from membench.errors import Unavailable
 from membench.machine import Machine
+from membench.native_library import call_here
 
-_libc = ctypes.CDLL(None, use_errno=True)
 _DEFAULT, _BIND, _LOCAL = 0, 2, 4
 _MBIND = {"x86_64": 237, "aarch64": 235}
 _SET_MEMPOLICY = {"x86_64": 238, "aarch64": 237}
@@ -56,4 +56,4 @@ def _may_be_balanced(machine: Machine) -> bool:
 
 
 def _call(numbers: dict[str, int], *arguments: int) -> int:
-    return int(_libc.syscall(*map(ctypes.c_long, (numbers[platform.machine()], *arguments))))
+    return call_here("syscall", numbers[platform.machine()], *arguments)

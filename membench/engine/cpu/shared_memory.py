@@ -10,10 +10,11 @@ from typing import NamedTuple
 
 from membench.declare.steps import Buffer, Phase, Step
 from membench.engine.cpu.layout import Layout, Region, reserved_page_bytes
-from membench.engine.cpu.memory import Arena
+from membench.engine.cpu.memory import READ_WRITE, Arena
 from membench.engine.cpu.team import Job, Team
 from membench.errors import Unavailable
 from membench.machine import Machine
+from membench.native_library import call_here
 from membench.schema.units import MiB, format_size
 
 # Far from where Linux, or a sanitizer, puts anything. Arm may have only 39 bits of address.
@@ -22,14 +23,8 @@ CONTROL_BYTES = 64 * MiB
 _GAP_BYTES = 2 * MiB  # unmapped, around each region
 _MAP_FIXED_NOREPLACE, _MADV_COLLAPSE = 0x100000, 25
 _CANARY = b"\xa5"
-_libc = ctypes.CDLL(None, use_errno=True)
-_libc.mmap.restype = ctypes.c_ssize_t
 
 CallC = Callable[..., int]  # calls a function of the C library, by name, in some process
-
-
-def call_here(function: str, *words: int) -> int:
-    return int(getattr(_libc, function)(*map(ctypes.c_long, words)))
 
 
 def new_file(size: int, reserved_page: int | None = None) -> int:
@@ -43,8 +38,7 @@ def new_file(size: int, reserved_page: int | None = None) -> int:
 def map_file(call: CallC, descriptor: int, address: int, size: int, flags: int = 0) -> None:
     """A file's offsets are the addresses' distances from CONTROL_ADDRESS."""
     flags |= mmap.MAP_SHARED | _MAP_FIXED_NOREPLACE
-    access = mmap.PROT_READ | mmap.PROT_WRITE
-    if call("mmap", address, size, access, flags, descriptor, address - CONTROL_ADDRESS) != address:
+    if call("mmap", address, size, READ_WRITE, flags, descriptor, address - CONTROL_ADDRESS) != address:
         raise Unavailable(
             f"cannot map {format_size(size)} of shared memory ({os.strerror(ctypes.get_errno())}): "
             "use less, raise 'ulimit -v', and time one kernel at a time"
@@ -61,7 +55,6 @@ class SharedArena(Arena):
 
     def __init__(self, layout: Layout, machine: Machine) -> None:
         self.files: dict[str, int] = {}  # by kind of page
-        weakref.finalize(self, _close_all, self.files)
         self._margins: list[tuple[Buffer, int, int]] = []
         mappings, address = [], CONTROL_ADDRESS + CONTROL_BYTES
         for region in layout.regions:
@@ -71,6 +64,7 @@ class SharedArena(Arena):
             address += region.size
             if region.pages not in self.files:
                 self.files[region.pages] = new_file(0, reserved_page_bytes(region.pages))
+                weakref.finalize(self, os.close, self.files[region.pages])
             os.ftruncate(self.files[region.pages], address - CONTROL_ADDRESS)
         self.mappings, self._end = mappings, address
         try:
@@ -141,8 +135,3 @@ class SharedArena(Arena):
             return None
         side = "before the start" if address < nearest.address else "past the end"
         return f"{side} of {f'buffer {nearest.name}' if nearest.name else 'a buffer'} ({nearest.size} bytes)"
-
-
-def _close_all(files: dict[str, int]) -> None:
-    for descriptor in files.values():
-        os.close(descriptor)

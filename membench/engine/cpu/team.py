@@ -18,7 +18,7 @@ from membench.engine.cpu.clock import clock
 from membench.engine.cpu.witness import READING, Witness, new_witness
 from membench.errors import CheckFailed, Unavailable
 from membench.lazy import Array, np
-from membench.native_library import library
+from membench.native_library import call_here
 from membench.schema.units import format_cpus
 
 _RECORD_WORDS = 6
@@ -161,9 +161,7 @@ class Team:
 
     def call(self, function: str, *words: int) -> int:
         """Calls a C function in the team's process. This and the next few are what a Host does otherwise."""
-        called = getattr(library(), function)
-        called.restype = c_int64
-        return int(called(*map(c_int64, words)))
+        return call_here(function, *words)
 
     def _share(self, descriptor: int) -> int:
         return descriptor

@@ -219,8 +219,8 @@ def engine_with_clock(tmp_path, monkeypatch):
         sources = [source_dir() / f"{name}.c" for name in ("engine", "team", "clock", "counters", "witness")]
         flags = ["-shared", "-fPIC", "-pthread", "-D_GNU_SOURCE", f"-I{source_dir()}", "-include", header]
         subprocess.run([os.environ.get("CC", "cc"), *flags, *sources, "-lm", "-o", built], check=True)
-        for module in (clock, team):
-            monkeypatch.setattr(module, "library", lambda loaded=ctypes.CDLL(built): loaded)  # noqa: B008
+        loaded = ctypes.CDLL(built)
+        monkeypatch.setattr("membench.native_library.library", lambda: loaded)
         forget()
 
     def forget():
