@@ -7,6 +7,7 @@ from typing import Any
 
 from membench.counters import is_counter_name
 from membench.engine.conditions import conditions, warning_flags
+from membench.engine.lasting import in_stretches
 from membench.engine.planned import Planned, Rows
 from membench.engine.request import Request
 from membench.lazy import Array, np, pd
@@ -25,20 +26,18 @@ class Collector:
         self.row_count = 0
 
     def add(self, planned: Planned, round_id: int, groups: Sequence[Rows]) -> None:
-        for rows in groups:
-            rows.setdefault("sample_id", np.arange(np.size(rows["time_ns"])))
-            rows["round_id"] = round_id
-            self.row_count += np.size(rows["time_ns"])
-        self._rows[planned] += groups
+        is_load = groups and planned.plans[0].lasting
+        for rows in in_stretches(groups, round_id) if is_load else groups:
+            numbers = {"round_id": round_id, "sample_id": np.arange(_length(rows))}
+            self._rows[planned].append(planned.columns | numbers | rows)
+            self.row_count += _length(rows)
 
     def unsettled(self, precision: float) -> set[Planned]:
         """The points that lack clean rounds, or whose median's standard error is over this share of it.
 
         A plan whose steps have several labels is unsettled if most of them are.
         """
-        groups = [planned.columns | rows for planned, of_point in self._rows.items() for rows in of_point]
-        lengths = [np.size(rows["time_ns"]) for rows in groups]
-        rows = pd.DataFrame({name: _column(groups, name, lengths) for name in _JUDGED})
+        rows = _table([rows for of_point in self._rows.values() for rows in of_point], _JUDGED)
         series, planned_of_series = self._series()
         rows["series"] = series
         flags = _flags(rows, series)
@@ -57,41 +56,32 @@ class Collector:
         for place, of_point in enumerate(self._rows.values()):
             for rows in of_point:
                 series.append(numbers.setdefault((place, *map(rows.get, labels)), len(numbers)))
-                lengths.append(np.size(rows["time_ns"]))
+                lengths.append(_length(rows))
         return np.repeat(series, lengths), np.array([key[0] for key in numbers])
 
     def frame(self, origin: dict[str, Any], partial: bool) -> pd.DataFrame | None:
         """`origin` holds the leading columns, which say which run this is and where it ran."""
-        groups = [origin | planned.columns | rows for planned, kept in self._rows.items() for rows in kept]
+        groups = [origin | rows for of_point in self._rows.values() for rows in of_point]
         if not groups:
             return None
-        lengths = [np.size(rows["time_ns"]) for rows in groups]
         experiment = self._request.experiment
         axes = [axis.column for axis in experiment.axes if axis.column not in PLACEMENT]
-        present = dict.fromkeys(column for rows in groups for column in rows)
-        order = [
-            *origin,
-            "case",
-            *axes,
-            *experiment.labels,
-            *(name for name in OPTIONAL_AXES if name in present),
-        ]
-        order += [*PLACEMENT, *_MEASURED, *(column for column in present if column != "warnings")]
-        frame = pd.DataFrame({name: _column(groups, name, lengths) for name in dict.fromkeys(order)})
+        present = dict.fromkeys(column for rows in groups for column in rows if column != "warnings")
+        optional = [name for name in OPTIONAL_AXES if name in present]
+        identifying = [*origin, "case", *axes, *experiment.labels, *optional, *PLACEMENT]
+        frame = _table(groups, [*identifying, *_MEASURED, *present, "warnings"])
         frame[["start_ns", "time_ns"]] = frame[["start_ns", "time_ns"]].astype(float).round(1)
-        for name in filter(
-            is_counter_name, present.keys() - {*axes, *experiment.labels, *experiment.metrics}
-        ):
+        declared = {*axes, *experiment.labels, *experiment.metrics}
+        for name in filter(is_counter_name, present.keys() - declared):
             frame[name] = frame[name].astype(float)
-        frame["warnings"] = _column(groups, "warnings", lengths)
         flags = _flags(frame, self._series()[0]) | {"partial": np.full(len(frame), partial)}
         return frame.assign(warnings=warning_text(flags, len(frame)))
 
-    def points_of(self, row_numbers: Sequence[int]) -> set[Planned]:
+    def points_of(self, row_numbers: list[int]) -> set[Planned]:
         """Of rows of the `frame`."""
-        lengths = [sum(np.size(rows["time_ns"]) for rows in of_point) for of_point in self._rows.values()]
+        series, planned_of_series = self._series()
         points = list(self._rows)
-        return {points[at] for at in np.unique(np.searchsorted(np.cumsum(lengths), row_numbers, "right"))}
+        return {points[place] for place in planned_of_series[series[row_numbers]]}
 
 
 def _flags(rows: pd.DataFrame, series: Array) -> dict[str, Array]:
@@ -101,6 +91,15 @@ def _flags(rows: pd.DataFrame, series: Array) -> dict[str, Array]:
     if "core-shared" in flags:  # on all of a sample's rows, so that a filter on `warnings` keeps it whole
         flags["core-shared"] = (np.bincount(sample, flags["core-shared"]) > 0)[sample]
     return flags
+
+
+def _length(rows: Rows) -> int:
+    return np.size(rows["time_ns"])
+
+
+def _table(groups: Sequence[Rows], names: Sequence[str]) -> pd.DataFrame:
+    lengths = list(map(_length, groups))
+    return pd.DataFrame({name: _column(groups, name, lengths) for name in dict.fromkeys(names)})
 
 
 def _column(groups: Sequence[Rows], name: str, lengths: list[int]) -> pd.Series:

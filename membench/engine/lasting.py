@@ -1,6 +1,6 @@
 """Running a lasting load: its watcher, its interruption, and its division into rounds."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from membench.declare.lasting import STRETCHES
 from membench.engine.planned import Rows
@@ -18,13 +18,11 @@ class CutShort(KeyboardInterrupt):
         self.rows = rows
 
 
-def in_stretches(groups: Sequence[Rows]) -> list[list[Rows]]:
-    """A load's rows, cut into equal stretches of time."""
+def in_stretches(groups: Sequence[Rows], round_id: int) -> Iterator[Rows]:
+    """A load's rows, cut into equal stretches of time, each of which counts as a round."""
     windows = np.arange(len(groups[0]["time_ns"]))
-    return [
-        [
-            {name: cell[stretch] if isinstance(cell, np.ndarray) else cell for name, cell in rows.items()}
-            for rows in groups
-        ]
-        for stretch in np.array_split(windows, min(STRETCHES, len(windows)))
-    ]
+    for number, stretch in enumerate(np.array_split(windows, min(STRETCHES, len(windows)))):
+        span = slice(stretch[0], stretch[-1] + 1)
+        for rows in groups:
+            cut = {name: cell[span] for name, cell in rows.items() if isinstance(cell, np.ndarray | list)}
+            yield rows | cut | {"round_id": round_id * STRETCHES + number}

@@ -15,12 +15,11 @@ from functools import partial
 from typing import Any
 
 from membench.declare.experiment import Goal
-from membench.declare.lasting import STRETCHES
 from membench.engine.back_end import Pausable, Producer
 from membench.engine.collector import Collector
-from membench.engine.lasting import CutShort, in_stretches
+from membench.engine.lasting import CutShort
 from membench.engine.options import MOST_ROUNDS, back_end_of
-from membench.engine.planned import Planned, Rows
+from membench.engine.planned import Planned
 from membench.engine.request import MOST_ROWS, Request, rows_per_round
 from membench.errors import BadInput, Crashed, Interrupted
 from membench.lazy import np, pd
@@ -45,21 +44,19 @@ class _StoppingRule:
 
 def run_request(request: Request, on_progress: Progress | None = None) -> Run:
     """Measures the points. If the run stops early, what it finished is on the exception, as `samples`."""
-    (finished,) = _run(request, on_progress, in_turns=False)
+    (finished,) = run_in_turns(request, on_progress, pauses=False)
     assert finished
     return finished
 
 
-def run_in_turns(request: Request, on_progress: Progress | None = None) -> Generator[Run | None]:
+def run_in_turns(
+    request: Request, on_progress: Progress | None = None, pauses: bool = True
+) -> Generator[Run | None]:
     """Like `run_request`, but yields None after each round, and last the run.
 
     Between rounds its threads are stopped, and the time until it is resumed counts against no limit.
     A producer that cannot pause, such as a GPU's, runs to its end in one turn.
     """
-    return _run(request, on_progress, in_turns=True)
-
-
-def _run(request: Request, on_progress: Progress | None, in_turns: bool) -> Generator[Run | None]:
     if not request.machine.live:
         raise BadInput("--sysroot describes another machine, which can only be planned for: add --dry-run")
     run = _Measurement(request, on_progress)
@@ -67,7 +64,7 @@ def _run(request: Request, on_progress: Progress | None, in_turns: bool) -> Gene
         with back_end_of(request.experiment).open(request) as producer:
             try:
                 for _ in run.measure(producer):
-                    if in_turns and isinstance(producer, Pausable):
+                    if pauses and isinstance(producer, Pausable):
                         yield from run.pause(producer)
             finally:
                 run.described = producer.describe()
@@ -179,20 +176,14 @@ class _Measurement:
                 return
             for planned in shuffled(group, len(group)):
                 try:
-                    self._keep(planned, round_id, producer.measure(planned.point, planned.plans, round_id))
+                    rows = producer.measure(planned.point, planned.plans, round_id)
                 except (CutShort, Crashed) as stop:
-                    self._keep(planned, round_id, stop.rows)
+                    self._collector.add(planned, round_id, stop.rows)
                     raise
+                self._collector.add(planned, round_id, rows)
                 self._visits += 1
                 if self._on_progress:
                     self._on_progress(min(1, self._visits / planned_visits))
-
-    def _keep(self, planned: Planned, round_id: int, rows: Sequence[Rows]) -> None:
-        if not (planned.plans[0].lasting and rows):
-            self._collector.add(planned, round_id, rows)
-            return
-        for number, stretch in enumerate(in_stretches(rows), round_id * STRETCHES):
-            self._collector.add(planned, number, stretch)
 
     def _pause_until(self, elapsed: float) -> None:
         time.sleep(max(0, elapsed - self._elapsed))
@@ -227,6 +218,7 @@ class _Measurement:
         versions = {"membench": VERSION, "python": platform.python_version()}
         versions |= {"numpy": np.__version__, "pandas": pd.__version__}
         recorded = dict(request.experiment.record()) if request.experiment.record else {}
+        is_command_line = sys.argv[0].endswith(("membench", "membench/__main__.py"))
         return {
             "schema": SCHEMA,
             "run": run_id,
@@ -234,7 +226,7 @@ class _Measurement:
             "started": self._started_at.isoformat(timespec="seconds"),
             "seconds": round(self._elapsed, 2),
             "partial": partial,
-            "command": ["membench", *sys.argv[1:]] if _is_command_line() else None,
+            "command": ["membench", *sys.argv[1:]] if is_command_line else None,
             "options": {key: _plain(value) for key, value in request.options.items()},
             "notes": [*self._notes, *recorded.pop("notes", ())],
             "versions": versions,
@@ -243,10 +235,6 @@ class _Measurement:
             **self.described,
             **recorded,
         }
-
-
-def _is_command_line() -> bool:
-    return sys.argv[0].endswith(("membench", "membench/__main__.py"))
 
 
 def _plain(value: Any) -> Any:

@@ -14,6 +14,8 @@ from declaring import experiment, python_step
 
 import membench
 from membench.declare import kernels
+from membench.declare.experiment import Experiment
+from membench.declare.lasting import Lasting
 from membench.declare.steps import Phase, Plan, Step
 from membench.engine.collector import Collector
 from membench.engine.cpu import clock, team
@@ -203,6 +205,21 @@ def test_a_point_needs_more_rounds_while_its_clean_ones_are_few_or_scatter(
         rows = {"time_ns": np.full(1, time_ns), "start_ns": 0, "bytes": 64, "ops": 1, "warnings": warnings}
         collector.add(request.points[0], round_id, [rows])
     assert (request.points[0] in collector.unsettled(0.015)) == unsettled
+
+
+def test_each_window_of_a_load_keeps_its_own_warnings(two_cpus):
+    def plan(point):
+        def derive(timings, thread):
+            windows = np.arange(len(timings[load, thread].time_ns))
+            return {"warnings": {"exceeds-l2": (windows == 3) & (point.case == "second")}}
+
+        load = Phase([Step("empty", ops=1)] * 2, timed=True)
+        return Plan([load], derive=derive, lasting=Lasting(0.3))
+
+    declared = Experiment("probe", "?", {"first": "", "second": ""}, plan, "ns")
+    samples = membench.run(declared, cpus=two_cpus, rounds=1)
+    marked = samples[samples["warnings"].str.contains("exceeds-l2")]
+    assert marked[["case", "sample_id", "thread"]].to_numpy().tolist() == [["second", 3, 0], ["second", 3, 1]]
 
 
 @pytest.fixture
