@@ -15,7 +15,7 @@ from membench.analysis.samples import number_groups
 from membench.storage.files import load, sample_files, save
 from membench.storage.run import Run
 from membench.survey.folder import FINDINGS, Folder, read_folder
-from membench.survey.reporting import Surveyed
+from membench.survey.reporting import findings_json, surveyed
 
 HOST = "reference"
 
@@ -50,9 +50,8 @@ def main(survey: Path, reference: Path) -> None:
         saved[file.stem] = load(save(small, reference / file.name))
     folder: Folder = dataclasses.replace(source, path=reference, setting={**source.setting, "host": HOST})
     folder.write_record()
-    (reference / FINDINGS).write_bytes(
-        Surveyed.of({name: Run.of(frame) for name, frame in saved.items()}, folder.outcomes).findings_json()
-    )
+    findings = surveyed(map(Run.of, saved.values()), folder.outcomes).findings
+    (reference / FINDINGS).write_bytes(findings_json(findings, folder.outcomes))
 
 
 if __name__ == "__main__":

@@ -27,16 +27,8 @@ from membench.storage.files import load, save
 from membench.storage.run import Run
 
 __all__ = ["Operand", "compare", "kernel_experiment", "load", "plot", "run", "save", "summarize", "time"]
-_OPTIONS_OF_A_KERNEL = (
-    "bytes",
-    "flops",
-    "ops",
-    "precision",
-    "threshold",
-    "tolerance",
-    "roofline",
-    "call_limit",
-)
+_OPTIONS_OF_WORK = ("bytes", "flops", "ops", "roofline", "call_limit")
+_OPTIONS_OF_PAIRS = ("precision", "threshold", "tolerance")
 
 
 def run(experiment: str | Experiment, /, **options: Any) -> pd.DataFrame:
@@ -67,7 +59,7 @@ def time(
     """
     name = getattr(function, "__name__", type(function).__name__).strip("<>")
     functions = function if isinstance(function, Mapping) and function else {name: function}
-    own = {key: options.pop(key) for key in _OPTIONS_OF_A_KERNEL if key in options}
+    own = {key: options.pop(key) for key in (*_OPTIONS_OF_WORK, *_OPTIONS_OF_PAIRS) if key in options}
     with tempfile.TemporaryDirectory(prefix="membench-") as folder:
         file, buffers = PythonFile.written(Path(folder), functions, arguments, options.pop("keep", False))
         baseline = file.functions[0] if len(functions) > 1 else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from membench.analysis.rounds import Measured
@@ -54,37 +54,29 @@ def _other_modes(measured: Measured, values: Array, is_rate: Array) -> tuple[Arr
     with np.errstate(divide="ignore", invalid="ignore"):
         speed = np.log(values) * sign[:, None]
         of_parts = np.log(measured.medians["value"].to_numpy()) * sign[measured.point]
-        np.fmax.at(
-            fastest, (measured.point, np.where(measured.state == OTHER_MODE, CLEAN, measured.state)), of_parts
-        )
+        state = np.where(measured.state == OTHER_MODE, CLEAN, measured.state)
+        np.fmax.at(fastest, (measured.point, state), of_parts)
         fastest[:, CLEAN] = np.fmax(fastest[:, CLEAN], fastest[:, SHARED_CORE])
         faster, slower = fastest - speed, speed[:, [CLEAN]] - speed[:, [OTHER_MODE]]
     return np.where(faster > math.log(MODES_APART), faster, 0), np.fmax(slower, np.zeros(values.shape))
 
 
 @dataclass(frozen=True)
-class Circumstances:
-    same_cpu_model: bool
-    shared_host: bool
-    points: int  # all of whose intervals are to hold at once
-
-
-@dataclass(frozen=True)
 class Changes:
-    """`before` and `after` are rows of `by_point_and_state` that belong together."""
+    """`before` and `after` are rows of `by_point_and_state`. After `narrowest`, they belong together."""
 
     before: pd.DataFrame
     after: pd.DataFrame
-    circumstances: Circumstances
+    same_cpu_model: bool
+    shared_host: bool
 
-    @classmethod
-    def between(cls, before: pd.DataFrame, after: pd.DataFrame, circumstances: Circumstances) -> Changes:
-        """Compares each `pair` of points in the two states that give the narrowest interval."""
-        rows = before[["pair"]].reset_index().merge(after[["pair"]].reset_index(), on="pair")
+    def narrowest(self) -> Changes:
+        """Of all the states that each `pair` of points met, the two that give the narrowest interval."""
+        rows = self.before[["pair"]].reset_index().merge(self.after[["pair"]].reset_index(), on="pair")
 
         def of(chosen: pd.DataFrame) -> Changes:
-            old, new = before.loc[chosen["index_x"]], after.loc[chosen["index_y"]]
-            return cls(old.reset_index(drop=True), new.reset_index(drop=True), circumstances)
+            old, new = self.before.loc[chosen["index_x"]], self.after.loc[chosen["index_y"]]
+            return replace(self, before=old.reset_index(drop=True), after=new.reset_index(drop=True))
 
         every = of(rows)
         least, greatest = every._bounds()
@@ -100,7 +92,7 @@ class Changes:
     @property
     def per_cycle(self) -> pd.Series:
         faster_clock = np.exp(self.after["measured_ghz"] - self.before["measured_ghz"])
-        return self.ratio / (faster_clock if self.circumstances.same_cpu_model else np.nan)
+        return self.ratio / (faster_clock if self.same_cpu_model else np.nan)
 
     def of_points(self) -> pd.DataFrame:
         """`ratio`, `low` and `high`, and the `reason` that widens the interval most."""
@@ -126,7 +118,7 @@ class Changes:
         points = points.assign(error=self._of_both("error"), freedom=self._freedom())
         by_group = points.where(points.notna().all(axis=1), axis=0).groupby(group, sort=False)
         middle, count = by_group.median(), by_group["ratio"].count()
-        shared_drift = _DRIFT_OF_EXPERIMENT * self.circumstances.shared_host
+        shared_drift = _DRIFT_OF_EXPERIMENT * self.shared_host
         error = np.hypot(middle["error"] / np.sqrt(count), shared_drift)
         margin = student_quantile(by_group["freedom"].sum(), len(middle)) * error
         whole = _ratios(middle["ratio"], middle["least"] - margin, middle["greatest"] + margin)
@@ -136,18 +128,16 @@ class Changes:
         """What may have slowed one side against the other, with the logarithm of its greatest cost."""
 
         def lower(reading: str) -> Array:
-            return np.fmax((other[reading] - side[reading]).to_numpy(), 0) * self.circumstances.same_cpu_model
+            return np.fmax((other[reading] - side[reading]).to_numpy(), 0) * self.same_cpu_model
 
         condition, is_worse = side["condition"], side["condition"] > other["condition"]
         unbounded = (condition == INTERRUPTED) | (is_worse & (condition > SHARED_CORE))
         sharing = np.where(is_worse, math.log(MOST_COST_OF_SHARING), lower("core_width"))
         apart = (side["crossing_ns"] - other["crossing_ns"]).abs().to_numpy()
         modes = side["faster_mode"] + other["slower_mode"]
+        disturbance = side["disturbance"].replace("", "core-shared") + f" {when}"
         return [
-            (
-                side["disturbance"].replace("", "core-shared") + f" {when}",
-                np.where(unbounded, np.inf, sharing),
-            ),
+            (disturbance, np.where(unbounded, np.inf, sharing)),
             ("the CPUs were placed differently", np.where(apart > math.log(PLACEMENTS_APART), apart, 0)),
             ("the clocks differ", lower("measured_ghz")),
             ("two modes", modes.to_numpy()),
@@ -162,7 +152,7 @@ class Changes:
 
     def _margins(self) -> tuple[Array, Array]:
         """For the rounds' scatter, and for drift."""
-        points = self.circumstances.points
+        points = self.before["pair"].nunique()  # all of whose intervals are to hold at once
         scatter = student_quantile(self._freedom(), points) * self._of_both("error")
         return scatter, student_quantile(_DRIFT_FREEDOM, points) * self._drift()
 
@@ -170,7 +160,7 @@ class Changes:
         """What moves from round to round moves as far from run to run."""
         disturbed = np.maximum(self.before["condition"], self.after["condition"]) > CLEAN
         least = np.where(disturbed, _DRIFT_IF_DISTURBED, _DRIFT)
-        return np.hypot(least, self._of_both("scatter")) * self.circumstances.shared_host
+        return np.hypot(least, self._of_both("scatter")) * self.shared_host
 
     def _freedom(self) -> Array:
         return (self.before["freedom"] + self.after["freedom"]).to_numpy()

@@ -7,9 +7,7 @@ from itertools import pairwise
 
 from membench.lazy import Array, ArrayLike, np, pd
 
-Floats = Array
 Labels = Array  # a group number for each CPU, or UNPLACED
-
 
 UNPLACED = -1
 LEAST_CONTRAST = 1.2  # between the median latencies across and within groups
@@ -47,7 +45,7 @@ def find_clusters(matrix: ArrayLike | pd.DataFrame) -> Clusters:
     return Clusters(order, tuple(groups), unplaced, float(within), float(between))
 
 
-def _symmetric(matrix: ArrayLike | pd.DataFrame) -> tuple[Labels, Floats]:
+def _symmetric(matrix: ArrayLike | pd.DataFrame) -> tuple[Labels, Array]:
     frame = matrix if isinstance(matrix, pd.DataFrame) else pd.DataFrame(np.asarray(matrix, float))
     frame = frame.rename(index=int, columns=int)
     cpus = frame.index.union(frame.columns).sort_values()
@@ -57,7 +55,7 @@ def _symmetric(matrix: ArrayLike | pd.DataFrame) -> tuple[Labels, Floats]:
     return cpus.to_numpy(int), np.fmin(values, values.T)  # a disturbance only adds time
 
 
-def _near_tiers(latency: Floats) -> list[Labels]:
+def _near_tiers(latency: Array) -> list[Labels]:
     """Cuts of an average-linkage tree at which measured pairs fall into two separate populations."""
     from scipy.cluster.hierarchy import fcluster, linkage
 
@@ -77,7 +75,7 @@ def _sizes(labels: Labels) -> Labels:
     return np.unique(labels[labels != UNPLACED], return_counts=True)[1]
 
 
-def _filled(latency: Floats) -> Floats:
+def _filled(latency: Array) -> Array:
     """An unmeasured pair counts as near as the slowest link on the best chain of measured pairs."""
     from scipy.cluster.hierarchy import cophenet, linkage
     from scipy.spatial.distance import squareform
@@ -86,7 +84,7 @@ def _filled(latency: Floats) -> Floats:
     return np.where(np.isnan(latency), squareform(cophenet(linkage(known, "single"))), latency)
 
 
-def _drop_unproven(latency: Floats, labels: Labels) -> Labels:
+def _drop_unproven(latency: Array, labels: Labels) -> Labels:
     """Two groups with no measured pair between them may be one: the smaller is left unplaced."""
     numbers, labels, sizes = np.unique(labels, return_inverse=True, return_counts=True)
     compared = np.zeros((len(numbers), len(numbers)), bool)
@@ -105,14 +103,14 @@ def _first_members(labels: Labels) -> Labels:
     return np.where(labels == UNPLACED, len(labels), first[inverse])
 
 
-def _populations(latency: Floats, labels: Labels) -> tuple[Floats, Floats]:
+def _populations(latency: Array, labels: Labels) -> tuple[Array, Array]:
     placed = labels != UNPLACED
     measured = np.triu(np.isfinite(latency), 1) & np.outer(placed, placed)
     same = labels[:, None] == labels[None, :]
     return latency[measured & same], latency[measured & ~same]
 
 
-def _separates(latency: Floats, labels: Labels) -> bool:
+def _separates(latency: Array, labels: Labels) -> bool:
     sizes = _sizes(labels)
     sampled = np.isfinite(latency).any(axis=1).sum()
     # One slow CPU is no cluster, and neither are a few pairs that happen to be quick.
@@ -136,13 +134,13 @@ def _separates(latency: Floats, labels: Labels) -> bool:
     )
 
 
-def _medians_by_group(latency: Floats, labels: Labels) -> Floats:
+def _medians_by_group(latency: Array, labels: Labels) -> Array:
     rows, columns = np.nonzero(np.isfinite(latency) & np.outer(labels != UNPLACED, labels != UNPLACED))
     medians = pd.Series(latency[rows, columns]).groupby([labels[rows], labels[columns]]).median()
     return medians.unstack().sort_index(axis=1).to_numpy(float, copy=True)
 
 
-def _slow_groups(latency: Floats) -> Labels | None:
+def _slow_groups(latency: Array) -> Labels | None:
     """Groups whose members are all slowest to each other, as Intel's E-cores on one L2 are."""
     from scipy.sparse.csgraph import connected_components
 
@@ -159,6 +157,6 @@ def _slow_groups(latency: Floats) -> Labels | None:
     return labels if complete and sizes.min() >= 4 and has_fast_pairs else None
 
 
-def _are_siblings(latency: Floats, labels: Labels) -> bool:
+def _are_siblings(latency: Array, labels: Labels) -> bool:
     within = _populations(latency, labels)[0]
     return bool(np.median(_sizes(labels)) <= 2 and np.median(within) < SLOWEST_SIBLINGS_NS)

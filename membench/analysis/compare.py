@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from membench.analysis.changes import Changes, Circumstances, by_point_and_state
+from membench.analysis.changes import Changes, by_point_and_state
 from membench.analysis.differences import differences
 from membench.analysis.points import pair_points, point_keys, point_names, shared_columns
 from membench.analysis.renaming import under_former_names
@@ -116,8 +116,8 @@ def compare_sides(before: Side, after: Side, threshold: float) -> Comparison:
     if point_keys(old, ["isa"]) != point_keys(new, ["isa"]):
         points["isa_before"] = old.get("isa")
     shared_host = before.on_shared_host or after.on_shared_host
-    circumstances = Circumstances(before.cpu_models == after.cpu_models, shared_host, len(pairs))
-    changes = Changes.between(before.states_of(old_rows), after.states_of(new_rows), circumstances)
+    states = before.states_of(old_rows), after.states_of(new_rows)
+    changes = Changes(*states, before.cpu_models == after.cpu_models, shared_host).narrowest()
     for name, side in (("before", changes.before), ("after", changes.after)):
         points |= {name: side["value"], f"{name}_low": side["low"], f"{name}_high": side["high"]}
     judged = _with_verdicts(changes.of_points(), threshold)

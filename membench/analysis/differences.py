@@ -39,9 +39,8 @@ def differences(before: Run, after: Run, points: pd.DataFrame) -> list[str]:
             for name in old[subject] | new[subject]:
                 then, now = (side[subject].get(name, "default") for side in (old, new))
                 compare(subject, name, then, now, where)
-    return sorted(
-        dict.fromkeys(notes), key=lambda note: not note.startswith("the methods")
-    )  # the gravest first
+    # The gravest first.
+    return sorted(dict.fromkeys(notes), key=lambda note: not note.startswith("the methods"))
 
 
 def _settings(sidecar: Record) -> dict[str, dict[str, Any]]:

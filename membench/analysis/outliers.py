@@ -8,10 +8,11 @@ from statistics import NormalDist
 
 from membench.analysis.compare import check_threshold
 from membench.analysis.points import point_names, shared_columns, varying_columns
+from membench.analysis.samples import first_rows, number_groups
 from membench.analysis.summary import summarize
 from membench.counters.names import counter_columns
 from membench.errors import BadInput
-from membench.lazy import np, pd
+from membench.lazy import Array, np, pd
 from membench.schema.columns import ORIGIN, metric_columns, point_columns
 from membench.schema.isas import isa_rank
 from membench.schema.units import higher_is_better
@@ -41,12 +42,11 @@ def summarize_fleet(paths: Sequence[str]) -> tuple[pd.DataFrame, list[str]]:
 def _summarize_by_origin(samples: pd.DataFrame, paths: pd.Categorical) -> pd.DataFrame:
     """Ranks of one host share its name, so the path too keeps results apart."""
     origins = samples.reindex(columns=list(ORIGIN)).assign(path=paths)
-    number = origins.groupby(list(origins), dropna=False, sort=False, observed=True).ngroup().to_numpy()
+    number = number_groups(origins, [*ORIGIN, "path"])
     further = (*counter_columns(samples), *metric_columns(samples), "extra_metrics", "variant")
     summary = summarize(samples.drop(columns=[*ORIGIN, *further], errors="ignore").assign(host=number))
     summary.attrs = {}
-    first_rows = np.unique(number, return_index=True)[1]
-    rows = first_rows[summary.pop("host") if "host" in summary else np.zeros(len(summary), int)]
+    rows = first_rows(number)[summary.pop("host") if "host" in summary else np.zeros(len(summary), int)]
     origin = {str(name): cells.array.take(rows).to_numpy(object) for name, cells in origins.items()}
     return summary.drop(columns="samples").assign(**origin)
 
@@ -55,7 +55,7 @@ def find_outliers(points: pd.DataFrame, threshold: float) -> Outliers:
     """Each point of each host against the median of the hosts with the same CPU model and method."""
     check_threshold(threshold)
     columns = shared_columns(points)
-    points = points.assign(source=_number(points, _SOURCE), peers=_peer_groups(points, columns))
+    points = points.assign(source=number_groups(points, _SOURCE), peers=_peer_groups(points, columns))
     measured = points[points["value"] > 0]
     judged = measured[measured.groupby("peers")["source"].transform("size") >= LEAST_PEERS].copy()
     if judged.empty:
@@ -93,17 +93,15 @@ def slow_by_experiment(slow: pd.DataFrame, points: pd.DataFrame) -> pd.DataFrame
     return worst[[*by, "slow_points", "of", "slowest", "value", "median", "unit", "ratio", "warnings"]]
 
 
-def _number(frame: pd.DataFrame, columns: list[str]) -> pd.Series:
-    return frame.groupby(columns, dropna=False, sort=False).ngroup()
-
-
-def _peer_groups(points: pd.DataFrame, columns: list[str]) -> pd.Series:
+def _peer_groups(points: pd.DataFrame, columns: list[str]) -> Array:
     """A host that lacks its peers' instruction set is compared with them: that may be why it is slow."""
     keys = points.reindex(columns=["isa", *_SOURCE])
-    keys["point"] = _number(points, [*(c for c in columns if c != "isa"), "unit", "cpu_model", "method"])
+    keys["point"] = number_groups(
+        points, ["cpu_model", "method", "unit", *(c for c in columns if c != "isa")]
+    )
     keys["rank"] = keys["isa"].map({isa: isa_rank(isa) for isa in keys["isa"].unique()})
     is_widest = keys["rank"] == keys.groupby(["point", *_SOURCE], dropna=False)["rank"].transform("min")
-    return _number(keys.assign(isa=keys["isa"].mask(is_widest)), ["point", "isa"])
+    return number_groups(keys.assign(isa=keys["isa"].mask(is_widest)), ["point", "isa"])
 
 
 def _notes(points: pd.DataFrame, judged: pd.DataFrame) -> list[str]:
@@ -114,7 +112,7 @@ def _notes(points: pd.DataFrame, judged: pd.DataFrame) -> list[str]:
             f"not judged, with too few peers of the same CPU model, method and points: {_hosts(alone)}"
         )
     sources = judged.drop_duplicates("source").set_index("source")
-    models = _number(sources, ["cpu_model"])
+    models = number_groups(sources, ["cpu_model"])
     ran = points.groupby(["source", "experiment"]).size().unstack().reindex(sources.index).notna()
     lacking = ~ran & (ran.groupby(models).transform("mean") > 0.5)
     notes += [

@@ -55,10 +55,8 @@ def paired_columns(
     estimates = [np.array([each.value, *each.interval()]) for each in (typical, of_all_calls)]
     disagree = (typical.value < estimates[1][1]) | (typical.value > estimates[1][2])
     ratio, low, high = np.where(disagree, estimates[1], estimates[0])
-    low, high = (
-        np.minimum(low, ratio / (1 + LEAST_MARGIN)),
-        np.maximum(high, ratio * (1 + LEAST_MARGIN)),
-    )
+    low = np.minimum(low, ratio / (1 + LEAST_MARGIN))
+    high = np.maximum(high, ratio * (1 + LEAST_MARGIN))
     for name in DISCREDITING.intersection(measured.warned):
         # Its speed says nothing of a kernel that works, so the interval reaches down to no gain.
         low = np.where(measured.total(measured.warned[name]) > 0, np.minimum(low, 1), low)
@@ -74,12 +72,8 @@ def paired_columns(
     value[last.index] = value[last["baseline_point"]] * ratio[last.index] ** np.where(last["is_rate"], 1, -1)
     value = np.where(np.isnan(value), own["value"], value)
     columns = {"value": value, "low": np.minimum(own["low"], value), "high": np.maximum(own["high"], value)}
-    return columns | {
-        "ratio": ratio,
-        "ratio_low": low,
-        "ratio_high": high,
-        "verdict": verdict.tolist(),
-    }, warned
+    columns |= {"ratio": ratio, "ratio_low": low, "ratio_high": high, "verdict": verdict.tolist()}
+    return columns, warned
 
 
 def _like_pairs(samples: pd.DataFrame) -> pd.DataFrame:

@@ -2,39 +2,27 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, fields
 from typing import Any
 
 from membench.analysis.finding import CONDITIONS, Finding
 from membench.analysis.results import Results
 
-
-@dataclass(frozen=True)
-class Quiet:
-    own_share: float
-    watched_seconds: float
-    low_ghz: float
-    high_ghz: float
+_KEYS = ("own_share", "watched_seconds", "low_ghz", "high_ghz")
 
 
-def pooled_quiet(sidecars: Iterable[Mapping[str, Any]]) -> Quiet | None:
-    """Each run counts for as long as it was watched. None if none of them was."""
+def pooled_quiet(sidecars: Iterable[Mapping[str, Any]]) -> dict[str, float] | None:
+    """One such entry. Each run counts for as long as it was watched. None if none of them was."""
     runs = []
     for sidecar in sidecars:
         with suppress(KeyError, TypeError, ValueError):  # an older sidecar, a GPU's, or an edited one
-            run = Quiet(*(float(sidecar["quiet"][field.name]) for field in fields(Quiet)))
-            if (
-                0 <= run.own_share <= 1
-                and 0 < run.watched_seconds < 1e9
-                and 0 < run.low_ghz <= run.high_ghz < 100
-            ):
-                runs.append(run)
+            share, seconds, low, high = (float(sidecar["quiet"][key]) for key in _KEYS)
+            if 0 <= share <= 1 and 0 < seconds < 1e9 and 0 < low <= high < 100:
+                runs.append((share * seconds, seconds, low, high))
     if not runs:
         return None
-    watched = sum(run.watched_seconds for run in runs)
-    own = sum(run.own_share * run.watched_seconds for run in runs)
-    low, high = min(run.low_ghz for run in runs), max(run.high_ghz for run in runs)
-    return Quiet(round(own / watched, 4), round(watched, 3), low, high)
+    own, watched, lows, highs = zip(*runs, strict=True)
+    whole = round(sum(own) / sum(watched), 4), round(sum(watched), 3), min(lows), max(highs)
+    return dict(zip(_KEYS, whole, strict=True))
 
 
 def quiet_findings(results: Results) -> list[Finding]:
@@ -42,12 +30,12 @@ def quiet_findings(results: Results) -> list[Finding]:
     whole = pooled_quiet(sidecar for name in results.samples for sidecar in results.sidecars(name))
     if whole is None:
         return []
-    shares = {
-        name: quiet.own_share for name in results.samples if (quiet := pooled_quiet(results.sidecars(name)))
-    }
-    clock = " to ".join(dict.fromkeys(f"{ghz:.2f}" for ghz in (whole.low_ghz, whole.high_ghz)))
+    by_experiment = {name: pooled_quiet(results.sidecars(name)) for name in results.samples}
+    shares = {name: quiet["own_share"] for name, quiet in by_experiment.items() if quiet}
+    clock = " to ".join(dict.fromkeys(f"{whole[end]:.2f}" for end in ("low_ghz", "high_ghz")))
+    share = f"{whole['own_share']:.0%}"
     detail = (
-        f"For {whole.own_share:.0%} of the {whole.watched_seconds:.1f} s that were watched, no other task "
+        f"For {share} of the {whole['watched_seconds']:.1f} s that were watched, no other task "
         "took a measuring CPU and no other hardware thread was seen on its core."
     )
     if len(shares) > 1:
@@ -58,7 +46,5 @@ def quiet_findings(results: Results) -> list[Finding]:
         "all the time may be slower. The clock's range leaves out each run's slowest and fastest 5%."
     )
     finding = Finding("quiet", CONDITIONS, "Undisturbed", next(iter(shares)), consulted=list(shares))
-    finding.resolve(
-        f"{whole.own_share:.0%} of the time, at {clock} GHz", detail, **vars(whole), by_experiment=shares
-    )
+    finding.resolve(f"{share} of the time, at {clock} GHz", detail, **whole, by_experiment=shares)
     return [finding]

@@ -60,10 +60,10 @@ def estimate(point: Any) -> Estimate:
 
 def ratio(numerator: Any, denominator: Any) -> Estimate:
     """Of two rows of a summary, with its 95% interval. Raises Unresolved if they have too few like pairs."""
-    [value], [low], [high], *_ = ratios([(numerator, denominator)]).to_numpy(float).T
-    if math.isnan(value):
+    found = estimate(ratios([(numerator, denominator)]).iloc[0])
+    if math.isnan(found.value):
         raise Unresolved(NO_RATIO)
-    return Estimate(float(value), float(low), float(high))
+    return found
 
 
 def ratios(points: Iterable[tuple[Any, Any]]) -> pd.DataFrame:

@@ -50,9 +50,8 @@ def _matches(old: Hashes, new: Hashes) -> dict[str, str]:
 
 
 def _kernels(run: Run) -> dict[str, Hashes]:
-    """By experiment. What is no frame of samples has none, and the summary will say what is wrong."""
-    if "experiment" not in (samples := run.samples):
-        return {}
+    """By experiment."""
+    samples = run.samples
     kernels: dict[str, Hashes] = {}
     for name in map(str, samples["experiment"].unique()):
         if not name.startswith(_PREFIX):

@@ -8,7 +8,7 @@ from membench.counters.names import counter_columns
 from membench.engine.conditions import conditions, warning_flags
 from membench.errors import BadInput
 from membench.lazy import Array, np, pd
-from membench.schema.columns import ORIGIN, REQUIRED, SCHEMA, metric_columns, point_columns
+from membench.schema.columns import ORIGIN, SCHEMA, metric_columns, point_columns
 from membench.schema.units import higher_is_better
 from membench.schema.warnings import CONDITIONS, DELAYING
 
@@ -43,7 +43,8 @@ class Samples:
 
 
 def read_samples(rows: pd.DataFrame) -> Samples:
-    _require_samples(rows)
+    if "schema" in rows and (newest := np.nanmax(_numbers(rows, "schema"))) > SCHEMA:
+        raise BadInput(f"the samples have schema {newest:g}, newer than {SCHEMA}: upgrade membench")
     keys = point_columns(rows)
     point = number_groups(rows, [*keys, "unit"])
     round_ = number_groups(rows, ["run", "round_id"], point)
@@ -67,9 +68,7 @@ def read_samples(rows: pd.DataFrame) -> Samples:
     apart = held_back & (values.pop(_OVERLAP).to_numpy() < _LEAST_OVERLAP)
     no_value = incomplete | apart | _too_coarse(timeless, round_[first], run)
     no_value |= flags.get("residence-unknown", none) | values["value"].isna().to_numpy()
-    calls = (
-        _numbers(rows, "averaged_calls")[first] if "averaged_calls" in rows else np.full(len(first), np.nan)
-    )
+    calls = _numbers(rows.reindex(columns=["averaged_calls"]), "averaged_calls")[first]
     # The engine lengthens the samples of a kernel that does some work only now and then, and keeps them so.
     no_value |= calls < _LEAST_SHARE_OF_CALLS * pd.Series(calls).groupby(run).transform("last").to_numpy()
 
@@ -104,17 +103,6 @@ def _placed_elsewhere(crossing_ns: pd.Series, team: Array) -> Array:
     """Samples for which the host had put the CPUs much nearer or further apart than for most of `team`'s."""
     usual = crossing_ns.groupby(team).transform("quantile", 0.5, interpolation="lower")
     return ((crossing_ns / usual > PLACEMENTS_APART) | (usual / crossing_ns > PLACEMENTS_APART)).to_numpy()
-
-
-def _require_samples(samples: pd.DataFrame) -> None:
-    if not isinstance(samples, pd.DataFrame):
-        raise BadInput(f"samples are a DataFrame, not {type(samples).__name__}: see membench.load")
-    if missing := [column for column in REQUIRED if column not in samples]:
-        raise BadInput(f"the frame lacks {', '.join(missing)}: pass samples from membench.run or load")
-    if samples.empty:
-        raise BadInput("there are no samples: pass at least one row")
-    if "schema" in samples and (newest := np.nanmax(_numbers(samples, "schema"))) > SCHEMA:
-        raise BadInput(f"the samples have schema {newest:g}, newer than {SCHEMA}: upgrade membench")
 
 
 def number_groups(frame: pd.DataFrame, columns: list[str], within: Array | None = None) -> Array:

@@ -14,6 +14,7 @@ from membench.engine.conditions import conditions
 from membench.lazy import Array, np, pd
 from membench.schema.warnings import ALWAYS_SHOWN, CLEAN, warning_text
 from membench.stats.medians import LEAST_ROUNDS
+from membench.storage.csv_tables import integers
 from membench.storage.run import Record, Run
 
 
@@ -63,7 +64,6 @@ def round_values(samples: pd.DataFrame) -> pd.DataFrame:
     columns |= {name: measured.medians[name].to_numpy() for name in ("samples", "value")}
     columns |= _cells(samples, ["unit"], measured.row)
     columns["warnings"] = warning_text(measured.warned, len(measured.row))
-    columns |= {name: measured.medians[name].to_numpy() for name in measured.medians.columns}
     order = np.argsort(measured.point, kind="stable")
     counts = measured.counted | (measured.state == OTHER_MODE)
     return pd.DataFrame(columns).iloc[order[counts[order]]].reset_index(drop=True)
@@ -143,13 +143,9 @@ def _timeline(measured: Measured, round_names: dict[str, Any], point: int) -> pd
 def _cells(samples: pd.DataFrame, columns: list[str], rows: Array) -> dict[str, Any]:
     """Plain columns, whole numbers as integers, however the samples were read."""
     cells = {}
-    for column in columns:
-        if column not in samples:
-            continue
-        taken = pd.Series(samples[column].array.take(rows).to_numpy(object, na_value=np.nan)).infer_objects()
-        if taken.dtype.kind == "f" and (taken % 1 == 0).all():
-            taken = taken.astype(np.int64)
-        cells[column] = taken
+    for column in (each for each in columns if each in samples):
+        taken = pd.Series(samples[column].array.take(rows).to_numpy(object, na_value=np.nan))
+        cells[column] = integers(taken.infer_objects())
     return cells
 
 

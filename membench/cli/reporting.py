@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from membench.present.readout import Readout, answers, pools_runs, run_notes, su
 from membench.present.report import Page
 from membench.schema.units import counted
 from membench.storage.destinations import write_files
+from membench.storage.files import load_all
 from membench.storage.run import Run
 
 PAGE_SUFFIXES = (".html", ".htm")
@@ -41,10 +42,10 @@ def detail(text: str) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar(title: str) -> Iterator[Callable[[float], None] | None]:
+def progress_bar(title: str) -> Iterator[Callable[[float], None]]:
     """Drawn only between points: a refreshing thread would take a CPU from the workers."""
     if not sys.stderr.isatty():
-        yield None
+        yield lambda share: None
         return
     from rich.console import Console
     from rich.markup import escape
@@ -62,7 +63,8 @@ def progress_bar(title: str) -> Iterator[Callable[[float], None] | None]:
         yield advance
 
 
-def note_pooled_runs(run: Run) -> Run:
+def load_pooled(paths: Iterable[str]) -> Run:
+    run = load_all(paths)
     if pools_runs(run.samples):
         note("runs of the same point on one host are pooled; 'membench compare' sets them side by side")
     return run

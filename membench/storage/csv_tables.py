@@ -62,7 +62,7 @@ def parse_table(
     for column in (each for each in header if table[each].dtype.kind == "O"):
         table[column] = _map_text(table[column], partial(_trimmed, is_text=column in text))
     if table[required[-1]].hasnans:
-        table = pd.DataFrame({c: _integers(cells) for c, cells in table.dropna(how="all").items()})
+        table = pd.DataFrame({c: integers(cells) for c, cells in table.dropna(how="all").items()})
     if table.empty:
         raise BadInput(f"{name} has a header but no rows: it may be truncated; copy it again")
     for column in (each for each in numeric if table[each].dtype.kind == "O"):
@@ -143,7 +143,7 @@ def _numbers(cells: pd.Series, mark: str | None, is_required: bool, name: str) -
         return float(re.sub(rf"[^\deE+\-{own_mark}]", "", cell).replace(",", "."))
 
     try:
-        return _integers(_map_text(cells, number))
+        return integers(_map_text(cells, number))
     except ValueError as error:
         if not is_required:
             return _map_text(cells, partial(_trimmed, is_text=True))
@@ -152,7 +152,7 @@ def _numbers(cells: pd.Series, mark: str | None, is_required: bool, name: str) -
         raise BadInput(f"{name}, line {line}: {cells.name} is {cell[:40]!r}, {why}") from None
 
 
-def _integers(cells: pd.Series) -> pd.Series:
+def integers(cells: pd.Series) -> pd.Series:
     return cells if cells.hasnans else whole_numbers(cells)
 
 

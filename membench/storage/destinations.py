@@ -16,6 +16,13 @@ StrPath = str | os.PathLike[str]
 
 # Under Slurm, mpirun's ranks inherit the SLURM_PROCID of the script that started them.
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID")
+# For each launcher: the variables that hold the job's number of ranks, and this rank's number on its host.
+# Under Slurm, mpirun's ranks inherit the variables of the script that started them, so srun comes last.
+_LOCAL_RANK_VARIABLES = (
+    ("OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    ("PMI_SIZE", "MPI_LOCALRANKID"),
+    ("SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
+)
 _NO_HARD_LINKS = (errno.EPERM, errno.EOPNOTSUPP, errno.ENOSYS)
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
@@ -32,6 +39,27 @@ def expand_path(path: StrPath) -> Path:
     host = re.sub(r"[^\w.-]|^\.", "_", socket.gethostname()) or "unknown"
     rank = next((value for name in _RANK_VARIABLES if (value := os.environ.get(name, "")).isdigit()), "0")
     return Path(os.path.expanduser(path).replace("{host}", host).replace("{rank}", rank))
+
+
+def local_rank() -> int | None:
+    """This process's number among its host's ranks; None unless it is one of several ranks."""
+    for size_name, rank_name in _LOCAL_RANK_VARIABLES:
+        size, rank = os.environ.get(size_name, ""), os.environ.get(rank_name, "")
+        if size.isdecimal() and rank.isdecimal():
+            return int(rank) if int(size) > 1 else None
+    return None
+
+
+def checked_path(
+    path: StrPath, suffixes: Sequence[str], fix: str, force: bool, beside: Sequence[str] = ()
+) -> Path:
+    """The expanded path, once it is known that it, and the suffixes `beside` it, can be written."""
+    target = expand_path(path)
+    if target.suffix.lower() not in suffixes:
+        ends = " or ".join(filter(None, [", ".join(suffixes[:-1]), suffixes[-1]]))
+        raise BadInput(f"{target} does not end in {ends}: {fix}")
+    check_writable([target, *map(target.with_suffix, beside)], force)
+    return target
 
 
 def check_writable(paths: Sequence[Path], force: bool) -> None:

@@ -6,25 +6,21 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
 from typing import Any
 
 from membench.errors import BadInput, FileNote
 from membench.lazy import np, pd
-from membench.schema.columns import (
-    REQUIRED,
-    SCHEMA,
-    declared_names,
-    rows_declaring,
-)
+from membench.schema.columns import REQUIRED, SCHEMA, declared_names, rows_declaring
 from membench.schema.paths import without_absolute_paths
 from membench.schema.warnings import WARNINGS
 from membench.storage.added_columns import without_added_axes
 from membench.storage.csv_tables import CUT_SHORT, HEAD_BYTES, csv_text, parse_table
-from membench.storage.destinations import AlreadyExists, StrPath, check_writable, expand_path, write_files
+from membench.storage.destinations import AlreadyExists, StrPath, checked_path, write_files
 from membench.storage.migrations import with_own_columns
 from membench.storage.other_tools import is_latency_matrix, matrix_samples
 from membench.storage.possible_values import require_possible
@@ -42,21 +38,14 @@ _HEADER = re.compile(rb"schema|round.id", re.IGNORECASE)
 _LEADING_ZERO = re.compile(r"0\d+")
 
 
-def check_destination(path: StrPath, force: bool = False) -> Path:
+def check_destination(path: StrPath, force: bool = False, beside: Sequence[str] = _BESIDE) -> Path:
     """The expanded path, once it is known that samples, sidecar and plot can all be written there."""
-    target = _csv_path(path)
-    check_writable([target, *map(target.with_suffix, _BESIDE)], force)
-    return target
+    return checked_path(path, [".csv"], "samples are saved as NAME.csv", force, beside)
 
 
 def save(samples: pd.DataFrame, path: StrPath, force: bool = False) -> Path:
     """Writes the samples and their sidecar, both or neither. An existing file is kept unless `force`."""
-    target = _csv_path(path)
-    check_writable([target, target.with_suffix(".json")], force)
-    if missing := [column for column in REQUIRED if column not in samples]:
-        raise BadInput(f"the frame lacks {', '.join(missing)}: save takes samples; a summary has to_csv")
-    if samples.empty:
-        raise BadInput("there are no samples to save: pass at least one row")
+    target = check_destination(path, force, beside=[".json"])
     run = Run.of(samples)
     rows = run.samples if "schema" in samples else run.samples.assign(schema=SCHEMA)
     # With `warnings` last, a file that was cut anywhere in a line shows it.
@@ -68,9 +57,8 @@ def save(samples: pd.DataFrame, path: StrPath, force: bool = False) -> Path:
     return target
 
 
-def save_new(samples: pd.DataFrame, path: StrPath) -> Path:
+def save_new(samples: pd.DataFrame, first: Path) -> Path:
     """Saves as NAME.csv or, where that is taken, as the first free one of NAME-2.csv, NAME-3.csv, ..."""
-    first = _csv_path(path)
     target, numbers = first, count(2)
     while True:
         with suppress(AlreadyExists):
@@ -149,9 +137,7 @@ def parse_samples(data: bytes, name: str) -> pd.DataFrame:
 
 
 def _parse_part(data: bytes, name: str, first_line: int) -> pd.DataFrame:
-    def parse(text_columns: Iterable[str]) -> pd.DataFrame:
-        return parse_table(data, name, _REQUIRED, tuple(text_columns), _KIND, first_line)
-
+    parse = partial(parse_table, data, name, _REQUIRED, kind=_KIND, first_line=first_line)
     try:
         samples = parse(TEXT_COLUMNS)
     except BadInput:
@@ -169,7 +155,7 @@ def _parse_part(data: bytes, name: str, first_line: int) -> pd.DataFrame:
             )
     axes = [axis for axis in declared_names(samples, "extra_axes") if axis in samples]
     if own := {*axes, *declared_names(samples, "extra_metrics")}.intersection(TEXT_COLUMNS):
-        samples = parse(column for column in TEXT_COLUMNS if column not in own)
+        samples = parse([column for column in TEXT_COLUMNS if column not in own])
     if doubtful := [axis for axis in axes if samples[axis].dtype.kind != "O" or samples[axis].hasnans]:
         as_text = parse([*TEXT_COLUMNS, *doubtful])
         for axis in doubtful:
@@ -194,13 +180,6 @@ def _was_text(axis: str, as_text: pd.DataFrame, parsed: pd.DataFrame) -> bool:
 def _refuse_newer(schema: float, name: str) -> None:
     if schema > SCHEMA:
         raise BadInput(f"{name} has schema {schema:g}, newer than this version's {SCHEMA}: upgrade membench")
-
-
-def _csv_path(path: StrPath) -> Path:
-    target = expand_path(path)
-    if target.suffix.lower() != ".csv":
-        raise BadInput(f"{target} does not end in .csv: samples are saved as NAME.csv")
-    return target
 
 
 def _jsonable(value: object) -> object:

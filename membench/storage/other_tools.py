@@ -26,17 +26,10 @@ _MOST_WHOLE_NS, _MOST_WHOLE_L1_NS = 2000, 500
 @dataclass
 class LmbenchCurve:
     stride: int
-    heading: str  # the text before the block, which only the full suite writes
+    is_random: bool  # by the heading of the block, which only the full suite writes
+    is_sequential: bool
     sizes_bytes: list[int] = field(default_factory=list)
     latencies_ns: list[float] = field(default_factory=list)
-
-    @property
-    def is_random(self) -> bool:
-        return self.heading.startswith("Random load latency")
-
-    @property
-    def is_sequential(self) -> bool:
-        return self.heading.startswith("Memory load latency")
 
 
 def lmbench_curves(data: bytes, name: str) -> list[LmbenchCurve]:
@@ -47,7 +40,8 @@ def lmbench_curves(data: bytes, name: str) -> list[LmbenchCurve]:
     heading, in_block = "", False
     for number, line in enumerate(map(str.strip, _text(data).split("\n")), 1):
         if start := _STRIDE.fullmatch(line):
-            curves.append(LmbenchCurve(int(start[1]), heading))
+            is_random, is_sequential = map(heading.startswith, ("Random load latency", "Memory load latency"))
+            curves.append(LmbenchCurve(int(start[1]), is_random, is_sequential))
             in_block = True
         elif in_block and (row := _CURVE_ROW.fullmatch(line)):
             curves[-1].sizes_bytes.append(round(float(row[1]) * MiB / _SIZE_GRAIN) * _SIZE_GRAIN)

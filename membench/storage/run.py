@@ -29,10 +29,13 @@ class Run:
         """From the frame that users hold."""
         if not isinstance(frame, pd.DataFrame):
             raise BadInput(f"samples are a DataFrame, not {type(frame).__name__}: see membench.load")
+        if missing := ", ".join(column for column in REQUIRED if column not in frame):
+            raise BadInput(f"the frame lacks {missing}: pass samples, not a summary (that has to_csv)")
+        if frame.empty:
+            raise BadInput("there are no samples: pass at least one row")
         samples = frame.copy(deep=False)
         samples.attrs = {}
-        if len(samples) and set(REQUIRED) <= set(samples):  # what lacks any is refused later
-            samples = without_added_axes(samples, "the frame")
+        samples = without_added_axes(samples, "the frame")
         return cls(samples, [frame.attrs["membench"]] if "membench" in frame.attrs else [])
 
     @classmethod

@@ -4,8 +4,6 @@ A child process does the measuring. If it crashes or hangs, the experiment whose
 a new child measures the others.
 """
 
-from __future__ import annotations
-
 import functools
 import mmap
 from collections.abc import Callable, Generator, Iterator, Sequence
@@ -165,11 +163,10 @@ def _joined(runs: Sequence[Run]) -> Run:
     options = dict(records[0]["options"])
     if len(records) > 1:
         options["further_runs"] = [record["options"] for record in records[1:]]
-    quiet = pooled_quiet(records)
     record = {
         **records[0],
         "partial": any(record["partial"] for record in records),
-        "quiet": quiet and vars(quiet),
+        "quiet": pooled_quiet(records),
         "seconds": round(sum(record["seconds"] for record in records), 2),
         "options": options,
         "notes": list(dict.fromkeys(note for record in records for note in record["notes"])),

@@ -1,10 +1,8 @@
 """From saved samples to findings and the report's page."""
 
-from __future__ import annotations
-
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import asdict, replace
 
 from membench import suite
 from membench.analysis.between_machines import changed_methods, finding_ratios
@@ -25,33 +23,25 @@ from membench.survey.machines import Gathered
 from membench.version import VERSION
 
 
-@dataclass(frozen=True)
-class Surveyed:
-    """What is known of one host."""
+def surveyed(runs: Iterable[Run], outcomes: Mapping[str, Outcome]) -> report.Part:
+    """What is known of one host, from runs of one experiment each."""
+    by_experiment: dict[str, list[Run]] = {name: [] for name in suite.survey_parts()}
+    for run in runs:
+        by_experiment.setdefault(str(run.samples["experiment"].iloc[0]), []).append(run)
+    pooled = {name: Run.pooled(parts) for name, parts in by_experiment.items() if parts}
+    absent = {n: o.reason for n, o in outcomes.items() if o.status != DONE and n not in pooled}
+    results = Results(pooled, absent)
+    return report.Part(results, find_all(results))
 
-    results: Results
-    findings: Sequence[Finding]
-    outcomes: Mapping[str, Outcome]
 
-    @classmethod
-    def of(cls, runs: Mapping[str, Run], outcomes: Mapping[str, Outcome]) -> Surveyed:
-        place = {name: index for index, name in enumerate(suite.survey_parts())}
-        ordered = {name: runs[name] for name in sorted(runs, key=lambda name: place.get(name, len(place)))}
-        absent = {n: o.reason for n, o in outcomes.items() if o.status != DONE and n not in runs}
-        results = Results(ordered, absent)
-        return cls(results, find_all(results), outcomes)
-
-    def page(self) -> report.Page:
-        return report.render([report.Part(self.results, self.findings)], suite.experiments())
-
-    def findings_json(self) -> bytes:
-        content = {
-            "schema": SCHEMA,
-            "version": VERSION,
-            "findings": [finding.as_json() for finding in self.findings],
-            "experiments": {name: asdict(outcome) for name, outcome in self.outcomes.items()},
-        }
-        return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
+def findings_json(findings: Sequence[Finding], outcomes: Mapping[str, Outcome]) -> bytes:
+    content = {
+        "schema": SCHEMA,
+        "version": VERSION,
+        "findings": [finding.as_json() for finding in findings],
+        "experiments": {name: asdict(outcome) for name, outcome in outcomes.items()},
+    }
+    return json.dumps(content, indent=1, allow_nan=False).encode() + b"\n"
 
 
 def find_all(results: Results) -> list[Finding]:
@@ -64,17 +54,12 @@ def find_all(results: Results) -> list[Finding]:
 def machines_page(machines: Sequence[Gathered], threshold: float = DEFAULT_THRESHOLD) -> report.Page:
     """Each machine after the first is compared with the first."""
     require_few(len(machines))
-    hosts = [_surveyed(machine) for machine in machines]
-    sides = (
-        [Side.of(Run.pooled(machine.runs), ", ".join(machine.paths)) for machine in machines]
-        if len(machines) > 1
-        else []
-    )
-    parts = []
-    for index, (machine, host) in enumerate(zip(machines, hosts, strict=True)):
-        findings = hosts[0].findings, host.findings
-        compared = _compared(sides[0], sides[index], findings, threshold) if index else None
-        parts.append(report.Part(host.results, host.findings, machine.paths, compared))
+    parts = [replace(surveyed(machine.runs, machine.outcomes), paths=machine.paths) for machine in machines]
+    if len(machines) > 1:
+        first, *others = (Side.of(Run.pooled(each.runs), ", ".join(each.paths)) for each in machines)
+        for index, other in enumerate(others, 1):
+            findings = parts[0].findings, parts[index].findings
+            parts[index] = replace(parts[index], compared=_compared(first, other, findings, threshold))
     return report.render(parts, suite.experiments())
 
 
@@ -84,13 +69,6 @@ def require_few(machines: int) -> None:
             f"a page sets at most {report.MOST_MACHINES} machines or runs side by side, and these are "
             f"{machines}: name fewer, or rank them with 'membench compare --outliers'"
         )
-
-
-def _surveyed(machine: Gathered) -> Surveyed:
-    runs: dict[str, list[Run]] = {}
-    for run in machine.runs:
-        runs.setdefault(str(run.samples["experiment"].iloc[0]), []).append(run)
-    return Surveyed.of({name: Run.pooled(parts) for name, parts in runs.items()}, machine.outcomes)
 
 
 def _compared(first: Side, other: Side, findings: Sequence[Sequence[Finding]], threshold: float) -> Compared:

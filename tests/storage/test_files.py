@@ -97,7 +97,7 @@ def test_savers_at_once_each_get_their_own_files(tmp_path, monkeypatch, hard_lin
     if not hard_links:
         monkeypatch.setattr(os, "link", no_link)
     # As if everyone looked before anyone wrote.
-    monkeypatch.setattr("membench.storage.files.check_writable", lambda *_: None)
+    monkeypatch.setattr("membench.storage.destinations.check_writable", lambda *_: None)
     runs = [make_samples([100], run=f"run{number}") for number in range(6)]
     with ThreadPoolExecutor(6) as pool:
         paths = list(pool.map(lambda samples: save_new(samples, tmp_path / "run.csv"), runs))

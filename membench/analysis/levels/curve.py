@@ -1,12 +1,8 @@
 """A measured latency curve, and a fit to it that never falls."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from membench.lazy import Array, ArrayLike, np
-
-Floats = Array
 
 Plateau = list[int]  # indices into a curve's arrays, in order
 
@@ -18,9 +14,9 @@ _END_SPAN = 3  # a plateau's start and its end each span this factor in size
 
 @dataclass(frozen=True)
 class Curve:
-    sizes: Floats
-    measured: Floats
-    fitted: Floats
+    sizes: Array
+    measured: Array
+    fitted: Array
 
     def typical_ns(self, points: Plateau) -> float:
         """The median, kept near the fit so that a burst of odd points cannot carry it away."""
@@ -64,7 +60,7 @@ def fit_curve(sizes_bytes: ArrayLike, latencies_ns: ArrayLike) -> Curve:
     return Curve(sizes, latencies, _rising_fit(latencies))
 
 
-def _rising_fit(values: Floats) -> Floats:
+def _rising_fit(values: Array) -> Array:
     """Isotonic quantile regression, by pooling. scipy's fits the mean, which one disturbed point moves."""
     pools: list[tuple[int, float]] = []
     for end in range(len(values)):

@@ -18,9 +18,8 @@ from membench.lazy import pd
 from membench.present.comparison import comparison_figure
 from membench.present.readout import comparison_readout, tally
 from membench.schema.units import parse_share
-from membench.storage.destinations import check_writable, expand_path
+from membench.storage.destinations import checked_path
 from membench.storage.files import load_all
-from membench.storage.run import Run
 from membench.survey.folder import read_folder
 from membench.survey.machines import as_one_machine
 from membench.survey.reporting import machines_page, require_few
@@ -70,8 +69,7 @@ def command(
         status = _name_slow_hosts(_without_sidecars(paths), fraction, output_format)
     else:
         status = _compare(_without_sidecars(paths), fraction, strict, output, force, output_format)
-    if status:
-        click.get_current_context().exit(status)
+    click.get_current_context().exit(status)
 
 
 def _without_sidecars(paths: Sequence[str]) -> list[str]:
@@ -87,12 +85,16 @@ def _compare(
     if len(paths) < 2:
         raise BadInput("there is nothing to compare with: give BASE and at least one NEW")
     base, names = paths[0], list(dict.fromkeys(paths[1:]))
-    target = _output_path(output, force, 1 + len(names)) if output else None
+    suffixes = (*PAGE_SUFFIXES, *FIGURE_SUFFIXES)
+    target = checked_path(output, suffixes, "-o names a page or a plot", force) if output else None
+    page = target if target and target.suffix.lower() in PAGE_SUFFIXES else None
+    if page:
+        require_few(1 + len(names))
     before, comparisons, remarks = Side.of(load_all([base]), base), {}, {}
-    loaded, interrupted = [(base, before.run)], []
+    loaded, interrupted = [(before.run, base)], []
     for name in names:
         after = Side.of(under_former_names(before.run, load_all([name]), note), name)
-        loaded.append((name, after.run))
+        loaded.append((after.run, name))
         survey = read_folder(Path(name))
         interrupted += [name] if after.was_interrupted or (survey and not survey.finished) else []
         comparisons[name] = compare_sides(before, after, threshold)
@@ -113,8 +115,8 @@ def _compare(
     if output_format not in FOR_PEOPLE:
         every = pd.concat(compared, names=["new"]).reset_index(0)
         print_frame(every if len(names) > 1 else compared[names[0]], output_format)
-    if target and target.suffix.lower() in PAGE_SUFFIXES:
-        _save_report(target, force, loaded, threshold)
+    if page:
+        save_page(machines_page([as_one_machine(run, name) for run, name in loaded], threshold), page, force)
     elif target:
         save_figure(comparison_figure(base, compared, threshold), target, force)
     incomplete = any(
@@ -156,20 +158,6 @@ def _note_differences(remarks: Sequence[str], prefix: str) -> None:
     for number, remark in enumerate(shown, 1):
         more = f" (-v has {len(remarks) - number} more)" if number == len(shown) < len(remarks) else ""
         note(f"warning: {prefix}{remark}{more}")
-
-
-def _output_path(output: str, force: bool, sides: int) -> Path:
-    path = expand_path(output)
-    if path.suffix.lower() in PAGE_SUFFIXES:
-        require_few(sides)
-    elif path.suffix.lower() not in FIGURE_SUFFIXES:
-        raise BadInput(f"-o names a page or a plot, so {path} must end in .html, .png, .svg or .pdf")
-    check_writable([path], force)
-    return path
-
-
-def _save_report(path: Path, force: bool, sides: Sequence[tuple[str, Run]], threshold: float) -> None:
-    save_page(machines_page([as_one_machine(run, name) for name, run in sides], threshold), path, force)
 
 
 def _name_slow_hosts(paths: list[str], threshold: float, output_format: str) -> int:

@@ -1,7 +1,5 @@
 """`membench gate`: a file of benchmarks, each paired with a base revision."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -125,16 +123,15 @@ def _request(options: Mapping[str, Any], versions: Versions) -> Any:
     """Builds a benchmark, and plans its run. Its further files are linked to the first."""
     options = dict(options)
     first, *further = _words(options.pop("files"))
-    arguments = [f"--with={path}" for path in further]
+    options["link"] = further + _words(options.get("link", []))
+    values = {}
     for option in kernel.command.params:
         words = _words(options.pop(option.name or "", []))
         if len(words) > 1 and (option.name == "variants" or not option.multiple):
             raise BadInput(f"{option.opts[0][2:]} takes one value here, not a list")
-        if getattr(option, "is_flag", False):
-            arguments += [option.opts[0]] * click.BOOL(words[0] if words else False)
-        else:
-            arguments += [f"{option.opts[0]}={word}" for word in words]
-    given = kernel.command.make_context("gate", arguments).params
+        if words:
+            values[option.name] = words if option.multiple else words[0]
+    given = kernel.command.make_context("gate", [], default_map=values).params
     experiment = kernel.experiment_of([first], given, versions)
     states = {"state": "warm"} if any(axis.name == "state" for axis in experiment.axes) else {}
     return make_request(experiment, states | options, read_machine())

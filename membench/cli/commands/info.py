@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 from membench.cli.output import FOR_PEOPLE, format_option, is_verbose, print_frame, print_text
+from membench.cli.reporting import note
 from membench.counters.listing import list_counters
 from membench.counters.names import SOFTWARE
 from membench.errors import BadInput, Unavailable
@@ -41,11 +42,11 @@ def command(
     if restore_prefetchers:
         restored = prefetchers.restore_leftover(machine)
         done = f"restored the prefetchers of CPU {format_cpus(restored)}"
-        click.echo(done if restored else "no run has left the prefetchers switched", err=True)
+        note(done if restored else "no run has left the prefetchers switched")
         if not check_counters:
             return
     if message := prefetchers.leftover(machine.root):
-        click.echo(f"warning: {message}", err=True)
+        note(f"warning: {message}")
     if check_counters:
         if not machine.live:
             raise BadInput("--check-counters measures this machine, not a capture: drop --sysroot")
@@ -69,7 +70,7 @@ def _check_counters(machine: Machine, output_format: str) -> None:
     else:
         print_frame(results, output_format)
     for line in conclusion(results):
-        click.echo(line, err=True)
+        note(line)
 
 
 def _as_json(machine: Machine) -> dict[str, Any]:

@@ -38,13 +38,8 @@ def command(file: Path, output_format: str) -> None:
     or any CSV with the columns size_bytes and latency_ns. '-' is standard input.
     """
     hierarchy, reported = _read_levels(_latency_file(file))
-    rows = [
-        {"name": level.name, "latency_ns": level.latency_ns}
-        | {column: getattr(level, column) for column in _SIZE_COLUMNS}
-        | {"reported_bytes": {f"L{number}": size for number, size in reported.items()}.get(level.name)}
-        for level in hierarchy.levels
-    ]
-    table = pd.DataFrame(rows, columns=["name", "latency_ns", *_SIZE_COLUMNS, "reported_bytes"])
+    table = pd.DataFrame(map(vars, hierarchy.levels), columns=["name", "latency_ns", *_SIZE_COLUMNS])
+    table["reported_bytes"] = table["name"].map({f"L{number}": size for number, size in reported.items()})
     if output_format in FOR_PEOPLE:
         table.insert(2, "size", [level.size_text for level in hierarchy.levels])
         table = table.drop(columns="size_bytes")

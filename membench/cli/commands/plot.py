@@ -3,11 +3,9 @@
 import click
 
 from membench.api import plot
-from membench.cli.reporting import note_pooled_runs
+from membench.cli.reporting import load_pooled
 from membench.cli.saving import FIGURE_SUFFIXES, save_figure
-from membench.errors import BadInput
-from membench.storage.destinations import check_writable, expand_path
-from membench.storage.files import load_all
+from membench.storage.destinations import checked_path
 
 
 @click.command("plot")
@@ -19,8 +17,5 @@ def command(files: tuple[str, ...], output: str, force: bool) -> None:
 
     FILE is a CSV of samples, a survey's folder, or a matrix from core-to-core-latency. '-' is standard input.
     """
-    target = expand_path(output)
-    if target.suffix.lower() not in FIGURE_SUFFIXES:
-        raise BadInput(f"{target} does not name an image format: end it in .png, .svg or .pdf")
-    check_writable([target], force)
-    save_figure(plot(note_pooled_runs(load_all(files)).frame()), target, force)
+    target = checked_path(output, FIGURE_SUFFIXES, "choose an image format", force)
+    save_figure(plot(load_pooled(files).frame()), target, force)

@@ -19,11 +19,10 @@ from membench.cli.reporting import note, print_notes, print_summary, progress_ba
 from membench.cli.saving import default_path, rescuing
 from membench.declare.experiment import Experiment
 from membench.engine.planner import make_request
-from membench.errors import BadInput
 from membench.lazy import pd
 from membench.machine import read_machine
 from membench.stopping import stops_deferred
-from membench.storage.destinations import AlreadyExists, check_writable, expand_path, write_files
+from membench.storage.destinations import AlreadyExists, checked_path, write_files
 from membench.storage.files import load_all
 from membench.storage.run import Run
 
@@ -106,8 +105,7 @@ def _measure(
             for samples, recorded in worker_runs(name, options, processes):
                 runs.append(Run.of(samples))
                 metadata[samples["run"].iloc[0]] = recorded
-                if advance:
-                    advance(len(runs) / processes)
+                advance(len(runs) / processes)
     finally:  # after Ctrl-C or a failure too
         if runs:
             samples = Run.pooled(runs).samples
@@ -125,11 +123,9 @@ class _Output:
     """A path that is checked before anything is measured."""
 
     def __init__(self, name: str, output: str | None, force: bool) -> None:
-        self.path = expand_path(output or default_path(name, ".pyperf.json"))
+        path, fix = output or default_path(name, ".pyperf.json"), "pyperf results are saved as NAME.json"
+        self.path = checked_path(path, [".json"], fix, force or output is None)
         self._force = force and output is not None
-        if self.path.suffix != ".json":
-            raise BadInput(f"{self.path} does not end in .json: pyperf results are saved as NAME.json")
-        check_writable([self.path], force or output is None)
 
     def save(self, samples: pd.DataFrame, metadata: Mapping[str, Mapping[str, Any]] | None = None) -> str:
         """Gives the note that says where."""

@@ -3,8 +3,7 @@
 import click
 
 from membench.cli.reporting import PAGE_SUFFIXES, save_page
-from membench.errors import BadInput
-from membench.storage.destinations import check_writable, expand_path
+from membench.storage.destinations import checked_path
 from membench.survey.machines import read_machines
 from membench.survey.reporting import machines_page
 
@@ -18,9 +17,5 @@ def command(paths: tuple[str, ...], output: str, force: bool) -> None:
 
     Different machines stand side by side, with ratios to the first. Runs of one machine are pooled.
     """
-    target = expand_path(output)
-    if target.suffix.lower() not in PAGE_SUFFIXES:
-        raise BadInput(f"{target} does not end in .html: the report is one HTML file")
-    check_writable([target], force)
-
+    target = checked_path(output, PAGE_SUFFIXES, "the report is one HTML file", force)
     save_page(machines_page(read_machines(paths)), target, force)

@@ -5,8 +5,7 @@ import click
 from membench.analysis.summary import summary_with_rounds
 from membench.cli.explaining import print_causes
 from membench.cli.output import FOR_PEOPLE, format_option, is_verbose
-from membench.cli.reporting import note_pooled_runs, print_notes, print_summary
-from membench.storage.files import load_all
+from membench.cli.reporting import load_pooled, print_notes, print_summary
 
 
 @click.command("show")
@@ -17,7 +16,7 @@ def command(files: tuple[str, ...], output_format: str) -> None:
 
     FILE is a CSV of samples, a survey's folder, or a matrix from core-to-core-latency. '-' is standard input.
     """
-    run = note_pooled_runs(load_all(files))
+    run = load_pooled(files)
     if output_format in FOR_PEOPLE:
         for record in run.records:
             print_causes(record.get("causes", ()), output_format)

@@ -2,8 +2,7 @@
 
 import functools
 import itertools
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import click
@@ -12,25 +11,23 @@ from membench import suite
 from membench.analysis.finding import Finding, warnings_beside
 from membench.cli.output import FOR_PEOPLE, format_option, plain_text, print_frame
 from membench.cli.reporting import detail, note, progress_bar
-from membench.cli.saving import rescuing
+from membench.cli.saving import default_path, rescuing
 from membench.declare.axes import Axis
 from membench.engine.cpu.cache_edge import with_cache_edge
 from membench.engine.duration import SURVEY_PART_SECONDS
 from membench.engine.options import MOST_ROUNDS
-from membench.engine.request import Request
 from membench.errors import BadInput, MembenchError, Unavailable
 from membench.lazy import pd
 from membench.machine import prefetchers, read_machine
-from membench.present.report import Page
+from membench.present.report import Page, render
 from membench.schema.units import counted, format_cpus
 from membench.schema.warnings import WARNINGS
-from membench.storage.destinations import expand_path, write_files
+from membench.storage.destinations import expand_path, local_rank, write_files
 from membench.storage.files import load_all, save
 from membench.storage.run import Run
 from membench.survey.folder import FAILED, FINDINGS, REPORT, Folder, Outcome, open_folder
-from membench.survey.launcher import local_rank
-from membench.survey.measuring import measure, plan
-from membench.survey.reporting import Surveyed
+from membench.survey.measuring import Planner, measure, plan
+from membench.survey.reporting import findings_json, surveyed
 from membench.version import VERSION
 
 
@@ -53,7 +50,7 @@ from membench.version import VERSION
 @click.option("--resume", is_flag=True, help="Go on in DIR even if its survey is finished.")
 @click.option("--force", is_flag=True, help="Replace the survey in DIR, once the new one has succeeded.")
 @click.option("--dry-run", is_flag=True, help="Print the plan and its expected time; measure nothing.")
-@click.option("--sysroot", metavar="DIR", help="With --dry-run: plan for a captured /sys and /proc.")
+@click.option("--sysroot", type=Path, metavar="DIR", help="With --dry-run: a copy of /sys and /proc.")
 @format_option
 def command(
     output: str | None,
@@ -64,7 +61,7 @@ def command(
     resume: bool,
     force: bool,
     dry_run: bool,
-    sysroot: str | None,
+    sysroot: Path | None,
     output_format: str,
 ) -> None:
     """Measure the whole machine in about half a minute, and write findings and a report.
@@ -76,7 +73,7 @@ def command(
         raise BadInput("--sysroot can only be planned for: add --dry-run")
     if resume and (force or output is None):
         raise BadInput("--resume goes on in an earlier survey's folder: name it with -o, and drop --force")
-    machine = read_machine(Path(sysroot) if sysroot else None)
+    machine = read_machine(sysroot)
     planner = functools.partial(
         plan, machine=machine if smoke else with_cache_edge(machine), smoke=smoke, rounds=rounds
     )
@@ -120,7 +117,7 @@ def _folder_path(output: str | None) -> Path | None:
     """None for a rank that leaves the host to another."""
     rank = local_rank()
     if output is None:
-        output = time.strftime("results/survey-%Y%m%d-%H%M%S") + ("" if rank is None else "-{host}-{rank}")
+        output = default_path("survey", "" if rank is None else "-{host}-{rank}")
     if not output:
         raise BadInput("-o is empty: name a folder for the survey")
     if rank is not None and "{rank}" not in output:
@@ -132,7 +129,7 @@ def _folder_path(output: str | None) -> Path | None:
     return expand_path(output)
 
 
-def _print_plan(names: Sequence[str], planner: Callable[[str], list[Request]], output_format: str) -> None:
+def _print_plan(names: Sequence[str], planner: Planner, output_format: str) -> None:
     frames, totals = [], []
     for name in names:
         try:
@@ -155,7 +152,7 @@ def _print_plan(names: Sequence[str], planner: Callable[[str], list[Request]], o
     note(f"{by_experiment['points'].sum()} points; expected time {expected:.1f} s")
 
 
-def _measure(folder: Folder, names: Sequence[str], planner: Callable[[str], list[Request]]) -> dict[str, Run]:
+def _measure(folder: Folder, names: Sequence[str], planner: Planner) -> dict[str, Run]:
     if kept := [name for name in names if folder.has(name)]:
         note(f"resuming {folder.path}, which has {', '.join(kept)}")
     folder.reopen()
@@ -175,7 +172,7 @@ def _measure(folder: Folder, names: Sequence[str], planner: Callable[[str], list
     wanted = [name for name in names if name not in kept]
     note(f"measuring {counted(len(wanted), 'experiment')} in turns")
     with progress_bar("survey") as advance:
-        measure(wanted, planner, keep, advance or (lambda _: None))
+        measure(wanted, planner, keep, advance)
     if errors:
         raise MembenchError("; ".join(dict.fromkeys(errors)))
     folder.finished = all(outcome.status != "interrupted" for outcome in folder.outcomes.values())
@@ -185,19 +182,19 @@ def _measure(folder: Folder, names: Sequence[str], planner: Callable[[str], list
 
 def _write_report(folder: Folder, measured: Mapping[str, Run]) -> tuple[Sequence[Finding], Page]:
     held = filter(folder.has, suite.survey_parts())
-    runs = {name: measured.get(name) or load_all([folder.samples_path(name)]) for name in held}
+    runs = [measured.get(name) or load_all([folder.samples_path(name)]) for name in held]
     if not runs:
         failed = any(outcome.status == FAILED for outcome in folder.outcomes.values())
         reasons = " ".join(_absences(folder.outcomes))
         raise (MembenchError if failed else Unavailable)(f"no experiment gave samples. {reasons}")
-    host = Surveyed.of(runs, folder.outcomes)
-    page = host.page()
-    write_files({folder.path / FINDINGS: host.findings_json(), folder.path / REPORT: page.html}, True)
+    host = surveyed(runs, folder.outcomes)
+    page, findings = render([host], suite.experiments()), findings_json(host.findings, folder.outcomes)
+    write_files({folder.path / FINDINGS: findings, folder.path / REPORT: page.html}, True)
     return [finding for finding in host.findings if finding.experiment in folder.outcomes], page
 
 
 def _print_summary(findings: Sequence[Finding], folder: Folder, output_format: str) -> None:
-    report = folder.path / "report.html"
+    report = folder.path / REPORT
     if output_format != "table":
         columns = ["id", "title", "resolved", "answer", "detail", "experiment"]
         columns += ["caveat", "next_step", "next_command"]
