@@ -12,7 +12,8 @@ UNTIMED_TESTS = $(addprefix tests/,analysis counters machine present schema stor
 	suite/hierarchy/test_hierarchy_readings.py survey/test_findings.py survey/test_reference.py \
 	suite/sharing/test_sharing_readings.py suite/test_disassembly.py \
 	suite/hierarchy/test_chase_kernels.py \
-	cli/test_info.py cli/test_output.py engine/test_request.py kernel/test_compiling.py)
+	suite/test_closing_sentences.py suite/test_every_experiment.py \
+	cli/test_info.py engine/test_request.py kernel/test_compiling.py)
 # `make test MARKS=` also runs those that need a browser, a notebook, MPI or another build.
 MARKS ?= not slow
 PYTEST = $(VENV)/bin/python -m pytest

@@ -79,10 +79,10 @@ def test_under_gvisor_one_warning_replaces_the_false_ones(machine):
 
 
 def test_a_rising_throttle_count_marks_samples_throttled(machine, monkeypatch):
-    assert not having(membench.run(experiment(writing)), "throttled").all()
+    assert not having(membench.run(experiment(writing), rounds=2), "throttled").all()
     periods = itertools.count()
     monkeypatch.setattr(type(machine), "throttle_count", lambda self, cpus: next(periods))
-    samples = membench.run(experiment(writing))
+    samples = membench.run(experiment(writing), rounds=2)
     assert having(samples, "throttled").groupby(samples["round_id"]).any().all()
 
 
@@ -91,7 +91,7 @@ def test_huge_pages_that_were_not_granted_are_reported():
     if prctl(*map(ctypes.c_ulong, (PR_SET_THP_DISABLE, 1, 0, 0, 0))):
         pytest.skip("huge pages cannot be disabled for one process here")
     try:
-        samples = membench.run(experiment(writing), pages="huge,base")
+        samples = membench.run(experiment(writing), pages="huge,base", rounds=2)
     finally:
         prctl(*map(ctypes.c_ulong, (PR_SET_THP_DISABLE, 0, 0, 0, 0)))
     assert (samples["huge_share"] == 0).all()
@@ -146,7 +146,7 @@ def test_big_and_small_cores_together_are_warned_of(machine, two_cpus):
             replace(cpu, capacity=second if cpu.cpu == two_cpus[1] else 1024) for cpu in machine.cpus
         )
         samples = run_request(
-            make_request(experiment(writing), {"cpus": two_cpus}, replace(machine, cpus=cpus))
+            make_request(experiment(writing), {"cpus": two_cpus, "rounds": 2}, replace(machine, cpus=cpus))
         ).frame()
         assert set(having(samples, "mixed-cores")) == {expected}
 
@@ -175,7 +175,9 @@ def test_threads_on_one_core_are_smt_siblings(machine, two_cpus, seen_on_one_cor
     one_core = replace(machine, cpus=tuple(replace(cpu, core=0) for cpu in machine.cpus))
     two_cores = replace(machine, cpus=tuple(replace(cpu, core=cpu.cpu) for cpu in machine.cpus))
     for described, expected in ((one_core, True), (two_cores, False)):
-        samples = run_request(make_request(experiment(writing), {"cpus": two_cpus}, described)).frame()
+        samples = run_request(
+            make_request(experiment(writing), {"cpus": two_cpus, "rounds": 2}, described)
+        ).frame()
         assert set(having(samples, "smt-siblings")) == {expected}
 
 
@@ -184,7 +186,7 @@ def test_a_step_as_short_as_the_harness_is_near_the_clock_floor():
     assert having(
         membench.summarize(membench.run(experiment(lambda _: empty, unit="ns"))), "near-clock-floor"
     )[0]
-    assert not having(membench.run(experiment(writing)), "near-clock-floor").any()
+    assert not having(membench.run(experiment(writing), rounds=2), "near-clock-floor").any()
 
 
 @pytest.mark.parametrize(
@@ -266,13 +268,13 @@ def test_a_coarse_clock_gives_a_warning_and_no_impossible_value(engine_with_cloc
 
 def test_clocks_that_are_out_of_step_are_reported(engine_with_clock, two_cpus):
     engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e5)}")
-    assert having(membench.run(experiment(writing), cpus=two_cpus), "clocks-disagree").all()
+    assert having(membench.run(experiment(writing), cpus=two_cpus, rounds=2), "clocks-disagree").all()
 
 
 def test_a_thread_that_starts_late_is_reported(engine_with_clock, two_cpus):
-    on_time = membench.run(experiment(writing), cpus=two_cpus)
+    on_time = membench.run(experiment(writing), cpus=two_cpus, rounds=2)
     engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e7)}")
-    late = membench.run(experiment(writing), cpus=two_cpus)
+    late = membench.run(experiment(writing), cpus=two_cpus, rounds=2)
     assert (having(late, "late-start") | having(late, "preempted")).all()
     assert having(late, "late-start").any()
     assert not having(on_time, "late-start").all()
@@ -281,5 +283,7 @@ def test_a_thread_that_starts_late_is_reported(engine_with_clock, two_cpus):
 def test_a_step_is_warned_only_of_the_threads_that_it_involves(machine, two_cpus):
     one_core = replace(machine, cpus=tuple(replace(cpu, core=0) for cpu in machine.cpus))
     plan = Plan([Phase([Step("empty", ops=1, involves=[0]), Step("empty", ops=1)], timed=True)])
-    samples = run_request(make_request(experiment(lambda point: plan), {"cpus": two_cpus}, one_core)).frame()
+    samples = run_request(
+        make_request(experiment(lambda point: plan), {"cpus": two_cpus, "rounds": 2}, one_core)
+    ).frame()
     assert having(samples, "smt-siblings").tolist() == (samples["thread"] == 1).tolist()
