@@ -286,6 +286,14 @@ def test_a_tlb_miss_is_quoted_at_a_size_whose_rows_show_that_cost():
     assert "past 256 KiB (2.0 ns at 512 KiB), and again past 8 MiB (10.0 ns at 32 MiB)." in detail
 
 
+def test_a_gain_of_huge_pages_that_is_not_clear_gets_an_upper_bound():
+    samples = model.latency(noise=0.15)
+    samples.loc[samples["pages"] == "base", "time_ns"] /= 1.5
+    finding = findings_of(samples)["huge-pages"]
+    assert finding.values["low"] < 1 < 1.1 < finding.values["high"]
+    assert finding.answer.endswith(f"at most {finding.values['high']:.2f} times as fast")
+
+
 def test_huge_pages_get_no_gain_from_two_runs():
     base = model.tlb()
     huge = base.assign(pages="huge", run="two", time_ns=base["time_ns"] / 2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from membench.analysis.finding import CACHES, Chart, Finding, rule
+from membench.analysis.finding import CACHES, HARMLESS_AT_WORST, Chart, Finding, rule
 from membench.analysis.levels import Level, levels_of_points
 from membench.analysis.reported_caches import reported_shares
 from membench.analysis.results import Results, Unresolved, ratios_along, require_trusted
@@ -22,7 +22,6 @@ from membench.suite.surveying import FEWEST_ROUNDS, Options, SurveyPart, default
 _PER_DOUBLING = 4
 _SHARED_BUFFER_BYTES = 32 * MiB
 _LOCAL_PAGES = 64  # few enough for the TLB, and more than a stream prefetcher tracks
-_NEGLIGIBLE_GAIN = 1.1
 _NEAR_SECONDS = 2.5  # in a survey; the ends of L1 and L2 show only in undisturbed samples
 
 
@@ -123,8 +122,8 @@ def _huge_pages(finding: Finding, results: Results) -> None:
     detail = f"On huge pages, {loads} run {gain} times as fast as on base pages."
     if gain.low > 1:
         answer = f"{gain.value:.2f} times as fast for {loads}"
-    elif gain.low > 1 / _NEGLIGIBLE_GAIN and gain.high < _NEGLIGIBLE_GAIN:
-        answer = f"under 10% for {loads}"
+    elif gain.high < HARMLESS_AT_WORST:
+        answer = f"no clear gain for {loads}: at most {gain.high:.2f} times as fast"
     else:
         raise Unresolved(f"{detail} That interval shows neither a gain nor its absence.")
     finding.resolve(answer, detail, size_bytes=size, speedup=gain.value, low=gain.low, high=gain.high)
