@@ -37,5 +37,5 @@ def measure_harness(team: Team) -> Harness:
         floor_ns=round(float(np.median(times)), 1),
         skew_ns=round(float(np.median(np.ptp(starts, axis=0))), 1) if threads > 1 else None,
         clock_step_ns=round(clock().step_ns, 1),
-        clocks_agree=bool(np.median(across_barrier) >= -clock().step_ns),
+        clocks_agree=bool(across_barrier.min() >= -clock().step_ns),  # a delay can only hide a step back
     )
