@@ -100,6 +100,7 @@ def nothing_disturbs(monkeypatch):
     monkeypatch.setattr("membench.engine.cpu.siblings.SiblingProbe.locate", lambda *_: CpuDistance())
     monkeypatch.setattr("membench.engine.cpu.evidence._MOST_SKEW", np.inf)
     monkeypatch.setattr("membench.machine.Machine.throttle_count", lambda *_: 0)
+    monkeypatch.setattr("membench.engine.cpu.turns._LEAST_OCCASIONAL_NS", np.inf)  # a stall passes for it
     monkeypatch.setattr("membench.engine.cpu.pacing.WaitBudget.seconds", 0.0)
     monkeypatch.setattr("membench.engine.cpu.witness.Watch._least_width", lambda *_: 0)
     monkeypatch.setattr(

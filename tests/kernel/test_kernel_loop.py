@@ -61,7 +61,9 @@ def impatient(monkeypatch):
     monkeypatch.setattr("membench.kernel.checks._BRIEF_SECONDS", 0.05)
 
 
-def test_a_slower_file_is_worse_and_its_source_is_recorded(cli, write, tmp_path, monkeypatch):
+def test_a_slower_file_is_worse_and_its_source_is_recorded(
+    cli, write, tmp_path, monkeypatch, nothing_disturbs
+):
     monkeypatch.setattr("membench.cli.saving.Destination.save_plot", lambda *_: None)
     old = write("old.c", "MB_KERNEL(f) { return MB_BYTES(x); }")
     new = write("new.c", "MB_KERNEL(f) { dawdle(); return MB_BYTES(x); }")

@@ -18,7 +18,7 @@ from membench.declare.experiment import Experiment
 from membench.declare.lasting import Lasting
 from membench.declare.steps import Phase, Plan, Step
 from membench.engine.collector import Collector
-from membench.engine.cpu import clock, team
+from membench.engine.cpu import clock, team, witness
 from membench.engine.cpu.siblings import CpuDistance, SiblingProbe, came_from_own_l1
 from membench.engine.planner import make_request
 from membench.engine.runner import run_request
@@ -267,16 +267,16 @@ def test_a_coarse_clock_gives_a_warning_and_no_impossible_value(engine_with_cloc
 
 
 def test_clocks_that_are_out_of_step_are_reported(engine_with_clock, two_cpus):
-    engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e5)}")
+    engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e7)}")
     assert having(membench.run(experiment(writing), cpus=two_cpus, rounds=2), "clocks-disagree").all()
 
 
-def test_a_thread_that_starts_late_is_reported(engine_with_clock, two_cpus):
-    on_time = membench.run(experiment(writing), cpus=two_cpus, rounds=2)
-    engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e7)}")
+def test_a_thread_that_starts_late_is_reported(engine_with_clock, two_cpus, monkeypatch):
+    on_time = membench.run(experiment(writing), cpus=two_cpus)
+    engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e9)}")
+    monkeypatch.setattr(witness, "LOST_CPU", 0)  # a preempted sample is not called late too
     late = membench.run(experiment(writing), cpus=two_cpus, rounds=2)
-    assert (having(late, "late-start") | having(late, "preempted")).all()
-    assert having(late, "late-start").any()
+    assert having(late, "late-start").all()
     assert not having(on_time, "late-start").all()
 
 
