@@ -13,6 +13,7 @@ from membench.counters.pmu import Counter, Pmu, find_pmus
 from membench.counters.reasons import explain
 from membench.counters.syscall import Event
 from membench.machine import Machine
+from membench.machine.limits import pinned_to
 from membench.schema.units import format_cpus
 
 _SPARE_DESCRIPTORS = 256
@@ -144,11 +145,8 @@ def why_uncountable(name: str, pmu: Pmu, machine: Machine) -> str | None:
 
 def _run_together(pmu: Pmu, events: Sequence[Event]) -> bool:
     """The kernel knows each event's constraints, and which counters a watchdog or a profiler holds."""
-    before = os.sched_getaffinity(0)
     try:
-        os.sched_setaffinity(0, {pmu.cpus[0]})
-        return syscall.gets_scheduled(events)
+        with pinned_to(pmu.cpus[0]):
+            return syscall.gets_scheduled(events)
     except OSError:
         return False
-    finally:
-        os.sched_setaffinity(0, before)

@@ -1,5 +1,7 @@
 """What this process may use: its CPUs, its CPU quota and its memory."""
 
+import contextlib
+import os
 import re
 import resource
 from collections.abc import Iterator
@@ -117,3 +119,14 @@ def _cgroup_headroom(folder: Path) -> Iterator[int]:
         stat = read_amounts(folder / "memory.stat")
         page_cache = sum(stat.get(f"total_{key}", stat.get(key, 0)) for key in _PAGE_CACHE)
         yield max(0, limit - max(0, usage - page_cache))
+
+
+@contextlib.contextmanager
+def pinned_to(cpu: int) -> Iterator[None]:
+    """Keeps the calling thread on one CPU for the block."""
+    allowed = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {cpu})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, allowed)

@@ -2,10 +2,12 @@
 
 import ctypes
 import functools
+import os
 import time
 from dataclasses import dataclass
 
 from membench.errors import Unavailable
+from membench.machine.limits import pinned_to
 from membench.native_library import call_here
 
 _CALIBRATION_SECONDS = 0.01
@@ -25,10 +27,11 @@ def now_ticks() -> int:
 
 @functools.cache
 def clock() -> Clock:
-    first_ticks, first_ns = _pair()
-    step_ticks = call_here("mb_clock_step")
-    time.sleep(_CALIBRATION_SECONDS)
-    last_ticks, last_ns = _pair()
+    with pinned_to(min(os.sched_getaffinity(0))):  # another CPU's clock may be out of step
+        first_ticks, first_ns = _pair()
+        step_ticks = call_here("mb_clock_step")
+        time.sleep(_CALIBRATION_SECONDS)
+        last_ticks, last_ns = _pair()
     if not step_ticks or last_ticks <= first_ticks or last_ns <= first_ns:
         raise Unavailable(
             "the CPU's clock does not advance, so nothing can be timed: "

@@ -266,6 +266,13 @@ def test_a_coarse_clock_gives_a_warning_and_no_impossible_value(engine_with_cloc
     assert summary["value"].isna().all()
 
 
+def test_the_clock_is_calibrated_on_one_cpu(monkeypatch):
+    allowed, meanwhile = os.sched_getaffinity(0), []
+    monkeypatch.setattr(clock.time, "sleep", lambda _: meanwhile.append(len(os.sched_getaffinity(0))))
+    clock.clock.__wrapped__()
+    assert meanwhile == [1] and os.sched_getaffinity(0) == allowed
+
+
 def test_clocks_that_are_out_of_step_are_reported(engine_with_clock, two_cpus):
     engine_with_clock(f"ticks + (sched_getcpu() == {two_cpus[1]}) * {int(clock.clock().ticks_per_ns * 1e7)}")
     assert having(membench.run(experiment(writing), cpus=two_cpus, rounds=2), "clocks-disagree").all()
