@@ -12,6 +12,7 @@ from membench.analysis.rounds import Measured, measure_rounds
 from membench.analysis.samples import ELSEWHERE, NO_VALUE, OTHER_MODE, STATES
 from membench.engine.conditions import conditions
 from membench.lazy import Array, np, pd
+from membench.schema.columns import mixes_machines
 from membench.schema.warnings import ALWAYS_SHOWN, CLEAN, warning_text
 from membench.stats.medians import LEAST_ROUNDS
 from membench.storage.csv_tables import integers
@@ -35,7 +36,7 @@ def summary_with_rounds(samples: pd.DataFrame, record: Record | None = None) -> 
     measured = measure_rounds(samples)
     summary = summary_of(samples, measured)
     cpu_model, cpu = samples[:1].reindex(columns=["cpu_model", "cpu"]).astype(object).fillna("").to_numpy()[0]
-    machine = {} if "host" in summary or "cpu_model" in summary else (record or {}).get("machine", {})
+    machine = {} if mixes_machines(summary) else (record or {}).get("machine", {})
     summary.attrs = {"measured_on": MeasuredOn(cpu_model, cpu, machine)}
     if len(samples) == measured.points and not samples["start_ns"].any():
         # An imported matrix has no rounds to pair, and may have a million points.

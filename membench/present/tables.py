@@ -10,7 +10,7 @@ from membench.analysis.ratios import NO_RATIO, ratios
 from membench.errors import Unresolved
 from membench.lazy import np, pd
 from membench.present.naming import describe, format_number
-from membench.schema.columns import WITNESSED, point_columns, split_names
+from membench.schema.columns import WITNESSED, mixes_machines, point_columns, split_names
 from membench.schema.units import counted
 from membench.schema.warnings import ABOUT_COUNTERS, BIASING, CASTING_DOUBT, WARNINGS
 
@@ -147,7 +147,7 @@ def terminal_table(
             table.insert(list(table).index("unit"), f"vs {', '.join(names)}", cells)
     same = [c for c in point_columns(summary) if c != "case" and summary[c].nunique(dropna=False) == 1]
     facts = [describe(column, summary[column].iloc[0]) for column in same]
-    if baseline and "host" not in summary and summary.filter(["crossing_ns"]).notna().any(axis=None):
+    if baseline and not mixes_machines(summary) and summary.filter(["crossing_ns"]).notna().any(axis=None):
         facts.append(f"CPUs {summary['crossing_ns'].median():.0f} ns apart")
     if "rounds" in summary:
         facts.append(_rounds(summary))

@@ -56,6 +56,11 @@ def point_columns(frame: pd.DataFrame) -> list[str]:
     return _present(frame, [*_differing_origin(frame), "experiment", "case", *own, *PLACEMENT])
 
 
+def mixes_machines(summary: pd.DataFrame) -> bool:
+    """A summary has these columns only where they tell its rows apart."""
+    return "host" in summary or "cpu_model" in summary
+
+
 def metric_columns(samples: pd.DataFrame) -> list[str]:
     return _present(samples, [*KNOWN_METRICS, *declared_names(samples, "extra_metrics")])
 

@@ -14,6 +14,7 @@ from membench.lazy import Axes, Figure, pd
 from membench.machine import Machine
 from membench.present import figures
 from membench.present.naming import format_number, which_rows
+from membench.schema.columns import mixes_machines
 from membench.schema.units import KiB, MiB, format_size, geometric_range
 from membench.suite.hierarchy.common.level_findings import level_findings
 from membench.suite.hierarchy.common.marks import annotate_at, mark_reported
@@ -90,7 +91,7 @@ def _figure(summary: pd.DataFrame) -> Figure:
         mark_reported(axes, rows, reported_shares(summary))
 
     title = "Latency of a dependent load"
-    marks = None if "host" in summary or "cpu_model" in summary else mark_levels  # they are one curve's
+    marks = None if mixes_machines(summary) else mark_levels  # they are one curve's
     return figures.lines(summary, "size_bytes", title=title, xlabel="working set", log_y=True, decorate=marks)
 
 
