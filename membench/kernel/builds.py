@@ -119,9 +119,8 @@ class Versions:
     build: str | None = None
     variants: Sequence[str] = ()
     trees: dict[tuple[object, ...], Tree] = field(default_factory=dict)
-    former: tuple[Path, Sequence[str]] | None = (
-        None  # the revisions' own file and flags, where they are known
-    )
+    # The revisions' own file and flags, where they are known.
+    former: tuple[Path, Sequence[str]] | None = None
 
     def of(self, paths: Sequence[Path], flags: Sequence[str], slots: Sequence[str]) -> list[KernelFile]:
         """Named by whatever differs between them."""

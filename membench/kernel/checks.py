@@ -134,13 +134,18 @@ def stores_to(run: Run, call: Call, name: str) -> bool:
     return False
 
 
+def _thread_counts() -> tuple[Phase, Phase]:
+    """To go before and after a call, in the same job: between jobs, stopping a process wakes its threads."""
+    return Phase([Step("count_threads_before")]), Phase([Step("count_threads_after")])
+
+
 def _first_call(run: Run, call: Call, steps: Mapping[int, Step]) -> int:
     """Catches a function with another signature, and threads that were not expected."""
-    counts = [Phase([Step(f"count_threads_{when}")]) for when in ("before", "after")]
+    before, after = _thread_counts()
     phase = Phase({thread: replace(step, kernel="call_baited") for thread, step in steps.items()})
     bait = Phase([Step("set_bait", [call.function], [_BAIT])])
     try:
-        timings = run(call.process, [bait, counts[0], phase, counts[1]])
+        timings = run(call.process, [bait, before, phase, after])
     except Crashed as crash:
         if abs(crash.address - _BAIT) < _NEAR_BAIT:
             raise BadInput(
@@ -148,7 +153,7 @@ def _first_call(run: Run, call: Call, steps: Mapping[int, Step]) -> int:
                 "or wrap it in an MB_KERNEL that passes it args->p and args->n"
             ) from None
         raise
-    if not call.team and timings[counts[1], 0].result[0] > timings[counts[0], 0].result[0]:
+    if not call.team and timings[after, 0].result[0] > timings[before, 0].result[0]:
         raise BadInput(
             f"{call.version.title} uses threads of its own, which need CPUs: "
             "add --team, with --threads or --cpus, or tell its library to use one"
@@ -162,7 +167,7 @@ def _starts_threads(run: Run, call: Call, callers: int, seconds: float | None) -
     openmp = Function(call.function.library, "omp_set_num_threads")
     two_threads = Phase([Step("set_openmp_threads", [openmp], [2])] * callers)
     calling = Phase(call.steps_with(call.arguments.inputs[0])[:callers])
-    before, after = (Phase([Step(f"count_threads_{when}")]) for when in ("before", "after"))
+    before, after = _thread_counts()
     timings = run(call.process, [two_threads, before, calling, after], seconds)
     return bool(timings[after, 0].result[0] > call.set_up.threads_before)
 
